@@ -1,0 +1,101 @@
+//! Following several live bricks at once, woken by inotify.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::{Event, Finding, JournalError, Tail, TailEvent, layout};
+
+/// Each wait ends after this at the latest, so a lost or unavailable notification only costs time.
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+/// The events of live bricks, merged by rollover time. As an iterator it blocks while all are idle.
+#[derive(Debug)]
+pub struct Follower {
+    tails: Vec<Tail>,
+    inotify: Option<OwnedFd>,
+    /// Whose open changelog is read first, so that a busy brick cannot starve the others.
+    turn: usize,
+    is_caught_up: bool,
+}
+
+impl Follower {
+    /// Follows these tails.
+    pub fn new(tails: Vec<Tail>) -> Self {
+        let watch = || {
+            let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+            let changes = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::MOVE;
+            for tail in &tails {
+                inotify::add_watch(&inotify, tail.folder(), changes)?;
+                // The last rollover before the changelog goes off creates no file to be woken by.
+                inotify::add_watch(&inotify, tail.folder().join(layout::INDEX_FOLDER), changes)
+                    .ok();
+            }
+            rustix::io::Result::Ok(inotify)
+        };
+        let inotify = watch()
+            .inspect_err(|error| tracing::warn!(%error, "no inotify; polling the changelogs"))
+            .ok();
+        Follower { tails, inotify, turn: 0, is_caught_up: false }
+    }
+
+    /// The tails, in the order given.
+    pub fn tails(&self) -> &[Tail] {
+        &self.tails
+    }
+
+    /// The next event and the index of its tail, without blocking.
+    pub fn poll(&mut self) -> Result<Option<(usize, TailEvent)>, JournalError> {
+        for tail in &mut self.tails {
+            tail.refresh()?;
+        }
+        let count = self.tails.len();
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by_key(|&at| match self.tails[at].next_epoch() {
+            Some(epoch) => (epoch, at),
+            None => (u64::MAX, (at + count - self.turn) % count),
+        });
+        for at in order {
+            if let Some(event) = self.tails[at].next_event()? {
+                self.turn = (at + 1) % count;
+                return Ok(Some((at, event)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Sleeps until a changelog is written, or for a quarter of a second.
+    pub fn wait(&self) {
+        let Some(inotify) = &self.inotify else { return std::thread::sleep(IDLE_TICK) };
+        let timeout = Timespec { tv_sec: 0, tv_nsec: IDLE_TICK.subsec_nanos().into() };
+        // A signal ends the wait early, which is harmless.
+        poll(&mut [PollFd::new(inotify, PollFlags::IN)], Some(&timeout)).ok();
+        // What was notified does not matter, overflow included: every brick is looked at anyway.
+        while rustix::io::read(inotify, &mut [0; 4096]).is_ok() {}
+    }
+}
+
+impl Iterator for Follower {
+    type Item = Result<Event, JournalError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if std::mem::take(&mut self.is_caught_up) {
+            self.wait();
+        }
+        while !self.tails.iter().all(Tail::is_past_range) {
+            return Some(Ok(match self.poll() {
+                Ok(Some((_, TailEvent::Piece(piece)))) => Event::Piece(piece),
+                Ok(Some((_, TailEvent::Gap(gap)))) => Event::Finding(Finding::Gap(gap)),
+                Ok(Some((_, TailEvent::Rolled))) => continue,
+                Ok(None) => {
+                    self.is_caught_up = true;
+                    Event::CaughtUp
+                }
+                Err(error) => return Some(Err(error)),
+            }));
+        }
+        None
+    }
+}

@@ -1,0 +1,140 @@
+//! What GlusterFS and gsyncd call their files, and where they put them.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::error::if_found;
+use super::{JournalError, Utc};
+use crate::format::htime::MAX_EPOCH;
+
+pub(super) const IN_BRICK: &str = ".glusterfs/changelogs";
+pub(super) const OPEN_FILE: &str = "CHANGELOG";
+pub(super) const INDEX_FOLDER: &str = "htime";
+
+/// What a file's name says that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Open,
+    Rolled(u64),
+    Crawl(u64),
+    Snapshot,
+    Index(u64),
+    Other,
+}
+
+impl Role {
+    pub fn of(path: &Path) -> Role {
+        let name = file_name(path);
+        let name = name.strip_suffix(b".gz").unwrap_or(name);
+        let epoch_after = |prefix: &[u8]| number(name.strip_prefix(prefix)?);
+        match name {
+            b"CHANGELOG" => Role::Open,
+            b"CHANGELOG.SNAP" => Role::Snapshot,
+            _ => (epoch_after(b"CHANGELOG.").map(Role::Rolled))
+                .or(epoch_after(b"XSYNC-CHANGELOG.").map(Role::Crawl))
+                .or(epoch_after(b"HTIME.").map(Role::Index))
+                .unwrap_or(Role::Other),
+        }
+    }
+}
+
+pub(super) fn file_name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+/// The time in a name such as `CHANGELOG.1690465326` or `node1-CHANGELOG.1690465326.txt`.
+pub(super) fn epoch_in_name(path: &Path) -> Option<u64> {
+    const MARK: &[u8] = b"CHANGELOG.";
+    let name = file_name(path);
+    let after = &name[memchr::memmem::rfind(name, MARK)? + MARK.len()..];
+    number(after.split(|byte| !byte.is_ascii_digit()).next()?)
+}
+
+fn number(digits: &[u8]) -> Option<u64> {
+    let digits = Some(digits).filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
+    str::from_utf8(digits).ok()?.parse().ok().filter(|&epoch| epoch <= MAX_EPOCH)
+}
+
+/// The folder whose history `file` belongs to: its own, less those that only sort its files.
+pub(super) fn history_folder(file: &Path) -> &Path {
+    fn up(path: &Path) -> &Path {
+        path.parent().unwrap_or(path)
+    }
+    let is_digits =
+        |path: &Path, length| file_name(path).len() == length && number(file_name(path)).is_some();
+    let mut folder = up(file);
+    loop {
+        let name = file_name(folder);
+        folder = match name {
+            b"htime" | b"csnap" | b"xsync" | b".processed" | b".processing" | b".history" => {
+                up(folder)
+            }
+            _ if name.starts_with(b"archive_") && name.ends_with(b".tar") => up(folder),
+            _ if is_digits(folder, 2)
+                && is_digits(up(folder), 2)
+                && is_digits(up(up(folder)), 4) =>
+            {
+                up(up(up(folder)))
+            }
+            _ => return if folder.as_os_str().is_empty() { Path::new(".") } else { folder },
+        };
+    }
+}
+
+/// The brick that a changelogs folder lies in, or the folder itself.
+pub(super) fn brick_of(folder: &Path) -> &Path {
+    let brick = folder.ancestors().nth(2).filter(|_| folder.ends_with(IN_BRICK));
+    brick.filter(|brick| !brick.as_os_str().is_empty()).unwrap_or(folder)
+}
+
+/// Where the changelog of `epoch` may lie: in its day's folder, or flat as before GlusterFS 8.
+pub(super) fn rolled_paths(folder: &Path, epoch: u64) -> [PathBuf; 2] {
+    let name = format!("CHANGELOG.{epoch}");
+    [folder.join(day_folder(epoch)).join(&name), folder.join(name)]
+}
+
+pub(super) fn index_path(folder: &Path, start: u64) -> PathBuf {
+    folder.join(INDEX_FOLDER).join(format!("HTIME.{start}"))
+}
+
+fn day_folder(epoch: u64) -> String {
+    Utc(epoch).to_string().split('T').next().unwrap_or_default().replace('-', "/")
+}
+
+/// The start times of a live folder's indexes, oldest first.
+pub(super) fn list_indexes(folder: &Path) -> Result<Vec<u64>, JournalError> {
+    let paths = list(&folder.join(INDEX_FOLDER))?;
+    let start = |path: &PathBuf| number(file_name(path).strip_prefix(b"HTIME.")?);
+    let mut starts: Vec<u64> = paths.iter().filter_map(start).collect();
+    starts.sort_unstable();
+    Ok(starts)
+}
+
+/// The rolled-over files of a live folder from `since` on. Earlier days are not listed.
+pub(super) fn list_rolled(folder: &Path, since: u64) -> Result<Vec<(u64, PathBuf)>, JournalError> {
+    let first_day = folder.join(day_folder(since));
+    let (mut found, mut pending) = (Vec::new(), vec![folder.to_path_buf()]);
+    while let Some(current) = pending.pop() {
+        for path in list(&current)? {
+            let name = file_name(&path);
+            if let Some(epoch) = name.strip_prefix(b"CHANGELOG.").and_then(number) {
+                found.extend((epoch >= since).then_some((epoch, path)));
+            } else if number(name).is_some()
+                && (path >= first_day || first_day.starts_with(&path))
+                && path.is_dir()
+            {
+                pending.push(path);
+            }
+        }
+    }
+    found.sort_unstable();
+    found.dedup_by_key(|(epoch, _)| *epoch);
+    Ok(found)
+}
+
+/// A folder's entries; none if it is not there.
+pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>, JournalError> {
+    let entries = if_found(fs::read_dir(folder), folder)?.into_iter().flatten();
+    entries.map(|entry| Ok(entry.map_err(JournalError::at(folder))?.path())).collect()
+}

@@ -1,0 +1,41 @@
+//! Finding changelogs, putting them in time order, and reading them, finished or live.
+//!
+//! A [`Journal`] is a stream of [`Event`]s: [`Piece`]s of log that parse independently of one
+//! another, and [`Finding`]s about what is missing or wrong.
+
+mod archive;
+mod content;
+mod discover;
+mod error;
+mod finding;
+mod follow;
+mod history;
+mod layout;
+mod parallel;
+mod piece;
+mod range;
+mod tail;
+mod timeline;
+
+pub use archive::MAX_UNPACKED_BYTES;
+pub use error::JournalError;
+pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
+pub use follow::Follower;
+pub use history::{History, Journal};
+pub use parallel::map_in_order;
+pub use piece::{Origin, Piece};
+pub use range::{TimeRange, Utc};
+pub use tail::{Tail, TailEvent};
+pub use timeline::Position;
+
+/// One step through a journal.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Some records.
+    Piece(Piece),
+    /// Something that the reader should know.
+    Finding(Finding),
+    /// A live journal has nothing more for now. This repeats a few times a second while it is idle.
+    CaughtUp,
+}

@@ -1,0 +1,35 @@
+//! Working in parallel and delivering in order.
+
+use std::num::NonZeroUsize;
+
+use crossbeam_channel::bounded;
+
+/// Runs `work` on each of `inputs` on rayon's threads, and hands the results to `deliver` in order
+/// on the calling thread. About `in_flight` results exist at a time. The first error ends it.
+///
+/// `inputs` is read on a thread of its own, so results are delivered even while it blocks. Do not
+/// call this from one of rayon's threads: it would wait for work that may need that thread.
+pub fn map_in_order<I: Send, O: Send, E>(
+    inputs: impl Iterator<Item = I> + Send,
+    in_flight: NonZeroUsize,
+    work: impl Fn(I) -> O + Sync,
+    mut deliver: impl FnMut(O) -> Result<(), E>,
+) -> Result<(), E> {
+    let (order, ordered) = bounded(in_flight.get() - 1);
+    let work = &work;
+    std::thread::scope(|threads| {
+        threads.spawn(move || {
+            rayon::in_place_scope_fifo(|pool| {
+                for input in inputs {
+                    let (result, slot) = bounded(1);
+                    if order.send(slot).is_err() {
+                        break;
+                    }
+                    pool.spawn_fifo(move |_| drop(result.send(work(input))));
+                }
+            });
+        });
+        // A slot stays empty only if its work panicked, and the scope then passes that on.
+        ordered.into_iter().map_while(|slot| slot.recv().ok()).try_for_each(&mut deliver)
+    })
+}

@@ -1,0 +1,42 @@
+//! Choosing changelogs by time.
+
+use std::fmt;
+
+/// A span of time, in seconds since 1970.
+///
+/// Records carry no time, so whole files are chosen: every file whose interval overlaps the range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimeRange {
+    /// Leave out the files that were closed before this.
+    pub since: Option<u64>,
+    /// Leave out the files that were opened at or after this.
+    pub until: Option<u64>,
+}
+
+impl TimeRange {
+    /// An end that is not known overlaps everything on its side.
+    pub(super) fn overlaps(&self, opened: Option<u64>, closed: Option<u64>) -> bool {
+        let too_early = closed.zip(self.since).is_some_and(|(closed, since)| closed < since);
+        // A file can open and close within the second that `until` names.
+        let closed_in_time = closed.zip(self.until).is_some_and(|(closed, until)| closed <= until);
+        !too_early && (closed_in_time || !self.is_over_at(opened))
+    }
+
+    pub(super) fn is_over_at(&self, epoch: Option<u64>) -> bool {
+        epoch.zip(self.until).is_some_and(|(epoch, until)| epoch >= until)
+    }
+}
+
+/// Shows seconds since 1970 as RFC 3339, in UTC.
+#[derive(Clone, Copy, Debug)]
+pub struct Utc(pub u64);
+
+impl fmt::Display for Utc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match i64::try_from(self.0).ok().and_then(|epoch| jiff::Timestamp::from_second(epoch).ok())
+        {
+            Some(time) => write!(f, "{time}"),
+            None => write!(f, "{}", self.0),
+        }
+    }
+}

@@ -1,0 +1,404 @@
+//! Reading one live brick: its backlog, then its open changelog, through rollovers and restarts.
+//!
+//! A brick rolls over in three steps: it renames the open file (or removes it, if it is empty),
+//! appends to the index, and creates the next open file. So while one open file stays in place,
+//! everything before it is complete. Files are told apart by inode, and are held open so that
+//! their numbers cannot be used again.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
+use super::content::Content;
+use super::error::if_found;
+use super::layout::{self, OPEN_FILE};
+use super::piece::{Ending, Splitter};
+use super::timeline::{self, Index, Position, Step};
+use super::{Gap, GapCause, JournalError, Origin, Piece, TimeRange};
+use crate::format::htime::rollovers;
+
+/// With no open file for this long, no rollover is under way: the changelog is off.
+const ROLLOVER_GRACE: Duration = Duration::from_secs(1);
+const HEADER_BYTES: u64 = 51;
+/// More than the longest path in an index.
+const INDEX_ENTRY_BYTES: u64 = 8192;
+
+/// What a [`Tail`] yields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum TailEvent {
+    /// Some records.
+    Piece(Piece),
+    /// A hole in the log. It comes before the rollover that ends it.
+    Gap(Gap),
+    /// Everything up to a rollover has been yielded, and [`Tail::position`] is just after it.
+    Rolled,
+}
+
+/// A reader of one live changelogs folder. It never blocks.
+#[derive(Debug)]
+pub struct Tail {
+    folder: PathBuf,
+    brick: Arc<Path>,
+    brick_number: usize,
+    position: Position,
+    range: TimeRange,
+    rereads: bool,
+    steps: VecDeque<Step>,
+    /// Where the files of `steps` were seen.
+    paths: HashMap<u64, PathBuf>,
+    /// The file being read for the first of `steps`.
+    rolled: Option<Reading>,
+    /// The file that was open until the last refresh.
+    retired: Option<Reading>,
+    open: Option<Reading>,
+    /// The last files that were read to their end.
+    finished: VecDeque<Reading>,
+    no_open_file_since: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Reading {
+    inode: u64,
+    splitter: Splitter,
+}
+
+impl Tail {
+    /// Reads `folder`, a brick's `.glusterfs/changelogs`, from `position` on.
+    pub fn new(folder: &Path, brick_number: usize, position: Position) -> Self {
+        Tail {
+            folder: folder.into(),
+            brick: layout::brick_of(folder).into(),
+            brick_number,
+            position,
+            range: TimeRange::default(),
+            rereads: false,
+            steps: VecDeque::new(),
+            paths: HashMap::new(),
+            rolled: None,
+            retired: None,
+            open: None,
+            finished: VecDeque::new(),
+            no_open_file_since: None,
+        }
+    }
+
+    /// Reads the changelogs of the brick at `brick`.
+    pub fn of_brick(brick: &Path, brick_number: usize, position: Position) -> Self {
+        Tail::new(&brick.join(layout::IN_BRICK), brick_number, position)
+    }
+
+    /// Yields each file again, whole, once it is closed, in place of each record exactly once.
+    /// A mirror needs that: only an inode's first write in an interval is logged.
+    pub fn reread_after_rollover(mut self) -> Self {
+        self.rereads = true;
+        self
+    }
+
+    /// Where to resume. The open changelog is then read from its start.
+    pub fn position(&self) -> &Position {
+        &self.position
+    }
+
+    /// The changelogs folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether there was an open changelog at the last look. With the changelog off there is none.
+    pub fn has_open_file(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// The time of the next rollover that is known and not yet yielded.
+    pub fn next_epoch(&self) -> Option<u64> {
+        self.steps.iter().find_map(Step::epoch)
+    }
+
+    /// The time of the last rollover that is known, yielded or not.
+    pub fn newest_epoch(&self) -> Option<u64> {
+        self.steps.iter().rev().find_map(Step::epoch).or(self.position.epoch)
+    }
+
+    /// How many rolled-over files are known and not yet yielded, and their size in bytes.
+    pub fn backlog(&self) -> (u64, u64) {
+        let files = self.steps.iter().filter_map(Step::file);
+        let size = |epoch| self.path_of(epoch).metadata().map_or(0, |metadata| metadata.len());
+        files.fold((0, 0), |(count, bytes), epoch| (count + 1, bytes + size(epoch)))
+    }
+
+    pub(super) fn limit_to(&mut self, range: TimeRange) {
+        self.range = range;
+    }
+
+    pub(super) fn report_first(&mut self, gap: Gap) {
+        self.steps.push_front(Step::gap(gap.from, gap.to, gap.cause));
+    }
+
+    pub(super) fn is_past_range(&self) -> bool {
+        let is_late = |epoch| self.range.until.is_some_and(|until| epoch > until);
+        self.range.is_over_at(self.position.epoch) && self.next_epoch().is_none_or(is_late)
+    }
+
+    /// Moves to the start of the changelog that is open now.
+    pub fn skip_history(&mut self) -> Result<(), JournalError> {
+        (self.position, self.open) = (Position::default(), None);
+        if let Some(&start) = layout::list_indexes(&self.folder)?.last() {
+            self.position.advance(&Step::Index { start });
+            let (offset, bytes) = self.read_index(start, SeekFrom::End(0))?;
+            for rollover in rollovers(&bytes, offset).flatten() {
+                self.position.advance(&Step::Listed { rollover, is_readable: false });
+            }
+        }
+        self.steps.clear();
+        self.refresh()?;
+        for step in self.steps.drain(..) {
+            self.position.advance(&step);
+        }
+        Ok(())
+    }
+
+    /// Looks for rollovers, unless some are still to be yielded.
+    pub fn refresh(&mut self) -> Result<(), JournalError> {
+        if !self.steps.is_empty() || self.retired.is_some() {
+            return Ok(());
+        }
+        let path = self.folder.join(OPEN_FILE);
+        let inode_now = || Ok(if_found(fs::metadata(&path), &path)?.map(|now| now.ino()));
+        if self.open.is_some() && self.open.as_ref().map(|open| open.inode) == inode_now()? {
+            return Ok(());
+        }
+        let open = if_found(self.read(&path, None), &path)?;
+        let Some(mut steps) = self.list_steps()? else {
+            let from = self.position.epoch;
+            let retired = self.open.take();
+            self.skip_history()?;
+            self.retired = retired;
+            self.steps.push_back(Step::gap(from, self.position.epoch, GapCause::IndexReplaced));
+            return Ok(());
+        };
+        let inode = inode_now()?;
+        let open = open.filter(|open| Some(open.inode) == inode);
+        self.no_open_file_since = match inode {
+            Some(_) => None,
+            None => self.no_open_file_since.or_else(|| Some(Instant::now())),
+        };
+        let is_off = self.no_open_file_since.is_some_and(|since| since.elapsed() > ROLLOVER_GRACE);
+        if open.is_none() && !is_off {
+            // A file after the last entry may be about to be listed.
+            let last_listed = steps.iter().rposition(|step| matches!(step, Step::Listed { .. }));
+            steps.truncate(last_listed.map_or(0, |at| at + 1));
+            if steps.is_empty() {
+                return Ok(());
+            }
+        }
+        self.steps = steps.into();
+        self.retired = std::mem::replace(&mut self.open, open);
+        Ok(())
+    }
+
+    /// `None` if the index no longer fits the position.
+    fn list_steps(&mut self) -> Result<Option<Vec<Step>>, JournalError> {
+        let position = &self.position;
+        let starts = layout::list_indexes(&self.folder)?;
+        if position.index.is_some_and(|start| !starts.contains(&start)) {
+            return Ok(None);
+        }
+        let mut unread = Vec::new();
+        for &start in starts.iter().filter(|&&start| Some(start) >= position.index) {
+            let offset = if Some(start) == position.index { position.index_offset } else { 0 };
+            let (read_from, mut bytes) = self.read_index(start, SeekFrom::Start(offset))?;
+            let Some(known) = bytes.get(..(offset - read_from) as usize) else { return Ok(None) };
+            let last = rollovers(known, read_from).last().and_then(Result::ok);
+            let epoch = position.index_epoch.filter(|_| offset > 0);
+            if epoch.is_some() && last.map(|rollover| rollover.epoch) != epoch {
+                return Ok(None);
+            }
+            bytes.drain(..(offset - read_from) as usize);
+            unread.push((start, offset, bytes));
+        }
+
+        let mut seen: hashbrown::HashSet<u64> = position.unlisted_seen.iter().copied().collect();
+        seen.extend(position.last_file);
+        // After the clock went back, files from the future are there that were read long ago.
+        if position.newest_file > position.epoch {
+            for &start in starts.iter().filter(|&&start| Some(start) <= position.index) {
+                let (_, bytes) = self.read_index(start, SeekFrom::Start(0))?;
+                let listed = rollovers(&bytes, 0).flatten().filter(|rollover| rollover.has_file);
+                seen.extend(listed.map(|rollover| rollover.epoch));
+            }
+        }
+        let files = layout::list_rolled(&self.folder, position.epoch.unwrap_or(0))?;
+        let on_disk = files.iter().map(|&(epoch, _)| epoch).filter(|epoch| !seen.contains(epoch));
+        let on_disk: Vec<u64> = on_disk.collect();
+        self.paths = files.into_iter().collect();
+        let indexes = unread.iter().map(|(start, offset, bytes)| Index {
+            path: layout::index_path(&self.folder, *start),
+            start: *start,
+            offset: *offset,
+            bytes,
+        });
+        let exists = |epoch| self.paths.contains_key(&epoch) || self.path_of(epoch).exists();
+        Ok(Some(timeline::steps(&self.position, &indexes.collect::<Vec<_>>(), &on_disk, exists)))
+    }
+
+    /// Reads to the end from one entry's length before `from`, and returns where that is.
+    fn read_index(&self, start: u64, from: SeekFrom) -> Result<(u64, Vec<u8>), JournalError> {
+        let path = layout::index_path(&self.folder, start);
+        let read = || {
+            let mut file = File::open(&path)?;
+            let offset = file.seek(from)?.saturating_sub(INDEX_ENTRY_BYTES);
+            file.seek(SeekFrom::Start(offset))?;
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            Ok((offset, bytes))
+        };
+        read().map_err(JournalError::at(&path))
+    }
+
+    fn path_of(&self, epoch: u64) -> PathBuf {
+        self.paths.get(&epoch).cloned().unwrap_or_else(|| {
+            let [dated, flat] = layout::rolled_paths(&self.folder, epoch);
+            if flat.exists() { flat } else { dated }
+        })
+    }
+
+    fn origin(&self, file: &Path, rolled_at: Option<u64>) -> Origin {
+        Origin {
+            brick_number: self.brick_number,
+            brick: self.brick.clone(),
+            file: file.into(),
+            opened_at: self.position.epoch,
+            rolled_at,
+        }
+    }
+
+    fn read(&self, path: &Path, rolled_at: Option<u64>) -> io::Result<Reading> {
+        let file = Arc::new(File::open(path)?);
+        let inode = file.metadata()?.ino();
+        let (content, ending) = match rolled_at {
+            Some(_) => (Content::Finished(file), Ending::Closed),
+            None => (Content::Changing(file), Ending::Growing),
+        };
+        Ok(Reading {
+            inode,
+            splitter: Splitter::new(self.origin(path, rolled_at), content, ending),
+        })
+    }
+
+    /// The next event, or `None` until more is written or a [`refresh`](Self::refresh) finds more.
+    pub fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
+        if let Some(event) = self.settle_retired() {
+            return Ok(Some(event));
+        }
+        while let Some(step) = self.steps.front().cloned() {
+            if let Some(event) = self.read_rolled(&step)? {
+                return Ok(Some(event));
+            }
+            self.steps.pop_front();
+            self.position.advance(&step);
+            match step {
+                Step::Gap { from, to, cause } if self.range.overlaps(from, to) => {
+                    let brick = self.brick.clone();
+                    return Ok(Some(TailEvent::Gap(Gap { brick, from, to, cause: *cause })));
+                }
+                Step::Listed { .. } | Step::Unlisted { .. } => return Ok(Some(TailEvent::Rolled)),
+                _ => {}
+            }
+        }
+        let now = || jiff::Timestamp::now().as_second().unsigned_abs();
+        let is_wanted = self.range.since.is_none_or(|since| since <= now())
+            && !self.range.is_over_at(self.position.epoch);
+        let Some(open) = self.open.as_mut().filter(|_| is_wanted) else { return Ok(None) };
+        Arc::make_mut(&mut open.splitter.origin).opened_at = self.position.epoch;
+        let piece = open.splitter.next_piece();
+        Ok(piece.map_err(JournalError::at(&open.splitter.origin.file))?.map(TailEvent::Piece))
+    }
+
+    /// The file that was open is normally the first rolled one. If it is not, it was empty,
+    /// overwritten or deleted, and its rest is read through the descriptor.
+    fn settle_retired(&mut self) -> Option<TailEvent> {
+        let inode = self.retired.as_ref()?.inode;
+        let first = self.steps.iter().find_map(Step::file).map(|epoch| self.path_of(epoch));
+        if first.and_then(|path| path.metadata().ok()).is_some_and(|first| first.ino() == inode) {
+            return None;
+        }
+        let mut retired = self.retired.take()?;
+        match retired.splitter.next_piece() {
+            Ok(Some(piece)) => {
+                self.retired = Some(retired);
+                return Some(TailEvent::Piece(piece));
+            }
+            Ok(None) => {}
+            Err(error) => return Some(TailEvent::Gap(retired.splitter.origin.unreadable(&error))),
+        }
+        // A restart within the second of a rollover leaves no other trace.
+        let is_explained = self.steps.iter().any(|step| matches!(step, Step::Gap { .. }));
+        let gap = (retired.splitter.offset() > HEADER_BYTES && !is_explained)
+            .then(|| retired.splitter.origin.gap(GapCause::BrickRestart));
+        self.finish(retired);
+        gap.map(TailEvent::Gap)
+    }
+
+    /// The next event from the file of `step`, if there is one.
+    fn read_rolled(&mut self, step: &Step) -> Result<Option<TailEvent>, JournalError> {
+        let Some(epoch) = step.file() else { return Ok(None) };
+        let result = match self.rolled.take() {
+            Some(reading) => Ok(Some(reading)),
+            None => self.begin_rolled(epoch),
+        }
+        .and_then(|reading| {
+            let Some(mut reading) = reading else { return Ok(None) };
+            let piece = reading.splitter.next_piece()?;
+            match piece {
+                Some(_) => self.rolled = Some(reading),
+                None => self.finish(reading),
+            }
+            Ok(piece)
+        });
+        let error = match result {
+            Ok(piece) => return Ok(piece.map(TailEvent::Piece)),
+            Err(error) => error,
+        };
+        let origin = self.origin(&self.path_of(epoch), Some(epoch));
+        let gap = match error.kind() {
+            io::ErrorKind::PermissionDenied => return Err(JournalError::at(&origin.file)(error)),
+            io::ErrorKind::NotFound => {
+                origin.gap(GapCause::Missing { first_epoch: epoch, count: 1 })
+            }
+            _ => origin.unreadable(&error),
+        };
+        self.steps.pop_front();
+        self.position.advance(step);
+        Ok(Some(TailEvent::Gap(gap)))
+    }
+
+    fn begin_rolled(&mut self, epoch: u64) -> io::Result<Option<Reading>> {
+        let retired = self.retired.take();
+        if !self.range.overlaps(self.position.epoch, Some(epoch)) {
+            return Ok(None);
+        }
+        let path = self.path_of(epoch);
+        if let Some(mut retired) = retired.filter(|_| !self.rereads) {
+            retired.splitter.origin = self.origin(&path, Some(epoch)).into();
+            retired.splitter.ending = Ending::Closed;
+            return Ok(Some(retired));
+        }
+        // When a name is overwritten, its file may be one that was or will be read under another.
+        let reading = self.read(&path, Some(epoch))?;
+        let is_known = self.finished.iter().chain(&self.open).any(|old| old.inode == reading.inode);
+        Ok((self.rereads || !is_known).then_some(reading))
+    }
+
+    fn finish(&mut self, reading: Reading) {
+        const KEPT: usize = 4;
+        self.finished.truncate(KEPT - 1);
+        self.finished.push_front(reading);
+    }
+}
