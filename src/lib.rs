@@ -1,3 +1,15 @@
-//! x
+//! Parse, inspect and replay GlusterFS changelogs.
+//!
+//! The modules are layers. Each uses only those above it in this list:
+//!
+//! - [`mod@format`]: bytes to typed records, with no copy and no I/O.
+//! - [`journal`]: files in time order, their gaps, and the live tail.
+//! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
+//! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
+//! - [`inspect`]: what `bricklog dump` and `bricklog check` do.
+
+pub mod engine;
 pub mod format;
+pub mod inspect;
 pub mod journal;
+pub mod sinks;

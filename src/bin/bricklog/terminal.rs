@@ -1,0 +1,66 @@
+//! Standard error, signals, and numbers for people.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bricklog::engine::Stop;
+use indicatif::HumanCount;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tracing::level_filters::LevelFilter;
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic when that is closed.
+pub fn say(line: impl Display) {
+    io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+}
+
+/// Sends `tracing` events to standard error, from the level in `BRICKLOG_LOG` up.
+pub fn start_logging() {
+    let level = std::env::var("BRICKLOG_LOG").ok().and_then(|level| level.parse().ok());
+    let level = level.unwrap_or(LevelFilter::INFO);
+    let spans = if level > LevelFilter::INFO {
+        tracing_subscriber::fmt::format::FmtSpan::CLOSE
+    } else {
+        tracing_subscriber::fmt::format::FmtSpan::NONE
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .with_target(false)
+        .with_max_level(level)
+        .with_span_events(spans)
+        .init();
+}
+
+/// The first SIGINT or SIGTERM requests a stop. The second ends the process at once.
+pub fn stop_on_signal() -> io::Result<Stop> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, flag.clone())?;
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag.into())
+}
+
+/// Writes a report to standard output. A reader that has left is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if !is_closed_pipe(&error) => anyhow::bail!("cannot write the output: {error}"),
+        _ => Ok(()),
+    }
+}
+
+pub fn is_closed_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// `1 file`, `1,200 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match (count, noun) {
+        (1, _) => "",
+        (_, "batch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", HumanCount(count))
+}

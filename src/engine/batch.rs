@@ -1,0 +1,218 @@
+//! A bounded run of records, with each GFID and each name stored once.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use uuid::Uuid;
+
+use crate::format::{Change, Entry, Fop, Name, Ownership, Place, Record};
+use crate::journal::Origin;
+
+/// An index into [`Batch::inodes`].
+pub(super) type InodeId = usize;
+/// An index into [`Batch::places`].
+pub(super) type PlaceId = usize;
+
+/// Records in the order of the log, copied out of it. Its memory follows the bytes pushed.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub(super) inodes: Vec<Inode>,
+    pub(super) places: Vec<StoredPlace>,
+    pub(super) entries: Vec<Op>,
+    pub(super) origins: Vec<Arc<Origin>>,
+    text: Vec<u8>,
+    inode_ids: HashTable<u32>,
+    place_ids: HashTable<u32>,
+    /// Seeded, since a client can choose GFIDs and names.
+    hasher: DefaultHashBuilder,
+    records: u64,
+}
+
+/// Where a record was logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Logged {
+    /// Its number in the batch.
+    pub number: u32,
+    pub origin: u32,
+    pub offset: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Inode {
+    pub gfid: Uuid,
+    pub first: Logged,
+    pub data: Option<Logged>,
+    pub meta: Option<(Logged, Option<Fop>)>,
+    pub has_entry: bool,
+    pub is_parent: bool,
+    seen_as_directory: bool,
+    seen_as_other: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct StoredPlace {
+    parent: u32,
+    name: Range<usize>,
+    pub first: Logged,
+}
+
+/// An ENTRY record.
+#[derive(Clone, Debug)]
+pub(super) struct Op {
+    pub fop: Fop,
+    pub inode: InodeId,
+    pub action: Action,
+    pub ownership: Option<Ownership>,
+    path: Range<usize>,
+    pub logged: Logged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Action {
+    Add { to: PlaceId },
+    Move { from: PlaceId, to: PlaceId },
+    Remove { from: PlaceId },
+}
+
+impl Action {
+    pub fn places(self) -> impl Iterator<Item = PlaceId> {
+        let (first, second) = match self {
+            Action::Add { to: only } | Action::Remove { from: only } => (only, None),
+            Action::Move { from, to } => (from, Some(to)),
+        };
+        std::iter::once(first).chain(second)
+    }
+}
+
+impl Inode {
+    /// A RENAME alone does not tell.
+    pub fn may_be_directory(&self) -> bool {
+        self.seen_as_directory || self.is_parent || !self.seen_as_other
+    }
+}
+
+impl Batch {
+    /// Adds the next record of the log.
+    pub fn push(&mut self, origin: &Arc<Origin>, record: &Record<'_>) {
+        if !self.origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
+            self.origins.push(origin.clone());
+        }
+        self.records += 1;
+        let number = self.records as u32;
+        let logged =
+            Logged { number, origin: self.origins.len() as u32 - 1, offset: record.offset };
+        let id = self.intern_inode(record.gfid, logged);
+        let inode = &mut self.inodes[id];
+        match &record.change {
+            Change::Data => {
+                inode.data.get_or_insert(logged);
+                inode.seen_as_other = true;
+            }
+            Change::Meta(meta) => _ = inode.meta.get_or_insert((logged, meta.fop)),
+            Change::Entry(entry) => self.push_entry(id, entry, logged),
+        }
+    }
+
+    /// How many records were pushed.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    fn push_entry(&mut self, id: InodeId, entry: &Entry<'_>, logged: Logged) {
+        let inode = &mut self.inodes[id];
+        inode.has_entry = true;
+        match entry {
+            Entry::Mkdir { .. } | Entry::Rmdir { .. } => inode.seen_as_directory = true,
+            Entry::Rename { .. } => {}
+            _ => inode.seen_as_other = true,
+        }
+        let place = self.intern_place(entry.place(), logged);
+        let action = match *entry {
+            Entry::Rename { to, .. } => {
+                Action::Move { from: place, to: self.intern_place(to, logged) }
+            }
+            Entry::Unlink { .. } | Entry::Rmdir { .. } => Action::Remove { from: place },
+            _ => Action::Add { to: place },
+        };
+        let path = entry.deleted_path().map_or(0..0, |path| store(&mut self.text, &path.bytes()));
+        let (fop, ownership) = (entry.fop(), entry.ownership());
+        self.entries.push(Op { fop, inode: id, action, ownership, path, logged });
+    }
+
+    fn intern_inode(&mut self, gfid: Uuid, first: Logged) -> InodeId {
+        let Batch { inodes, inode_ids, hasher, .. } = self;
+        let hash = |gfid: Uuid| hasher.hash_one(gfid.as_u128());
+        let gfid_of = |&id: &u32| inodes[id as usize].gfid;
+        let slot = inode_ids.entry(hash(gfid), |id| gfid_of(id) == gfid, |id| hash(gfid_of(id)));
+        let id = *slot.or_insert(inodes.len() as u32).get() as usize;
+        if id == inodes.len() {
+            inodes.push(Inode {
+                gfid,
+                first,
+                data: None,
+                meta: None,
+                has_entry: false,
+                is_parent: false,
+                seen_as_directory: false,
+                seen_as_other: false,
+            });
+        }
+        id
+    }
+
+    fn intern_place(&mut self, place: Place<'_>, first: Logged) -> PlaceId {
+        let parent = self.intern_inode(place.parent, first);
+        self.inodes[parent].is_parent = true;
+        let Batch { places, place_ids, hasher, text, .. } = self;
+        let name = place.name.bytes();
+        let key = (parent as u32, &*name);
+        let key_of = |&id: &u32| {
+            let place = &places[id as usize];
+            (place.parent, &text[place.name.clone()])
+        };
+        let rehash = |id: &u32| hasher.hash_one(key_of(id));
+        let slot = place_ids.entry(hasher.hash_one(key), |id| key_of(id) == key, rehash);
+        let id = *slot.or_insert(places.len() as u32).get() as usize;
+        if id == places.len() {
+            places.push(StoredPlace { parent: key.0, name: store(text, &name), first });
+        }
+        id
+    }
+
+    pub(super) fn parent_of(&self, place: PlaceId) -> InodeId {
+        self.places[place].parent as usize
+    }
+
+    pub(super) fn origin(&self, logged: Logged) -> &Arc<Origin> {
+        &self.origins[logged.origin as usize]
+    }
+
+    pub(super) fn place(&self, place: PlaceId) -> Place<'_> {
+        let parent = self.inodes[self.parent_of(place)].gfid;
+        Place::new(parent, &self.text[self.places[place].name.clone()])
+    }
+
+    pub(super) fn entry(&self, op: &Op) -> Entry<'_> {
+        match op.action {
+            Action::Add { to } => match op.fop {
+                Fop::LINK => Entry::Link { place: self.place(to) },
+                Fop::SYMLINK => Entry::Symlink { place: self.place(to) },
+                fop => Entry::made(fop, self.place(to), op.ownership),
+            },
+            Action::Move { from, to } => {
+                Entry::Rename { from: self.place(from), to: self.place(to) }
+            }
+            Action::Remove { from } => {
+                let path = Some(&self.text[op.path.clone()]).filter(|path| !path.is_empty());
+                Entry::removed(op.fop, self.place(from), path.map(Name::new))
+            }
+        }
+    }
+}
+
+fn store(text: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
+    text.extend_from_slice(bytes);
+    text.len() - bytes.len()..text.len()
+}

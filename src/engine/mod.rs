@@ -1,0 +1,23 @@
+//! From records to their net change, and from there to a [`Sink`].
+//!
+//! Records are gathered into bounded [`Batch`]es. A batch has two views: the [`Ordered`]
+//! operations that it nets out to, and the names and inodes that it [`Touched`]. [`Replay`]
+//! computes the one that a sink asks for, and dispatches it.
+
+mod batch;
+mod batcher;
+mod dispatch;
+mod fold;
+mod merge;
+mod order;
+mod plan;
+mod replay;
+mod sink;
+mod stop;
+
+pub use batch::Batch;
+pub use dispatch::Backoff;
+pub use plan::{Operation, Ordered, Touch, Touched, View};
+pub use replay::{Replay, ReplayError, Summary};
+pub use sink::{ErrorClass, Sink, SinkError};
+pub use stop::Stop;

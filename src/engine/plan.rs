@@ -1,0 +1,181 @@
+//! The two views of what a batch nets out to. No I/O.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::batch::{Batch, InodeId, Logged, Op};
+use super::fold::fold;
+use super::order::Scheduler;
+use crate::format::{Change, Meta, Place, Record};
+use crate::journal::Origin;
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Ordered {}
+    impl Sealed for super::Touched {}
+}
+
+/// What a batch nets out to, as a [`Sink`](super::Sink) wants it: [`Ordered`] or [`Touched`].
+pub trait View: sealed::Sealed + Send + Sync + Sized {
+    /// One unit of work.
+    type Item<'a>
+    where
+        Self: 'a;
+
+    /// Whether an item that cannot be applied holds back those after it.
+    const KEEPS_ORDER: bool;
+
+    /// Computes the view.
+    fn new(batch: Batch) -> Self;
+
+    /// How many items there are.
+    fn len(&self) -> usize;
+
+    /// Whether there are none.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The item with this index.
+    fn get(&self, index: usize) -> Option<Self::Item<'_>>;
+
+    /// The items, in the one order that a stream gets.
+    fn iter(&self) -> impl Iterator<Item = Self::Item<'_>> {
+        (0..self.len()).filter_map(|index| self.get(index))
+    }
+
+    /// The items' indexes in waves. A wave's items may run at once, after the wave before it.
+    fn waves(&self) -> Vec<Vec<usize>>;
+}
+
+/// The net change as operations, for event sinks.
+///
+/// For one plain brick they are a valid changelog: applied with POSIX semantics to the tree as it
+/// was, they give the tree as it became. Names come first, then DATA and META once for each inode.
+/// They report the log, so an UNLINK that a rebalance logged for a live name is among them.
+#[derive(Debug)]
+pub struct Ordered {
+    batch: Batch,
+    entries: Vec<Op>,
+    contents: Vec<(InodeId, Logged, Change<'static>)>,
+}
+
+/// One operation of the net change.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Operation<'a> {
+    /// What to do. Its offset is that of the first record that it stands for.
+    pub record: Record<'a>,
+    /// The file of that record.
+    pub origin: &'a Arc<Origin>,
+}
+
+impl View for Ordered {
+    type Item<'a> = Operation<'a>;
+    const KEEPS_ORDER: bool = true;
+
+    fn new(batch: Batch) -> Self {
+        let folded = fold(&batch);
+        let mut contents = Vec::new();
+        for (id, inode) in batch.inodes.iter().enumerate().filter(|&(id, _)| !folded.is_gone[id]) {
+            contents.extend(inode.data.map(|logged| (id, logged, Change::Data)));
+            let meta = |(logged, fop)| (id, logged, Change::Meta(Meta { fop, stat: None }));
+            contents.extend(inode.meta.map(meta));
+        }
+        Ordered { batch, entries: folded.ops, contents }
+    }
+
+    fn len(&self) -> usize {
+        self.entries.len() + self.contents.len()
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> Option<Operation<'_>> {
+        let (inode, logged, change) = match self.entries.get(index) {
+            Some(op) => (op.inode, op.logged, Change::Entry(self.batch.entry(op))),
+            None => *self.contents.get(index - self.entries.len())?,
+        };
+        let record = Record { offset: logged.offset, gfid: self.batch.inodes[inode].gfid, change };
+        Some(Operation { record, origin: self.batch.origin(logged) })
+    }
+
+    fn waves(&self) -> Vec<Vec<usize>> {
+        let mut scheduler = Scheduler::new(&self.batch);
+        let mut numbers: Vec<u32> = self.entries.iter().map(|op| scheduler.entry(op)).collect();
+        numbers.extend(self.contents.iter().map(|&(inode, ..)| scheduler.inode(inode, 0)));
+        let mut waves = vec![Vec::new(); numbers.iter().max().map_or(0, |&last| last as usize + 1)];
+        for (index, number) in numbers.into_iter().enumerate() {
+            waves[number as usize].push(index);
+        }
+        waves
+    }
+}
+
+/// Every name and inode that a batch mentions, once, for mirrors: first the names, then the inodes.
+///
+/// It includes what [`Ordered`] folds away. A mirror asks the source about each, and the source is
+/// ahead of the log, so the mirror may well hold a name that lived only for a moment.
+#[derive(Debug)]
+pub struct Touched(Batch);
+
+/// A name or inode to make equal to the source.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Touch<'a> {
+    /// A name was made, removed or replaced.
+    #[non_exhaustive]
+    Name {
+        /// The name.
+        place: Place<'a>,
+        /// The first file that mentions it.
+        origin: &'a Arc<Origin>,
+    },
+    /// An inode changed, or a name in it did.
+    #[non_exhaustive]
+    Inode {
+        /// The inode.
+        gfid: Uuid,
+        /// Whether it gained, lost or changed a name.
+        names: bool,
+        /// Whether its content changed.
+        data: bool,
+        /// Whether its metadata changed, as a directory's does with any name in it.
+        meta: bool,
+        /// The first file that mentions it.
+        origin: &'a Arc<Origin>,
+    },
+}
+
+impl View for Touched {
+    type Item<'a> = Touch<'a>;
+    const KEEPS_ORDER: bool = false;
+
+    fn new(batch: Batch) -> Self {
+        Touched(batch)
+    }
+
+    fn len(&self) -> usize {
+        self.0.places.len() + self.0.inodes.len()
+    }
+
+    fn get(&self, index: usize) -> Option<Touch<'_>> {
+        let Touched(batch) = self;
+        if let Some(place) = batch.places.get(index) {
+            let origin = batch.origin(place.first);
+            return Some(Touch::Name { place: batch.place(index), origin });
+        }
+        batch.inodes.get(index - batch.places.len()).map(|inode| Touch::Inode {
+            gfid: inode.gfid,
+            names: inode.has_entry,
+            data: inode.data.is_some(),
+            meta: inode.meta.is_some() || inode.is_parent,
+            origin: batch.origin(inode.first),
+        })
+    }
+
+    fn waves(&self) -> Vec<Vec<usize>> {
+        let names = self.0.places.len();
+        vec![(0..names).collect(), (names..self.len()).collect()]
+    }
+}

@@ -1,0 +1,74 @@
+//! The text that libgfchangelog writes.
+
+use super::{push_gfid, push_number};
+use crate::format::{Change, CrawledStat, Fop, Name, Record};
+
+#[inline]
+pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>) {
+    out.extend_from_slice(match record.change {
+        Change::Entry(_) => b"E ",
+        Change::Meta(_) => b"M ",
+        Change::Data => b"D ",
+    });
+    push_gfid(out, record.gfid);
+    if let Some(operation) = record.change.fop() {
+        out.push(b' ');
+        fop(out, operation);
+    }
+    match &record.change {
+        Change::Entry(entry) => {
+            if let Some(ownership) = entry.ownership() {
+                numbers(out, [ownership.mode.stored(), ownership.uid, ownership.gid]);
+            }
+            for place in [entry.place()].into_iter().chain(entry.new_place()) {
+                out.push(b' ');
+                push_gfid(out, place.parent);
+                out.push(b'/');
+                name(out, place.name);
+            }
+            if let Some(path) = entry.deleted_path() {
+                out.push(b' ');
+                name(out, path);
+            }
+        }
+        Change::Meta(meta) => meta.stat.iter().for_each(|stat| crawled(out, stat)),
+        Change::Data => {}
+    }
+}
+
+pub(super) fn fop(out: &mut Vec<u8>, fop: Fop) {
+    match fop.name() {
+        Some(name) => out.extend_from_slice(name.as_bytes()),
+        None => push_number(out, fop.0),
+    }
+}
+
+fn crawled(out: &mut Vec<u8>, CrawledStat { ownership, times }: &CrawledStat<'_>) {
+    numbers(out, [ownership.uid, ownership.gid, ownership.mode.stored()]);
+    for time in times.iter().flat_map(|&(atime, mtime)| [atime, mtime]) {
+        out.push(b' ');
+        out.extend_from_slice(time.as_bytes());
+    }
+}
+
+fn numbers(out: &mut Vec<u8>, numbers: [u32; 3]) {
+    for number in numbers {
+        out.push(b' ');
+        push_number(out, number);
+    }
+}
+
+fn name(out: &mut Vec<u8>, name: Name<'_>) {
+    let bytes = name.bytes();
+    let mut rest = &*bytes;
+    while let Some(at) = rest.iter().position(|byte| matches!(byte, b' ' | b'\n' | b'%')) {
+        out.extend_from_slice(&rest[..at]);
+        out.extend_from_slice(match rest[at] {
+            b' ' => b"%20",
+            b'\n' => b"%0A",
+            _ => b"%25",
+        });
+        rest = &rest[at + 1..];
+    }
+    out.extend_from_slice(rest);
+}

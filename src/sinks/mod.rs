@@ -1,0 +1,158 @@
+//! The built-in event sinks: a line of text for each operation.
+
+mod gluster;
+mod jsonl;
+mod text;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use uuid::Uuid;
+
+use crate::engine::{Operation, Ordered, Sink, SinkError};
+use crate::format::Record;
+use crate::journal::{Finding, Origin};
+
+/// How a record is written. `docs/output.md` describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LineFormat {
+    /// For people. Control bytes in names are escaped.
+    Text,
+    /// A JSON object on each line. Names that are not UTF-8 are kept in hex.
+    Jsonl,
+    /// Byte for byte the text of libgfchangelog, which does not escape control bytes.
+    Gluster,
+}
+
+/// Turns records into lines.
+#[derive(Clone, Debug)]
+pub struct LineWriter {
+    format: LineFormat,
+    names_brick: bool,
+    /// The last origin, and the part of a line that depends on it alone.
+    origin: Option<Arc<Origin>>,
+    origin_text: Vec<u8>,
+}
+
+impl LineFormat {
+    /// A writer of this format.
+    pub fn writer(self) -> LineWriter {
+        LineWriter { format: self, names_brick: false, origin: None, origin_text: Vec::new() }
+    }
+}
+
+impl LineWriter {
+    /// Whether [`LineFormat::Text`] says which brick each line is from.
+    pub fn naming_brick(self, names_brick: bool) -> Self {
+        LineWriter { names_brick, origin: None, ..self }
+    }
+
+    /// Appends the line for `record` to `out`.
+    #[inline]
+    pub fn write(&mut self, out: &mut Vec<u8>, origin: &Arc<Origin>, record: &Record<'_>) {
+        match self.format {
+            LineFormat::Gluster => gluster::record(out, record),
+            LineFormat::Text => text::record(out, self.origin_text(origin), record),
+            LineFormat::Jsonl => jsonl::record(out, self.origin_text(origin), record),
+        }
+        out.push(b'\n');
+    }
+
+    fn origin_text(&mut self, origin: &Arc<Origin>) -> &[u8] {
+        if !self.origin.as_ref().is_some_and(|last| Arc::ptr_eq(last, origin)) {
+            self.origin = Some(origin.clone());
+            self.origin_text.clear();
+            match self.format {
+                LineFormat::Jsonl => jsonl::origin(&mut self.origin_text, origin),
+                _ => text::origin(&mut self.origin_text, origin, self.names_brick),
+            }
+        }
+        &self.origin_text
+    }
+}
+
+/// Writes the net change to a stream, which is flushed after each batch.
+pub struct LineSink<W> {
+    state: Mutex<Buffered<W>>,
+    on_finding: Box<dyn Fn(&Finding) + Send + Sync>,
+}
+
+struct Buffered<W> {
+    writer: LineWriter,
+    lines: Vec<u8>,
+    stream: W,
+}
+
+impl<W: Write> LineSink<W> {
+    /// A sink that writes to `stream`, and reports findings as `tracing` warnings.
+    pub fn new(writer: LineWriter, stream: W) -> Self {
+        LineSink {
+            state: Mutex::new(Buffered { writer, lines: Vec::new(), stream }),
+            on_finding: Box::new(|finding| tracing::warn!(%finding)),
+        }
+    }
+
+    /// Reports findings to `report` instead.
+    pub fn on_finding(self, report: impl Fn(&Finding) + Send + Sync + 'static) -> Self {
+        LineSink { on_finding: Box::new(report), ..self }
+    }
+
+    /// Gives the stream back.
+    pub fn into_inner(self) -> W {
+        self.state.into_inner().unwrap_or_else(PoisonError::into_inner).stream
+    }
+
+    fn state(&self) -> MutexGuard<'_, Buffered<W>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<W: Write> Buffered<W> {
+    fn drain(&mut self) -> io::Result<()> {
+        self.stream.write_all(&self.lines)?;
+        self.lines.clear();
+        Ok(())
+    }
+}
+
+impl<W: Write + Send> Sink for LineSink<W> {
+    type View = Ordered;
+
+    #[inline]
+    fn apply(&self, operation: &Operation<'_>) -> Result<(), SinkError> {
+        const BUFFER_BYTES: usize = 64 << 10;
+        let state = &mut *self.state();
+        state.writer.write(&mut state.lines, operation.origin, &operation.record);
+        if state.lines.len() >= BUFFER_BYTES {
+            state.drain()?;
+        }
+        Ok(())
+    }
+
+    fn finding(&self, finding: &Finding) -> Result<(), SinkError> {
+        (self.on_finding)(finding);
+        Ok(())
+    }
+
+    fn commit(&self) -> Result<(), SinkError> {
+        let mut state = self.state();
+        state.drain()?;
+        Ok(state.stream.flush()?)
+    }
+}
+
+#[inline]
+fn push_gfid(out: &mut Vec<u8>, gfid: Uuid) {
+    out.extend_from_slice(gfid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+}
+
+#[inline]
+fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn push_formatted(out: &mut Vec<u8>, text: std::fmt::Arguments<'_>) {
+    // Writing to a vector cannot fail.
+    out.write_fmt(text).ok();
+}
