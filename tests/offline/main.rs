@@ -1,0 +1,11 @@
+//! The tests that need no root and no GlusterFS.
+
+mod captures;
+mod cli;
+mod dispatch;
+mod fold;
+mod history;
+mod model;
+mod parser;
+mod support;
+mod tail;

@@ -1,0 +1,160 @@
+//! Helpers shared by the tests.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use bricklog::format::{Change, Encoder, Encoding};
+use bricklog::journal::{Event, Finding, Journal, TimeRange};
+use tempfile::TempDir;
+use uuid::Uuid;
+
+pub fn testdata(case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(case)
+}
+
+/// Runs `test` for each seed, and says which one failed. `BRICKLOG_SEEDS=A..B` overrides them.
+pub fn for_seeds(count: u64, test: impl Fn(&mut fastrand::Rng)) {
+    let seeds = std::env::var("BRICKLOG_SEEDS").map_or(0..count, |range| {
+        let (first, end) = range.split_once("..").expect("BRICKLOG_SEEDS is A..B");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    for seed in seeds {
+        let run = std::panic::AssertUnwindSafe(|| test(&mut fastrand::Rng::with_seed(seed)));
+        assert!(std::panic::catch_unwind(run).is_ok(), "BRICKLOG_SEEDS={seed}..{}", seed + 1);
+    }
+}
+
+/// A changelog with a DATA record for each number.
+pub fn changelog(numbers: impl IntoIterator<Item = u128>) -> Vec<u8> {
+    let mut encoder = Encoder::new(Encoding::Ascii);
+    for number in numbers {
+        encoder.push(Uuid::from_u128(number), &Change::Data).unwrap();
+    }
+    encoder.bytes().into()
+}
+
+pub fn append(path: &Path, bytes: &[u8]) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::File::options().create(true).append(true).open(path).unwrap().write_all(bytes).unwrap();
+}
+
+/// The numbers of the GFIDs read, and the findings.
+pub fn read(paths: &[&Path], range: TimeRange) -> (Vec<u128>, Vec<Finding>) {
+    let (mut numbers, mut findings) = (Vec::new(), Vec::new());
+    for event in Journal::open(paths, range).unwrap().events() {
+        match event.unwrap() {
+            Event::Piece(piece) => {
+                findings.extend(piece.parse(|it| numbers.push(it.gfid.as_u128())))
+            }
+            Event::Finding(finding) => findings.push(finding),
+            other => panic!("{other:?} in a history"),
+        }
+    }
+    (numbers, findings)
+}
+
+/// A brick's changelogs folder, changed in the steps that a brick takes.
+pub struct FakeBrick {
+    pub root: TempDir,
+    index: u64,
+}
+
+impl FakeBrick {
+    pub fn new(start: u64) -> Self {
+        let mut brick = FakeBrick { root: TempDir::new().unwrap(), index: start };
+        brick.switch_on(start);
+        brick
+    }
+
+    pub fn path(&self) -> &Path {
+        self.root.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(".glusterfs/changelogs").join(name)
+    }
+
+    /// Test epochs lie in the first day of 1970.
+    pub fn rolled(&self, epoch: u64) -> PathBuf {
+        self.file(&format!("1970/01/01/CHANGELOG.{epoch}"))
+    }
+
+    pub fn switch_on(&mut self, start: u64) {
+        self.index = start;
+        append(&self.file(&format!("htime/HTIME.{start}")), b"");
+        self.open();
+    }
+
+    pub fn open(&self) {
+        append(&self.file("CHANGELOG"), &changelog([]));
+    }
+
+    pub fn log(&self, numbers: impl IntoIterator<Item = u128>) {
+        append(&self.file("CHANGELOG"), &changelog(numbers)[51..]);
+    }
+
+    /// Returns whether the file held records, and so was kept.
+    pub fn close(&self, epoch: u64) -> bool {
+        let has_records = self.file("CHANGELOG").metadata().unwrap().len() > 51;
+        if has_records {
+            self.keep(epoch);
+        } else {
+            fs::remove_file(self.file("CHANGELOG")).unwrap();
+        }
+        has_records
+    }
+
+    fn keep(&self, epoch: u64) {
+        fs::create_dir_all(self.rolled(epoch).parent().unwrap()).unwrap();
+        fs::rename(self.file("CHANGELOG"), self.rolled(epoch)).unwrap();
+    }
+
+    pub fn list(&self, epoch: u64, has_file: bool) {
+        let name = if has_file { "CHANGELOG" } else { "changelog" };
+        let entry = format!("/elsewhere/.glusterfs/changelogs/1970/01/01/{name}.{epoch}\0");
+        append(&self.file(&format!("htime/HTIME.{}", self.index)), entry.as_bytes());
+    }
+
+    pub fn roll(&self, epoch: u64) {
+        self.list(epoch, self.close(epoch));
+        self.open();
+    }
+
+    pub fn restart(&self, epoch: u64) {
+        self.keep(epoch);
+        self.open();
+    }
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.stdout).unwrap()
+    }
+}
+
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bricklog"));
+    command.args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")).env("TZ", "UTC");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+pub fn run(arguments: &[&str]) -> Ran {
+    run_with_input(arguments, b"")
+}
+
+pub fn run_with_input(arguments: &[&str], input: &[u8]) -> Ran {
+    let mut child = command(arguments).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    Ran { code: output.status.code().unwrap(), stdout: output.stdout, stderr }
+}
