@@ -59,7 +59,8 @@ fn stages(criterion: &mut Criterion) {
     let batches = || files.chunks(12).map(batch).collect::<Vec<_>>();
     group.bench_function("batch", |bencher| bencher.iter(batches));
     group.bench_function("fold", |bencher| {
-        let fold = |batches: Vec<_>| batches.into_iter().map(|it| Ordered::new(it).len()).sum::<usize>();
+        let fold =
+            |batches: Vec<_>| batches.into_iter().map(|it| Ordered::new(it).len()).sum::<usize>();
         bencher.iter_batched(batches, fold, BatchSize::PerIteration);
     });
     group.bench_function("write-gluster", |bencher| {

@@ -7,9 +7,18 @@
 //! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
 //! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
 //! - [`inspect`]: what `bricklog dump` and `bricklog check` do.
+//! - `mirror`: making a destination equal to a source (feature `sync`, like the next two).
+//! - `backends`: bricks as a source, and a directory as a destination.
+//! - `worker`: what `bricklog sync` does, with its status, checkpoints and failures.
 
+#[cfg(feature = "sync")]
+pub mod backends;
 pub mod engine;
 pub mod format;
 pub mod inspect;
 pub mod journal;
+#[cfg(feature = "sync")]
+pub mod mirror;
 pub mod sinks;
+#[cfg(feature = "sync")]
+pub mod worker;

@@ -21,3 +21,5 @@ pub use plan::{Operation, Ordered, Touch, Touched, View};
 pub use replay::{Replay, ReplayError, Summary};
 pub use sink::{ErrorClass, Sink, SinkError};
 pub use stop::Stop;
+#[cfg(feature = "sync")]
+pub(crate) use {batcher::Draft, dispatch::Pool};

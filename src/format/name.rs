@@ -117,8 +117,8 @@ impl<'a> Escaped<'a> {
         Escaped(path.as_os_str().as_bytes())
     }
 
-    /// Control characters, and those that break or reorder a line.
-    pub(crate) fn is_hidden(character: char) -> bool {
+    /// Whether it is a control character, or one that breaks or reorders a line.
+    pub fn is_hidden(character: char) -> bool {
         character.is_control()
             || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
             || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

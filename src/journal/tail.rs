@@ -164,6 +164,14 @@ impl Tail {
         Ok(())
     }
 
+    /// The end of the file that was closed at the position, if one was and it can be read.
+    #[cfg(feature = "sync")]
+    pub(crate) fn last_closed_piece(&self) -> Option<Piece> {
+        let epoch = self.position.epoch?;
+        let mut reading = self.read(&self.path_of(epoch), Some(epoch)).ok()?;
+        std::iter::from_fn(|| reading.splitter.next_piece().ok().flatten()).last()
+    }
+
     /// Looks for rollovers, unless some are still to be yielded.
     pub fn refresh(&mut self) -> Result<(), JournalError> {
         if !self.steps.is_empty() || self.retired.is_some() {

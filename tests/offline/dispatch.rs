@@ -29,10 +29,12 @@ fn run(replay: &Replay, files: &[Vec<u8>], sink: &impl Sink) -> Result<Summary, 
     replay.run(Journal::open(&[folder.path()], TimeRange::default())?.events(), sink)
 }
 
+type Names = Vec<(Uuid, Vec<u8>)>;
+
 /// Applies operations to the strict model after a random delay, and fails some of them once.
 struct Racing {
     tree: Mutex<Tree>,
-    running: Mutex<Vec<(u64, Uuid, Vec<(Uuid, Vec<u8>)>)>>,
+    running: Mutex<Vec<(u64, Uuid, Names)>>,
     most_at_once: Mutex<usize>,
 }
 

@@ -7,5 +7,6 @@ mod fold;
 mod history;
 mod model;
 mod parser;
+mod simulation;
 mod support;
 mod tail;

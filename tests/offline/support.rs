@@ -14,6 +14,11 @@ pub fn testdata(case: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(case)
 }
 
+/// A folder in memory where there is one, since the simulation commits thousands of times.
+pub fn scratch() -> TempDir {
+    TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
+}
+
 /// Runs `test` for each seed, and says which one failed. `BRICKLOG_SEEDS=A..B` overrides them.
 pub fn for_seeds(count: u64, test: impl Fn(&mut fastrand::Rng)) {
     let seeds = std::env::var("BRICKLOG_SEEDS").map_or(0..count, |range| {
@@ -63,7 +68,7 @@ pub struct FakeBrick {
 
 impl FakeBrick {
     pub fn new(start: u64) -> Self {
-        let mut brick = FakeBrick { root: TempDir::new().unwrap(), index: start };
+        let mut brick = FakeBrick { root: scratch(), index: start };
         brick.switch_on(start);
         brick
     }

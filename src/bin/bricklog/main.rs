@@ -2,13 +2,16 @@
 
 mod input;
 mod read;
+mod status;
+mod sync;
 mod terminal;
+mod verify;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Parse, inspect and replay GlusterFS changelogs.
+/// Read GlusterFS changelogs, and mirror a volume from them.
 #[derive(Parser)]
 #[command(version, max_term_width = 100, after_help = EXIT_CODES)]
 struct Arguments {
@@ -27,6 +30,18 @@ enum Command {
     Check(read::Check),
     /// Print the net change: ordered, with repeats and short-lived files folded away
     Replay(read::Replay),
+    /// Mirror a volume into a directory, and keep it up to date
+    Sync(sync::Sync),
+    /// Show how the mirror stands; exit 0 only when it is healthy
+    Status(status::Report),
+    /// Tell whether every change before a time is in the mirror
+    Checkpoint(status::Checkpoint),
+    /// List the items that are parked; exit 1 if there are any
+    Failures(status::Report),
+    /// Try the parked items again
+    Retry(status::State),
+    /// Compare the mirror with the volume, content included
+    Verify(verify::Verify),
 }
 
 /// How a command that could run has ended.
@@ -49,6 +64,12 @@ fn main() -> ExitCode {
         Command::Dump(dump) => dump.run(),
         Command::Check(check) => check.run(),
         Command::Replay(replay) => replay.run(),
+        Command::Sync(sync) => sync.run(),
+        Command::Status(report) => report.status(),
+        Command::Checkpoint(checkpoint) => checkpoint.run(),
+        Command::Failures(report) => report.failures(),
+        Command::Retry(state) => status::retry(&state),
+        Command::Verify(verify) => verify.run(),
     };
     match result {
         Ok(Verdict::Well) => ExitCode::SUCCESS,

@@ -1,0 +1,86 @@
+//! `bricklog verify`.
+
+use std::num::NonZeroUsize;
+
+use bricklog::mirror::Difference;
+use bricklog::worker::{self, Observer};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish};
+
+use crate::Verdict;
+use crate::input::parse_jobs;
+use crate::status::State;
+use crate::sync::unless_interrupted;
+use crate::terminal::{self, counted};
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    state: State,
+    /// Mend the differences, and compare them again
+    #[arg(long)]
+    repair: bool,
+    /// How many files to compare at once [default: two for each core, at most 16]
+    #[arg(long, short, value_name = "N", value_parser = parse_jobs)]
+    jobs: Option<NonZeroUsize>,
+}
+
+/// Prints differences, below a count of the names compared.
+pub struct Lister {
+    spinner: ProgressBar,
+    printed: anyhow::Result<()>,
+}
+
+impl Lister {
+    pub fn new() -> Self {
+        Lister {
+            spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
+            printed: Ok(()),
+        }
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.printed
+    }
+
+    fn print(&mut self, line: &str) {
+        if self.printed.is_ok() {
+            self.printed = self.spinner.suspend(|| terminal::print(line));
+        }
+    }
+}
+
+impl Observer for Lister {
+    fn found(&mut self, difference: &Difference) {
+        self.print(&format!("{difference}\n"));
+    }
+
+    fn remains(&mut self, difference: &Difference) {
+        self.print(&format!("still {difference}\n"));
+    }
+
+    fn progress(&mut self, names: u64) {
+        self.spinner.set_message(format!("{} compared", counted(names, "name")));
+    }
+}
+
+impl Verify {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let mut settings = self.state.folder().settings()?;
+        settings.jobs = self.jobs.unwrap_or(settings.jobs);
+        settings.stop = terminal::stop_on_signal()?;
+        let mut lister = Lister::new();
+        let result = worker::verify(&settings, self.repair, &mut lister);
+        lister.finish()?;
+        unless_interrupted(result.map(|verified| {
+            let (names, found) =
+                (counted(verified.names, "name"), counted(verified.found, "difference"));
+            let repaired = match self.repair && verified.found > 0 {
+                true => format!(", {} left after the repair", verified.remaining),
+                false => String::new(),
+            };
+            terminal::say(format_args!("{names} compared, {found}{repaired}"));
+            Verdict::well_if(verified.remaining == 0)
+        }))
+    }
+}

@@ -1,0 +1,52 @@
+//! What is left out of a mirror.
+
+use uuid::Uuid;
+
+use super::Node;
+use crate::inspect::{GlobError, NameGlob};
+
+const TRASH_GFID: Uuid = Uuid::from_u128(5);
+/// The GFID of `.shard`.
+pub(crate) const SHARD_FOLDER_GFID: Uuid = uuid::uuid!("be318638-e8a0-4c6d-977d-7a937aa84806");
+const HEAL_FOLDER_PREFIX: &[u8] = b".glusterfs-anonymous-inode-";
+
+/// The operator's patterns, and GlusterFS's own folders.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Excludes(Vec<Pattern>);
+
+#[derive(Clone, Debug)]
+struct Pattern {
+    glob: NameGlob,
+    /// It has a slash, and so is matched against the path from the volume's top.
+    is_anchored: bool,
+    only_directories: bool,
+}
+
+impl Excludes {
+    pub fn add(&mut self, pattern: &str) -> Result<(), GlobError> {
+        let body = pattern.trim_end_matches('/');
+        let glob = NameGlob::new(body.strip_prefix("./").unwrap_or(body).trim_start_matches('/'))?;
+        let (is_anchored, only_directories) = (body.contains('/'), body != pattern);
+        self.0.push(Pattern { glob, is_anchored, only_directories });
+        Ok(())
+    }
+
+    /// Whether moving a directory can change what is left out below it.
+    pub fn depend_on_path(&self) -> bool {
+        self.0.iter().any(|pattern| pattern.is_anchored)
+    }
+
+    pub fn match_path(&self, path: &[u8], is_directory: bool) -> bool {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        let applies = |pattern: &&Pattern| is_directory || !pattern.only_directories;
+        let mut patterns = self.0.iter().filter(applies);
+        patterns.any(|it| it.glob.matches(if it.is_anchored { path } else { name }))
+    }
+
+    pub fn match_node(&self, path: &[u8], node: Node) -> bool {
+        let is_directory = node.kind == super::Kind::Directory;
+        matches!(node.gfid, TRASH_GFID | SHARD_FOLDER_GFID)
+            || (is_directory && path.starts_with(HEAL_FOLDER_PREFIX))
+            || self.match_path(path, is_directory)
+    }
+}

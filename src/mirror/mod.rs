@@ -1,0 +1,31 @@
+//! Making a [`Destination`] equal to a [`Source`], where the log says that it may differ.
+//!
+//! The changelog says what was touched, and the volume says what is true now. No record is carried
+//! out as a command, so doing the work twice, late or in another order gives the same result.
+//! [`worker`](crate::worker) drives this; the traits here are what a new back end implements.
+
+mod destination;
+mod exclude;
+mod keeper;
+mod model;
+mod recovery;
+mod retry;
+mod round;
+mod source;
+pub(crate) mod state;
+mod transfer;
+mod verify;
+mod walk;
+
+pub use destination::{Destination, NewInode, Owner, Tenancy};
+pub(crate) use exclude::{Excludes, SHARD_FOLDER_GFID};
+pub use keeper::Tuning;
+pub(crate) use keeper::{Ends, Halt, Mirror, Rules};
+pub use model::{
+    Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Route, Stamp, raced,
+};
+
+pub(crate) use round::Work;
+pub use source::{Answer, Hints, ReplicaSet, Source};
+pub(crate) use verify::Comparison;
+pub use verify::{Difference, Mismatch};

@@ -1,0 +1,170 @@
+//! What sources, destinations and the state say to one another.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dirent {
+    /// The directory.
+    pub parent: Uuid,
+    /// The name.
+    pub name: Vec<u8>,
+}
+
+/// The type of an inode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// A directory.
+    Directory,
+    /// A regular file.
+    File,
+    /// A symbolic link.
+    Symlink,
+    /// A FIFO, a socket or a device.
+    Special,
+}
+
+/// An inode of the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// Its identity.
+    pub gfid: Uuid,
+    /// Its type.
+    pub kind: Kind,
+}
+
+/// The metadata that is mirrored.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    /// Type and permissions, as in `st_mode`.
+    pub mode: u32,
+    /// The owner.
+    pub uid: u32,
+    /// The group.
+    pub gid: u32,
+    /// The mtime that clients see, in seconds and nanoseconds.
+    pub mtime: (i64, u32),
+    /// `user.*` attributes and POSIX ACLs.
+    pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+/// An opened inode of the source.
+pub struct Inode {
+    /// Its metadata, read before any of its content.
+    pub attributes: Attributes,
+    /// What it holds.
+    pub body: Body,
+}
+
+/// What an inode holds.
+pub enum Body {
+    /// Names, which [`Source::list`](super::Source::list) gives.
+    Directory,
+    /// Bytes.
+    File {
+        /// How many.
+        size: u64,
+        /// A value that changes whenever they do; `None` if it is too fresh to be sure of that.
+        version: Option<u128>,
+        /// The bytes.
+        content: Box<dyn Content>,
+    },
+    /// A symbolic link's target.
+    Symlink(Vec<u8>),
+    /// A device's number, or 0.
+    Special(u64),
+}
+
+/// A file's bytes. They may change while they are read: the log then brings the file back.
+pub trait Content: Send {
+    /// The first stretch at or after `from` that is not a hole.
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>>;
+
+    /// Like `pread`.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Called after the last read. Fails if what was read was not the file's true content.
+    fn confirm(&self) -> io::Result<()>;
+}
+
+/// The parts of a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Area {
+    /// The mirror itself.
+    Tree,
+    /// Out of readers' sight: files being written, and inodes between two names.
+    Holding,
+    /// What was in the way of something else while deletes are ignored.
+    Kept,
+}
+
+/// A path in a destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Where it starts.
+    pub area: Area,
+    /// Names joined by `/`; empty for the area's top. It may be longer than `PATH_MAX`.
+    pub path: Vec<u8>,
+}
+
+/// Tells an inode of a destination from every other that it holds or ever held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp(pub u128);
+
+/// An inode of a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Held {
+    /// Its type.
+    pub kind: Kind,
+    /// Its identity.
+    pub stamp: Stamp,
+    /// How many names it has, unless it is a directory.
+    pub links: u64,
+    /// A file's size.
+    pub size: u64,
+}
+
+impl Dirent {
+    /// The name `name` in `parent`.
+    pub fn new(parent: Uuid, name: impl Into<Vec<u8>>) -> Self {
+        Dirent { parent, name: name.into() }
+    }
+}
+
+impl Body {
+    pub(super) fn size(&self) -> u64 {
+        if let Body::File { size, .. } = self { *size } else { 0 }
+    }
+
+    pub(super) fn version(&self) -> Option<u128> {
+        if let Body::File { version, .. } = self { *version } else { None }
+    }
+}
+
+impl Route {
+    /// The top of an area.
+    pub fn top(area: Area) -> Self {
+        Route { area, path: Vec::new() }
+    }
+
+    /// The route to `name` in this directory.
+    pub fn join(&self, name: &[u8]) -> Self {
+        let slash: &[u8] = if self.path.is_empty() { b"" } else { b"/" };
+        Route { area: self.area, path: [&self.path, slash, name].concat() }
+    }
+
+    /// The names on the way.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.path.split(|&byte| byte == b'/').filter(|_| !self.path.is_empty())
+    }
+}
+
+/// The error for something that changed between two looks at it. It is soon tried again.
+pub fn raced(what: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, what)
+}

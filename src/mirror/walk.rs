@@ -1,0 +1,144 @@
+//! Work that comes from the trees and not from the log.
+//!
+//! A directory that is new to the mirror is *unlisted* until both sides of it have been compared,
+//! so the first sync is no more than an unlisted top. A gap starts a *sweep* through every inode in
+//! the state. That goes by GFID, so no rename can carry anything past it. Both resume.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::state::{Cause, Depth, Item, Needs};
+use super::{Dirent, Halt, Kind, Mirror, Work, raced};
+
+/// The note that holds the last GFID swept, while a sweep is open.
+const SWEEP: &str = "sweep";
+
+/// Directories that are being listed, and those of their names that are still to be looked at.
+#[derive(Default)]
+pub(super) struct Listing {
+    directories: Vec<Uuid>,
+    names: Vec<Dirent>,
+}
+
+impl Listing {
+    pub fn is_open(&self) -> bool {
+        !self.directories.is_empty()
+    }
+}
+
+impl Mirror {
+    /// Starts a sweep, or starts the open one again.
+    pub fn begin_sweep(&mut self) -> Result<(), Halt> {
+        Ok(self.state.set_note(SWEEP, &Some(Uuid::nil()))?)
+    }
+
+    fn sweep_cursor(&self) -> Result<Option<Uuid>, Halt> {
+        Ok(self.state.note::<Option<Uuid>>(SWEEP)?.flatten())
+    }
+
+    pub fn is_sweeping(&self) -> Result<bool, Halt> {
+        Ok(self.sweep_cursor()?.is_some())
+    }
+
+    /// While this holds, nothing can be said of how complete the mirror is.
+    pub fn is_walking(&self) -> Result<bool, Halt> {
+        Ok(self.is_sweeping()? || self.listing.is_open() || !self.state.unlisted(1)?.is_empty())
+    }
+
+    /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
+    pub fn walk(&mut self) -> Result<usize, Halt> {
+        let cause = Arc::new(Cause::default());
+        let (limit, mut work) = (self.rules.tuning.walk_items.max(1), Work::default());
+        if !self.listing.is_open() {
+            self.begin_listing(&mut work, &cause)?;
+        }
+        if !self.listing.is_open() && work.is_empty() {
+            return self.sweep(&cause);
+        }
+        let names = &mut self.listing.names;
+        for dirent in names.drain(names.len().saturating_sub(limit)..).rev() {
+            work.touch(Item::Name(dirent), Needs::Metadata, &cause);
+        }
+        let count = work.len();
+        self.reconcile(work)?;
+        if self.listing.names.is_empty() {
+            for directory in std::mem::take(&mut self.listing).directories {
+                if !self.relisted.contains(&directory) {
+                    self.state.mark_listed(directory);
+                }
+                self.resolve(&Item::Listing(directory))?;
+            }
+            self.relisted.clear();
+        }
+        Ok(count)
+    }
+
+    fn begin_listing(&mut self, work: &mut Work, cause: &Arc<Cause>) -> Result<(), Halt> {
+        let limit = self.rules.tuning.walk_items.max(1);
+        for (directory, depth) in self.state.unlisted(limit.div_ceil(4))? {
+            work.touch(Item::Inode(directory), Needs::Metadata, cause);
+            match self.differing_names(directory, depth)? {
+                Ok(names) => {
+                    self.listing.directories.push(directory);
+                    self.listing
+                        .names
+                        .extend(names.into_iter().map(|it| Dirent::new(directory, it)));
+                }
+                Err(error) => {
+                    self.fail(&Item::Listing(directory), Needs::Metadata, cause, None, &error)?;
+                    self.state.mark_listed(directory);
+                }
+            }
+            if self.listing.names.len() >= limit {
+                break;
+            }
+        }
+        self.listing.names.reverse();
+        Ok(())
+    }
+
+    fn differing_names(
+        &self,
+        directory: Uuid,
+        depth: Depth,
+    ) -> Result<io::Result<BTreeSet<Vec<u8>>>, Halt> {
+        let (record, route) = (self.state.record(directory)?, self.state.route_of(directory)?);
+        let known = self.state.children(directory)?.into_iter().map(|(name, _)| name).collect();
+        let hints = |gfid| self.state.place_of(gfid).ok().flatten();
+        let compare = || {
+            let destination = &self.ends.destination;
+            let lost = || raced("the directory is not where it was");
+            let (record, route) = record.zip(route).ok_or_else(lost)?;
+            destination.look(&route)?.filter(|held| held.stamp == record.stamp).ok_or_else(lost)?;
+            let there = self.ends.source.list(directory, &hints)?.ok_or_else(lost)?;
+            let sides: [BTreeSet<_>; 3] = [
+                there.into_iter().collect(),
+                destination.list(&route)?.into_iter().collect(),
+                known,
+            ];
+            let is_everywhere = |name| sides.iter().all(|side| side.contains(name));
+            let names = sides.iter().flatten();
+            Ok(names.filter(|name| depth == Depth::All || !is_everywhere(*name)).cloned().collect())
+        };
+        Ok(compare())
+    }
+
+    fn sweep(&mut self, cause: &Arc<Cause>) -> Result<usize, Halt> {
+        let Some(cursor) = self.sweep_cursor()? else { return Ok(0) };
+        let inodes = self.state.inodes_after(cursor, self.rules.tuning.walk_items.max(1))?;
+        let mut work = Work::default();
+        for &(gfid, kind) in &inodes {
+            work.touch(Item::Inode(gfid), Needs::Content, cause);
+            // The names that the state knows are asked about through their inodes.
+            if kind == Kind::Directory {
+                self.mark_unlisted(gfid, Depth::Unknown)?;
+            }
+        }
+        self.reconcile(work)?;
+        self.state.set_note(SWEEP, &inodes.last().map(|&(gfid, _)| gfid))?;
+        Ok(inodes.len())
+    }
+}

@@ -1,0 +1,143 @@
+//! Checking that a volume, a destination and a state belong together, before anything is changed.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
+use super::{Settings, StateFolder, SyncError};
+use crate::mirror::state::{State, StateError};
+use crate::mirror::{Ends, Owner, Tenancy};
+
+/// The note that ties a database to its identity file.
+const STATE_ID: &str = "state";
+/// A database up to this size is checked whole at every start.
+const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
+
+/// The identity to go on with, or `None` where a new state must be made. It changes nothing.
+pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>, SyncError> {
+    let volume = ends.source.volume();
+    let identity: Option<Identity> = match StateFolder::new(&settings.state).read(IDENTITY) {
+        Err(SyncError::Corrupt { .. }) if settings.adopt => None,
+        identity => identity?,
+    };
+    if let Some(other) = identity.as_ref().filter(|it| it.is_established && it.volume != volume) {
+        let why = format!(
+            "the state is of another volume ({}); these bricks are of {volume}",
+            other.volume
+        );
+        return Err(SyncError::refused(&settings.state, why));
+    }
+    let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
+    let why = match ends.destination.tenancy().map_err(SyncError::unfit)? {
+        Tenancy::Mirror(owner) if owner.volume != volume => {
+            let why = format!(
+                "it is the mirror of another volume ({}); these bricks are of {volume}",
+                owner.volume
+            );
+            return Err(SyncError::refused(&settings.to, why));
+        }
+        Tenancy::Mirror(owner) if identity.as_ref().is_some_and(|it| it.state == owner.state) => {
+            return Ok(identity);
+        }
+        Tenancy::Empty if !is_established => return Ok(None),
+        _ if settings.adopt => return Ok(None),
+        Tenancy::Empty => {
+            "it is empty, but the state describes a mirror (is its file system mounted?); \
+             give --adopt to fill it afresh"
+        }
+        Tenancy::Foreign => {
+            "it is not empty, and is not a mirror; give --adopt to make it one, which keeps what \
+             is already right and deletes what the volume lacks"
+        }
+        Tenancy::Mirror(_) => {
+            "it is a mirror of this volume, but its state is lost or is in another folder; give \
+             --adopt to rebuild the state, which copies only what differs"
+        }
+    };
+    Err(SyncError::refused(&settings.to, why))
+}
+
+/// Refuses a volume of which some part logs nothing.
+pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
+    for set in ends.source.replica_sets() {
+        let is_logging = |brick: &&std::path::PathBuf| {
+            // For an instant at each rollover there is no open file.
+            (0..25).any(|attempt| {
+                std::thread::sleep(Duration::from_millis(attempt.min(1) * 20));
+                brick.join(".glusterfs/changelogs/CHANGELOG").exists()
+            })
+        };
+        let (logging, silent): (Vec<_>, Vec<_>) = set.bricks.iter().partition(is_logging);
+        if let Some(brick) = silent.first().filter(|_| logging.len() < set.needed) {
+            let name = ends.source.name().unwrap_or("VOLUME".into());
+            let why = format!(
+                "the changelog is off; turn it on with `gluster volume set {name} changelog.changelog on`"
+            );
+            return Err(SyncError::refused(brick, why));
+        }
+    }
+    Ok(())
+}
+
+/// Opens the state, or makes one, and claims the destination. The folder must be locked.
+pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncError> {
+    let folder = StateFolder::new(&settings.state);
+    let stored = admit(settings, ends)?;
+    let opened = match &stored {
+        Some(identity) if identity.is_established => {
+            match open(&folder, identity, settings.adopt) {
+                Err(StateError::Corrupt(_)) if settings.adopt => None,
+                state => Some(state.map_err(|error| folder.error(error))?),
+            }
+        }
+        _ => None,
+    };
+    let mut identity = Identity {
+        state: stored.as_ref().map_or_else(Uuid::new_v4, |identity| identity.state),
+        volume: ends.source.volume(),
+        is_established: opened.is_some(),
+        bricks: settings.bricks.iter().map(Into::into).collect(),
+        to: settings.to.clone().into(),
+        exclude: settings.exclude.clone(),
+        ignore_deletes: settings.ignore_deletes,
+    };
+    if opened.is_none() {
+        [SNAPSHOT, FAILURES].into_iter().try_for_each(|name| folder.remove(name))?;
+        folder.write(IDENTITY, &identity)?;
+    }
+    let owner = Owner { volume: identity.volume, state: identity.state };
+    ends.destination.claim(owner).map_err(SyncError::unfit)?;
+    let state = opened.map_or_else(|| create(&folder, &identity), Ok)?;
+    let is_new = !std::mem::replace(&mut identity.is_established, true);
+    if is_new || stored.as_ref() != Some(&identity) {
+        folder.write(IDENTITY, &identity)?;
+    }
+    Ok(state)
+}
+
+fn open(folder: &StateFolder, identity: &Identity, checks_all: bool) -> Result<State, StateError> {
+    let path = folder.path.join(DATABASE);
+    let size = match path.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => 0,
+        metadata => metadata?.len(),
+    };
+    if size == 0 {
+        return Err(StateError::Corrupt(format!("`{DATABASE}` is lost or empty")));
+    }
+    let state = State::open(&path, checks_all || size <= QUICKLY_CHECKED_BYTES)?;
+    if state.note(STATE_ID)? != Some(identity.state) {
+        return Err(StateError::Corrupt(format!("`{DATABASE}` is from another state")));
+    }
+    Ok(state)
+}
+
+fn create(folder: &StateFolder, identity: &Identity) -> Result<State, SyncError> {
+    folder.remove(DATABASE)?;
+    let create = || {
+        let mut state = State::open(&folder.path.join(DATABASE), false)?;
+        state.set_note(STATE_ID, &identity.state)?;
+        state.commit().map(|()| state)
+    };
+    create().map_err(|error| folder.error(error))
+}

@@ -1,0 +1,146 @@
+//! The files of a state folder.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Settings, SyncError};
+use crate::mirror::state::{StateError, seal, unseal};
+
+/// Starts every file but the database, which is of the version that `identity` says.
+const HEADING: &[u8] = b"bricklog state 1\n";
+pub(super) const IDENTITY: &str = "identity";
+pub(super) const DATABASE: &str = "index.redb";
+pub(super) const SNAPSHOT: &str = "status";
+pub(super) const FAILURES: &str = "failures";
+pub(super) const REQUESTS: &str = "requests";
+const LOCK: &str = "lock";
+
+/// A worker's state, as any process sees it, whether the worker runs or not.
+#[derive(Clone, Debug)]
+pub struct StateFolder {
+    pub(super) path: PathBuf,
+}
+
+/// What a state belongs to, and the settings of its last worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub state: Uuid,
+    pub volume: Uuid,
+    /// Whether the database and the destination have been set up for it.
+    pub is_established: bool,
+    pub bricks: Vec<OsString>,
+    pub to: OsString,
+    pub exclude: Vec<String>,
+    pub ignore_deletes: bool,
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StateError> {
+    Ok([HEADING, &seal(HEADING, value)?].concat())
+}
+
+impl StateFolder {
+    /// The state in the folder `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        StateFolder { path: path.into() }
+    }
+
+    /// Whether a worker holds it.
+    pub fn is_in_use(&self) -> bool {
+        let lock = File::open(self.path.join(LOCK));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// The settings with which it was last used.
+    pub fn settings(&self) -> Result<Settings, SyncError> {
+        let Identity { bricks, to, exclude, ignore_deletes, .. } = self.identity()?;
+        Ok(Settings { exclude, ignore_deletes, ..Settings::new(bricks, to, &self.path) })
+    }
+
+    pub(super) fn identity(&self) -> Result<Identity, SyncError> {
+        let missing =
+            || SyncError::refused(&self.path, "no state is there; `bricklog sync` makes one");
+        self.read(IDENTITY)?.ok_or_else(missing)
+    }
+
+    pub(super) fn error(&self, error: impl Into<StateError>) -> SyncError {
+        SyncError::of_state(&self.path, error)
+    }
+
+    /// Makes the folder if need be, and becomes its one writer until the file is closed.
+    pub(super) fn lock(&self) -> Result<File, SyncError> {
+        let open = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(self.path.join(REQUESTS))?;
+            File::options().create(true).append(true).open(self.path.join(LOCK))
+        };
+        let lock = open().map_err(|error| SyncError::refused(&self.path, error))?;
+        // A reader holds it for an instant to see if anyone does, and a killed worker takes a moment.
+        for _ in 0..100 {
+            match lock.try_lock() {
+                Ok(()) => return Ok(lock),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+                Err(TryLockError::Error(error)) => return Err(self.error(error)),
+            }
+        }
+        Err(SyncError::Busy { state: self.path.clone() })
+    }
+
+    pub(super) fn read<T: DeserializeOwned>(
+        &self,
+        name: impl AsRef<Path>,
+    ) -> Result<Option<T>, SyncError> {
+        let bytes = match fs::read(self.path.join(&name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+                return Err(SyncError::refused(&self.path, error));
+            }
+            bytes => bytes.map_err(|error| self.error(error))?,
+        };
+        let value = match bytes.strip_prefix(HEADING) {
+            Some(sealed) => unseal(HEADING, sealed).ok(),
+            None if bytes
+                .strip_prefix(b"bricklog state ")
+                .is_some_and(|it| it.first().is_some_and(u8::is_ascii_digit)) =>
+            {
+                return Err(SyncError::refused(
+                    &self.path,
+                    "it was written by a later version of bricklog",
+                ));
+            }
+            None => None,
+        };
+        let damaged = || StateError::Corrupt(format!("`{}` is damaged", name.as_ref().display()));
+        value.map(Some).ok_or_else(|| self.error(damaged()))
+    }
+
+    /// Replaces a file in one step, durably.
+    pub(super) fn write(
+        &self,
+        name: impl AsRef<Path>,
+        value: &impl Serialize,
+    ) -> Result<(), SyncError> {
+        let path = self.path.join(name);
+        let write = || -> Result<(), StateError> {
+            let mut file = File::create(path.with_extension("new"))?;
+            file.write_all(&encode(value)?)?;
+            file.sync_all()?;
+            fs::rename(path.with_extension("new"), &path)?;
+            Ok(File::open(path.parent().unwrap_or(&self.path))?.sync_all()?)
+        };
+        write().map_err(|error| self.error(error))
+    }
+
+    pub(super) fn remove(&self, name: impl AsRef<Path>) -> Result<(), SyncError> {
+        match fs::remove_file(self.path.join(name)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.error(error)),
+            _ => Ok(()),
+        }
+    }
+}

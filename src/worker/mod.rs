@@ -1,0 +1,33 @@
+//! The sync worker: it reads the bricks' logs, drives the [`mirror`](crate::mirror), and stores its
+//! progress. Other processes see it through its [`StateFolder`].
+//!
+//! ```no_run
+//! use bricklog::worker::{Settings, Worker};
+//!
+//! let settings = Settings::new(["/bricks/one"], "/backup/volume", "/var/lib/bricklog/volume");
+//! let stop = settings.stop.clone();
+//! let worker = std::thread::spawn(move || Worker::new(settings)?.run());
+//! stop.request();
+//! worker.join().unwrap()?;
+//! # Ok::<(), bricklog::worker::SyncError>(())
+//! ```
+
+mod admit;
+mod error;
+mod feed;
+mod folder;
+mod requests;
+mod run;
+mod session;
+mod settings;
+mod snapshot;
+mod status;
+mod verify;
+
+pub use error::SyncError;
+pub use folder::StateFolder;
+pub use run::{Outcome, Worker};
+pub use settings::Settings;
+pub use snapshot::{Failure, Walk};
+pub use status::{BrickStatus, Obstacle, Phase, Status};
+pub use verify::{Observer, Verified, dry_run, verify};

@@ -1,0 +1,196 @@
+//! A worker's life between two outages. Dropping it is like a crash, and as safe.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::Settings;
+use super::feed::{Feed, Progress};
+use crate::format::Escaped;
+use crate::journal::JournalError;
+use crate::mirror::state::State;
+use crate::mirror::{Ends, Halt, Mirror, Rules, Tuning};
+
+const PROGRESS: &str = "progress";
+const RULES: &str = "rules";
+/// With less room than this, a brick may fail to log what it has done.
+const BRICK_RESERVE_BYTES: u64 = 256 << 10;
+
+pub(super) struct Session {
+    pub mirror: Mirror,
+    pub feed: Feed,
+    tuning: Tuning,
+    committed_at: Instant,
+    /// Whether a position has moved since the last commit.
+    has_moved: bool,
+    /// The bricks as they were last committed.
+    pub durable: Vec<Progress>,
+    /// How many names and inodes the open walk has looked at.
+    pub walked: u64,
+    /// Why only part of the work can go on.
+    pub stall: Option<String>,
+}
+
+fn log_failed(error: JournalError) -> Halt {
+    Halt::Source(io::Error::other(error))
+}
+
+fn is_full(brick: &Path) -> bool {
+    let free = rustix::fs::statvfs(brick).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
+    free.is_ok_and(|free| free < BRICK_RESERVE_BYTES)
+}
+
+impl Session {
+    pub fn open(settings: &Settings, rules: Rules, ends: Ends, state: State) -> Result<Self, Halt> {
+        let stored: Option<Vec<Progress>> = state.note(PROGRESS)?;
+        let durable = stored.clone().unwrap_or_default();
+        // The logs' positions are taken before the first look at the volume.
+        let (feed, has_other_bricks) =
+            Feed::open(ends.source.replica_sets(), durable.clone()).map_err(log_failed)?;
+        let mut mirror = Mirror::open(ends, state, rules)?;
+        let rules = (settings.exclude.clone(), settings.ignore_deletes);
+        if stored.is_some()
+            && (has_other_bricks || mirror.state.note(RULES)?.as_ref() != Some(&rules))
+        {
+            tracing::info!("the bricks or the settings have changed; comparing the trees");
+            mirror.begin_sweep()?;
+        }
+        mirror.state.set_note(RULES, &rules)?;
+        mirror.state.set_note(PROGRESS, &feed.progress())?;
+        Ok(Session {
+            mirror,
+            feed,
+            tuning: settings.tuning,
+            committed_at: Instant::now(),
+            has_moved: false,
+            durable,
+            walked: 0,
+            stall: None,
+        })
+    }
+
+    /// Does a bounded amount of each kind of work. Returns whether more is ready at once.
+    pub fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
+        self.mirror.ends.probe()?;
+        self.follow_bricks()?;
+        self.mirror.finish_copies()?;
+        if self.mirror.is_saturated() {
+            return self.commit_if_due().map(|()| false);
+        }
+        self.mirror.is_caught_up |= !reads_logs;
+        let has_backlog = reads_logs && self.apply_batch()?;
+        let full_brick = self.feed.sets.iter().flat_map(|set| &set.bricks).find(|it| is_full(it));
+        self.stall = match full_brick {
+            Some(brick) => {
+                Some(format!("{} is full, so its log may have holes", Escaped::path(brick)))
+            }
+            None => self.mirror.fullness()?.map(|why| format!("the destination: {why}")),
+        };
+        if full_brick.is_some() {
+            self.mirror.begin_sweep()?;
+        }
+        self.mirror.retry_due()?;
+        let is_walking = self.stall.is_none() && self.walk()?;
+        if self.mirror.has_warm_files() && !has_backlog {
+            self.mirror.revisit_warm()?;
+        }
+        self.commit_if_due()?;
+        Ok(has_backlog || is_walking)
+    }
+
+    /// Takes up bricks that have joined the volume, and lets go of those that have left.
+    fn follow_bricks(&mut self) -> Result<(), Halt> {
+        let sets = self.mirror.ends.source.replica_sets();
+        if sets != self.feed.sets {
+            let (feed, has_other_bricks) =
+                Feed::open(sets, self.feed.progress()).map_err(log_failed)?;
+            self.feed = feed;
+            if has_other_bricks {
+                tracing::info!("the volume's bricks have changed; comparing the trees");
+                self.mirror.begin_sweep()?;
+            }
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the logs hold more.
+    fn apply_batch(&mut self) -> Result<bool, Halt> {
+        let intake = self.feed.read(self.tuning.batch_bytes).map_err(log_failed)?;
+        if intake.has_gap {
+            self.mirror.begin_sweep()?;
+        }
+        self.mirror.is_caught_up = intake.reached_end;
+        self.mirror.reconcile(intake.work)?;
+        self.mirror.read_through = self.feed.read_through();
+        self.has_moved |= intake.has_rollover || intake.has_gap;
+        Ok(!intake.reached_end)
+    }
+
+    /// Returns whether the walk goes on.
+    fn walk(&mut self) -> Result<bool, Halt> {
+        let began = Instant::now();
+        while self.mirror.is_walking()? {
+            self.walked += self.mirror.walk()? as u64;
+            let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
+            if (must_yield || began.elapsed() >= self.tuning.walk_slice)
+                && self.mirror.is_walking()?
+            {
+                return Ok(true);
+            }
+        }
+        self.walked = 0;
+        Ok(false)
+    }
+
+    /// The marks that a commit would store.
+    fn marks(&mut self) -> Result<Vec<Option<u64>>, Halt> {
+        let limit = match self.mirror.is_walking()? {
+            true => None,
+            false => Some(self.mirror.tally()?.active_since.unwrap_or(u64::MAX)),
+        };
+        let mark = |it: &Progress| it.mark.max(it.position.epoch().min(limit).filter(|&at| at > 0));
+        Ok(self.feed.bricks.iter().map(|brick| mark(&brick.progress)).collect())
+    }
+
+    fn commit_if_due(&mut self) -> Result<(), Halt> {
+        let moves_mark = !self.marks()?.iter().eq(self.durable.iter().map(|brick| &brick.mark));
+        let has_changes = self.has_moved || moves_mark || self.mirror.state.changed_rows() > 0;
+        if (moves_mark && self.mirror.is_caught_up)
+            || (has_changes && self.committed_at.elapsed() >= self.tuning.commit_interval)
+            || self.mirror.is_heavy()
+        {
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Stores the positions, the marks and what is waiting, all at once.
+    pub fn commit(&mut self) -> Result<(), Halt> {
+        for (mark, brick) in self.marks()?.into_iter().zip(&mut self.feed.bricks) {
+            brick.progress.mark = mark;
+        }
+        let progress = self.feed.progress();
+        self.mirror.state.set_note(PROGRESS, &progress)?;
+        self.mirror.commit()?;
+        (self.durable, self.committed_at, self.has_moved) = (progress, Instant::now(), false);
+        Ok(())
+    }
+
+    /// Sleeps until there may be work.
+    pub fn wait(&mut self) -> Result<(), Halt> {
+        // Records come in bursts, and a round costs less for each when it has many.
+        const LINGER: Duration = Duration::from_millis(25);
+        const SOON: Duration = Duration::from_millis(250);
+        if self.mirror.long_copies() > 0 {
+            self.mirror.wait_for_copy(LINGER);
+            return Ok(());
+        }
+        let is_retry_near = self.mirror.time_to_next_retry()?.is_some_and(|time| time < SOON);
+        if !is_retry_near && !self.mirror.has_warm_files() {
+            self.feed.wait();
+        }
+        std::thread::sleep(LINGER);
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! What a worker tells other processes, so that they need not open its database.
+//!
+//! Marks are published only once they are committed. A snapshot that is out of date therefore
+//! understates the progress, and never overstates it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::feed::Progress;
+use super::folder::{FAILURES, SNAPSHOT, encode};
+use super::session::Session;
+use super::{StateFolder, SyncError};
+use crate::mirror::Halt;
+use crate::mirror::state::{StateError, Waiting};
+
+/// The file is written in place and never shrinks, so that it can say that its own disk is full.
+const SNAPSHOT_BYTES: usize = 64 << 10;
+const RATE_WINDOW: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    pub paused: Option<String>,
+    pub walk: Option<Walk>,
+    /// Items that are being retried or copied.
+    pub pending: u64,
+    pub parked: u64,
+    pub oldest_parked: Option<Failure>,
+    /// For each replica set, how many of its bricks are needed, and the bricks.
+    pub sets: Vec<(usize, Vec<BrickSnapshot>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct BrickSnapshot {
+    /// Its position is how far the work has been done, which may be ahead of the last commit.
+    pub progress: Progress,
+    pub open_bytes: u64,
+    pub records_per_second: f64,
+    pub bytes_per_second: f64,
+    pub parked: u64,
+}
+
+/// A comparison of the trees that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Walk {
+    /// Whether it is the first sync.
+    pub is_first: bool,
+    /// Whether it closes a gap. If it does neither, it only lists new directories.
+    pub is_sweep: bool,
+    /// How many names and inodes it has looked at since the worker started.
+    pub items: u64,
+}
+
+/// An item that is parked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// Its path from the volume's top, or from `<gfid:…>` where that is not known.
+    pub path: Vec<u8>,
+    /// Its inode, where that is known.
+    pub gfid: Option<Uuid>,
+    /// The last error's number, if it has one.
+    pub errno: Option<i32>,
+    /// The last error.
+    pub message: String,
+    /// The brick that logged it. What a walk found has none.
+    pub brick: Option<OsString>,
+    /// The changelog that holds its record, under the name that it had then.
+    pub changelog: Option<OsString>,
+    /// The change was made no earlier than this; 0 if that is not known.
+    pub since: u64,
+}
+
+impl Failure {
+    fn of(waiting: Waiting) -> Option<Self> {
+        let trouble = waiting.trouble.filter(|_| waiting.is_parked)?;
+        let (brick, changelog) = waiting.cause.logged.clone().unzip();
+        Some(Failure {
+            path: trouble.path,
+            gfid: trouble.gfid,
+            errno: trouble.errno,
+            message: trouble.message,
+            brick,
+            changelog,
+            since: waiting.cause.since,
+        })
+    }
+}
+
+pub(super) struct Publisher {
+    folder: StateFolder,
+    last: Snapshot,
+    is_written: bool,
+    /// The revision of the parked items that is on disk.
+    failures_revision: Option<u64>,
+    /// When the rates were last taken, and each brick's records and bytes then.
+    sampled: (Instant, Vec<(u64, u64)>),
+    rates: Vec<(f64, f64)>,
+}
+
+impl Publisher {
+    pub fn new(folder: StateFolder) -> Self {
+        let last = folder.read(SNAPSHOT).ok().flatten().unwrap_or_default();
+        let sampled = (Instant::now(), Vec::new());
+        Publisher {
+            folder,
+            last,
+            is_written: false,
+            failures_revision: None,
+            sampled,
+            rates: Vec::new(),
+        }
+    }
+
+    /// Says that no work can be done. The rest stays as it was.
+    pub fn pause(&mut self, why: &SyncError) {
+        self.failures_revision = None;
+        self.write(Snapshot { paused: Some(why.to_string()), ..self.last.clone() });
+    }
+
+    pub fn publish(&mut self, session: &mut Session) -> Result<(), Halt> {
+        let tally = session.mirror.tally()?;
+        if self.failures_revision != Some(tally.revision) {
+            let mut failures = Vec::new();
+            session.mirror.state.scan_waiting(None, |_, waiting| {
+                failures.extend(Failure::of(waiting));
+                true
+            })?;
+            failures.sort_by(|a, b| (a.since, &a.path).cmp(&(b.since, &b.path)));
+            let is_written = self.folder.read(FAILURES).ok().flatten().as_ref() == Some(&failures)
+                || self.folder.write(FAILURES, &failures).is_ok();
+            self.failures_revision = is_written.then_some(tally.revision);
+        }
+        self.sample_rates(session);
+        let mut bricks = session.feed.bricks.iter().enumerate().map(|(at, reading)| {
+            let durable = session.durable.iter().find(|it| it.brick == reading.progress.brick);
+            let mut progress = reading.progress.clone();
+            progress.mark = progress.mark.min(durable.and_then(|it| it.mark));
+            let (records_per_second, bytes_per_second) =
+                self.rates.get(at).copied().unwrap_or_default();
+            let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
+            BrickSnapshot {
+                progress,
+                open_bytes: reading.open_bytes,
+                records_per_second,
+                bytes_per_second,
+                parked,
+            }
+        });
+        let sets = session.feed.sets.iter();
+        let sets = sets
+            .map(|set| (set.needed, bricks.by_ref().take(set.bricks.len()).collect()))
+            .collect();
+        let is_first = session.durable.iter().all(|brick| brick.mark.is_none());
+        let is_sweep = session.mirror.is_sweeping()?;
+        self.write(Snapshot {
+            paused: session.stall.clone(),
+            walk: session.mirror.is_walking()?.then_some(Walk {
+                is_first,
+                is_sweep,
+                items: session.walked,
+            }),
+            pending: tally.active,
+            parked: tally.parked.values().sum(),
+            oldest_parked: tally.oldest_parked.and_then(Failure::of),
+            sets,
+        });
+        Ok(())
+    }
+
+    fn sample_rates(&mut self, session: &Session) {
+        let (at, before) = &self.sampled;
+        if at.elapsed() >= RATE_WINDOW {
+            let totals = session.feed.bricks.iter().map(|it| (it.total_records, it.total_bytes));
+            let rate = |new: u64, old| new.saturating_sub(old) as f64 / at.elapsed().as_secs_f64();
+            let before = before.iter().copied().chain(std::iter::repeat((0, 0)));
+            let pairs = totals.clone().zip(before);
+            self.rates = pairs.map(|(new, old)| (rate(new.0, old.0), rate(new.1, old.1))).collect();
+            self.sampled = (Instant::now(), totals.collect());
+        }
+    }
+
+    fn write(&mut self, snapshot: Snapshot) {
+        if self.is_written && snapshot == self.last {
+            return;
+        }
+        let write = || -> Result<(), StateError> {
+            let path = self.folder.path.join(SNAPSHOT);
+            let file = File::options().create(true).write(true).truncate(false).open(path)?;
+            let mut bytes = encode(&snapshot)?;
+            if !self.is_written {
+                bytes.resize(bytes.len().max(SNAPSHOT_BYTES), 0);
+            }
+            Ok(file.write_all_at(&bytes, 0)?)
+        };
+        self.is_written = write().inspect_err(|error| tracing::debug!(%error, "no status")).is_ok();
+        self.last = snapshot;
+    }
+}
+
+impl StateFolder {
+    pub(super) fn snapshot(&self) -> Result<Snapshot, SyncError> {
+        self.identity()?;
+        // A read can overlap a write. If it stays unreadable, nothing is claimed until it is rewritten.
+        for _ in 0..5 {
+            match self.read(SNAPSHOT) {
+                Err(SyncError::Corrupt { .. }) => std::thread::sleep(Duration::from_millis(5)),
+                snapshot => return Ok(snapshot?.unwrap_or_default()),
+            }
+        }
+        Ok(Snapshot::default())
+    }
+
+    /// The parked items, oldest first.
+    pub fn failures(&self) -> Result<Vec<Failure>, SyncError> {
+        self.identity()?;
+        Ok(self.read(FAILURES)?.unwrap_or_default())
+    }
+}

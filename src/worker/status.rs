@@ -1,0 +1,253 @@
+//! How a mirror stands, and whether a checkpoint is complete.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::feed::quorum_time;
+use super::snapshot::{BrickSnapshot, Snapshot};
+use super::{Failure, StateFolder, SyncError, Walk};
+use crate::format::Escaped;
+use crate::journal::{Tail, Utc};
+
+/// GlusterFS's default, assumed until a brick has shown its own.
+const USUAL_INTERVAL_SECONDS: u64 = 15;
+/// How late a rollover, or the work on one, may be before that is remarked on.
+const SLACK_SECONDS: u64 = 5;
+const HEADER_BYTES: u64 = 51;
+
+/// What is going on with one brick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Everything that it has logged is in the mirror.
+    Idle,
+    /// Recent changes are being applied.
+    Syncing,
+    /// The mark lags by more than a rollover.
+    Behind,
+    /// The trees are being compared: the first sync, or a gap.
+    Walking,
+    /// It has stopped rolling over: it is down, or its changelog is off.
+    Silent,
+    /// The worker waits for the source, the destination or a disk.
+    Paused,
+    /// No worker is running.
+    Stopped,
+}
+
+/// How a mirror stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether a worker holds the state.
+    pub is_running: bool,
+    /// Why the worker is paused, or was when it ended.
+    pub paused: Option<String>,
+    /// The walk that is open.
+    pub walk: Option<Walk>,
+    /// How many items are being retried or are long copies.
+    pub pending: u64,
+    /// How many items are parked.
+    pub parked: u64,
+    /// The bricks.
+    pub bricks: Vec<BrickStatus>,
+    oldest_parked: Option<Failure>,
+    /// How many bricks each replica set needs.
+    needed: Vec<usize>,
+}
+
+/// How one brick stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BrickStatus {
+    /// Its top directory.
+    pub brick: PathBuf,
+    /// What is going on.
+    pub phase: Phase,
+    /// Its newest rollover whose work is durable or parked.
+    pub mark: Option<u64>,
+    /// Its newest rollover.
+    pub last_rollover: Option<u64>,
+    /// Why it counts as silent, if it does.
+    pub silence: Option<String>,
+    /// Closed changelogs that are on its disk and not yet applied.
+    pub backlog_files: u64,
+    /// Their size, and what is unread of the open one.
+    pub backlog_bytes: u64,
+    /// Records applied in a second, lately.
+    pub records_per_second: f64,
+    /// How long the backlog will take at that rate.
+    pub seconds_left: Option<f64>,
+    /// How many of the items that it logged are parked.
+    pub parked: u64,
+    set: usize,
+}
+
+/// What keeps a checkpoint from being complete.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// No worker has got as far as reading the bricks.
+    NotStarted,
+    /// This brick's mark has not reached the time.
+    Brick(BrickStatus),
+    /// This item, from before the time, is parked.
+    Parked(Failure),
+}
+
+fn now() -> u64 {
+    jiff::Timestamp::now().as_second().unsigned_abs()
+}
+
+impl Phase {
+    /// The word for it in `bricklog status`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Phase::Idle => "idle",
+            Phase::Syncing => "syncing",
+            Phase::Behind => "behind",
+            Phase::Walking => "walking",
+            Phase::Silent => "silent",
+            Phase::Paused => "paused",
+            Phase::Stopped => "stopped",
+        }
+    }
+}
+
+impl StateFolder {
+    /// How the mirror stands. The backlog is measured against the changelogs on disk.
+    pub fn status(&self) -> Result<Status, SyncError> {
+        let (is_running, snapshot) = (self.is_in_use(), self.snapshot()?);
+        let sets = snapshot.sets.iter().enumerate();
+        let bricks =
+            sets.flat_map(|(set, (_, bricks))| bricks.iter().map(move |brick| (set, brick)));
+        let bricks =
+            bricks.map(|(set, brick)| BrickStatus::measure(set, brick, &snapshot, is_running));
+        let (bricks, needed) = (bricks.collect(), snapshot.sets.iter().map(|set| set.0).collect());
+        let Snapshot { paused, walk, pending, parked, oldest_parked, .. } = snapshot;
+        Ok(Status { is_running, paused, walk, pending, parked, bricks, oldest_parked, needed })
+    }
+}
+
+impl BrickStatus {
+    fn measure(set: usize, brick: &BrickSnapshot, all: &Snapshot, is_running: bool) -> Self {
+        let (progress, path) = (&brick.progress, Path::new(&brick.progress.brick));
+        let mut tail = Tail::of_brick(path, 0, progress.position.clone());
+        let unreadable = tail.refresh().err();
+        let (backlog_files, closed_bytes) = tail.backlog();
+        let last_rollover = tail.newest_epoch();
+        // A worker that starts reads the open file from its start, but has then nothing to do.
+        let read_bytes =
+            if last_rollover == progress.position.epoch() { brick.open_bytes } else { 0 };
+        let open_bytes = tail.folder().join("CHANGELOG").metadata().map_or(0, |it| it.len());
+        let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
+
+        let mut intervals = Vec::from(progress.intervals.clone());
+        intervals.sort_unstable();
+        // The longest may span an outage, and the first may be cut short.
+        let interval = intervals.iter().rev().nth(1).map_or(USUAL_INTERVAL_SECONDS, |&it| it + 1);
+        let is_overdue = |at: u64| now() > at + 2 * interval + SLACK_SECONDS;
+        let silence = match (unreadable, last_rollover) {
+            (Some(error), _) => Some(format!("its changelogs cannot be read: {error}")),
+            (None, Some(at)) if !is_overdue(at) => None,
+            (None, _) if !tail.has_open_file() => {
+                Some("its changelog is off, or it is not mounted".into())
+            }
+            (None, Some(at)) => {
+                Some(format!("it has not rolled over since {}; is it down?", Utc(at)))
+            }
+            (None, None) => Some("it has no HTIME index".into()),
+        };
+        let lag = last_rollover.unwrap_or(0).saturating_sub(progress.mark.unwrap_or(0));
+        let is_long_walk =
+            all.walk.is_some_and(|walk| walk.is_first || walk.is_sweep || lag > interval);
+        let phases = [
+            (!is_running, Phase::Stopped),
+            (all.paused.is_some(), Phase::Paused),
+            (silence.is_some(), Phase::Silent),
+            (is_long_walk, Phase::Walking),
+            (lag > interval + SLACK_SECONDS, Phase::Behind),
+            (backlog_bytes + all.pending > 0 || all.walk.is_some(), Phase::Syncing),
+        ];
+        let (records_per_second, bytes_per_second) = if is_running {
+            (brick.records_per_second, brick.bytes_per_second)
+        } else {
+            (0.0, 0.0)
+        };
+        let seconds_left =
+            if backlog_bytes == 0 { 0.0 } else { backlog_bytes as f64 / bytes_per_second };
+        BrickStatus {
+            brick: path.into(),
+            phase: phases.into_iter().find(|&(applies, _)| applies).map_or(Phase::Idle, |it| it.1),
+            mark: progress.mark,
+            last_rollover,
+            silence,
+            backlog_files,
+            backlog_bytes,
+            records_per_second,
+            seconds_left: Some(seconds_left).filter(|it| it.is_finite() && !is_long_walk),
+            parked: brick.parked,
+            set,
+        }
+    }
+}
+
+impl Status {
+    /// The gravest of the bricks' phases.
+    pub fn phase(&self) -> Phase {
+        self.bricks.iter().map(|brick| brick.phase).max().unwrap_or(match self.is_running {
+            true if self.paused.is_some() => Phase::Paused,
+            true => Phase::Walking,
+            false => Phase::Stopped,
+        })
+    }
+
+    /// Whether a worker is keeping up with every brick, with nothing parked.
+    pub fn is_healthy(&self) -> bool {
+        self.phase() <= Phase::Syncing && self.parked == 0
+    }
+
+    /// What holds back the checkpoint at `time`, in seconds since 1970. With nothing, every change
+    /// made before then is durable in the mirror.
+    pub fn obstacles(&self, time: u64) -> Vec<Obstacle> {
+        let mut obstacles = Vec::from_iter(self.bricks.is_empty().then_some(Obstacle::NotStarted));
+        // A mark in the future is from before the clock was set back.
+        let mark = |brick: &BrickStatus| brick.mark.filter(|&mark| mark <= now() + 1);
+        for (set, &needed) in self.needed.iter().enumerate() {
+            let bricks = self.bricks.iter().filter(|brick| brick.set == set);
+            if quorum_time(bricks.clone().map(mark), needed) < Some(time) {
+                let late = bricks.filter(|brick| mark(brick) < Some(time));
+                obstacles.extend(late.cloned().map(Obstacle::Brick));
+            }
+        }
+        let parked = self.oldest_parked.clone().filter(|failure| failure.since < time);
+        obstacles.extend(parked.map(Obstacle::Parked));
+        obstacles
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brick = match self {
+            Obstacle::NotStarted => return f.write_str("the first sync has not begun"),
+            Obstacle::Parked(failure) => {
+                let (path, why) = (Escaped(&failure.path), Escaped(failure.message.as_bytes()));
+                return write!(f, "{path} is parked: {why}");
+            }
+            Obstacle::Brick(brick) => brick,
+        };
+        write!(f, "{} ", Escaped::path(&brick.brick))?;
+        match brick.mark {
+            Some(mark) => write!(f, "has reached {}: ", Utc(mark))?,
+            None => f.write_str("has no mark yet: ")?,
+        }
+        f.write_str(match (brick.phase, &brick.silence) {
+            (Phase::Stopped, _) => "the worker is not running",
+            (Phase::Paused, _) => "the worker is paused",
+            (_, Some(silence)) => silence,
+            (Phase::Walking, _) => "the trees are being compared",
+            _ if brick.mark == brick.last_rollover => "its next rollover is awaited",
+            _ => "its changes are being applied",
+        })
+    }
+}

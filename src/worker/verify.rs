@@ -1,0 +1,88 @@
+//! Comparing a mirror with its volume, and mending it.
+
+use super::admit::{admit, require_logs};
+use super::requests::Request;
+use super::{Settings, StateFolder, SyncError};
+use crate::mirror::{Comparison, Difference};
+
+/// What a comparison found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Names compared.
+    pub names: u64,
+    /// Names that differed.
+    pub found: u64,
+    /// Names that still differ.
+    pub remaining: u64,
+}
+
+/// Hears how a comparison goes.
+pub trait Observer {
+    /// A name differs.
+    fn found(&mut self, difference: &Difference);
+
+    /// A name still differs after the repair.
+    fn remains(&mut self, difference: &Difference) {
+        let _ = difference;
+    }
+
+    /// This many names have been compared.
+    fn progress(&mut self, names: u64) {
+        let _ = names;
+    }
+}
+
+/// Compares everything, content included. With `repairs` it then has the differences mended,
+/// by the worker if one is running, and compares them again. `settings` are those that
+/// [`StateFolder::settings`] gives.
+///
+/// What clients change meanwhile shows as a difference.
+pub fn verify(
+    settings: &Settings,
+    repairs: bool,
+    observer: &mut dyn Observer,
+) -> Result<Verified, SyncError> {
+    let (ends, rules) = (settings.connect()?, settings.rules()?);
+    admit(settings, &ends)?;
+    let failed = |halt| SyncError::of_halt(&settings.state, halt);
+    let mut comparison = Comparison::new(&ends, &rules);
+    let (mut found, mut differences) = (0, Vec::new());
+    let mut report = |names, chunk: Vec<Difference>| {
+        chunk.iter().for_each(|difference| observer.found(difference));
+        observer.progress(names);
+        found += chunk.len() as u64;
+        differences.extend(chunk.into_iter().filter(|_| repairs));
+    };
+    let names = comparison.run(None, &mut report).map_err(failed)?;
+    if differences.is_empty() {
+        return Ok(Verified { names, found, remaining: found });
+    }
+    let items = differences.iter().flat_map(Difference::items).collect();
+    StateFolder::new(&settings.state).submit(&Request::Repair(items), settings)?;
+    let mut remaining = 0;
+    let mut report = |_, chunk: Vec<Difference>| {
+        chunk.iter().for_each(|difference| observer.remains(difference));
+        remaining += chunk.len() as u64;
+    };
+    Comparison::new(&ends, &rules).run(Some(differences), &mut report).map_err(failed)?;
+    Ok(Verified { names, found, remaining })
+}
+
+/// Makes the checks that a worker would, and lists what it would change. It changes nothing.
+pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verified, SyncError> {
+    let settings = settings.clone().resolved()?;
+    let (ends, rules) = (settings.connect()?, settings.rules()?);
+    require_logs(&ends)?;
+    admit(&settings, &ends)?;
+    let mut comparison = Comparison::new(&ends, &rules);
+    comparison.lists_all_missing = true;
+    let mut found = 0;
+    let names = comparison.run(None, &mut |names, chunk| {
+        chunk.iter().for_each(|difference| observer.found(difference));
+        observer.progress(names);
+        found += chunk.len() as u64;
+    });
+    let names = names.map_err(|halt| SyncError::of_halt(&settings.state, halt))?;
+    Ok(Verified { names, found, remaining: found })
+}

@@ -1,0 +1,204 @@
+//! The real worker, journal, engine, mirror and state, between a model volume and a model disk.
+//!
+//! The volume runs ahead of the log, even between two calls. Batches are cut anywhere, calls fail,
+//! disks fill, bricks go down, logs get gaps, and crashes drop what was not yet durable.
+//! `BRICKLOG_SEEDS=0..100000 cargo test --release simulation` runs more seeds.
+
+mod tree;
+mod volume;
+mod world;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bricklog::worker::{Settings, StateFolder, SyncError, Worker};
+use fastrand::Rng;
+use tree::{File, Tree};
+use world::{HOLDING, Odds, Sabotage, World};
+
+use crate::support::{for_seeds, scratch};
+
+struct Simulation {
+    world: World,
+    settings: Settings,
+    worker: Option<Worker>,
+    rng: Rng,
+}
+
+fn same(copy: &File, original: &File) -> bool {
+    (copy.kind, &copy.data, &copy.attributes)
+        == (original.kind, &original.data, &original.attributes)
+}
+
+impl Simulation {
+    fn step(&mut self) -> Result<(), String> {
+        self.world.state().protect();
+        let world = || Arc::new(self.world.clone());
+        let started = match self.worker.take() {
+            Some(worker) => Ok(worker),
+            None => Worker::between(self.settings.clone(), world(), world()),
+        };
+        let result = started.and_then(|worker| self.worker.insert(worker).step());
+        if let Err(error @ (SyncError::Corrupt { .. } | SyncError::Busy { .. })) = result {
+            return Err(error.to_string());
+        }
+        if self.world.state().is_crashed {
+            self.worker = None;
+            let mut state = self.world.state();
+            state.is_crashed = false;
+            state.volume.story.push("    the worker is killed".into());
+            if self.rng.bool() {
+                state.cut_power();
+            }
+        }
+        self.world.state().violation.clone().map_or_else(|| self.check_checkpoint().map(drop), Err)
+    }
+
+    /// The latest complete checkpoint, after checking that it is true of what is durable.
+    fn check_checkpoint(&self) -> Result<u64, String> {
+        let Ok(status) = StateFolder::new(&self.settings.state).status() else { return Ok(0) };
+        let state = self.world.state();
+        let is_complete = |&time: &u64| status.obstacles(time).is_empty();
+        let Some(time) = (volume::START..=state.volume.clock + 1).rev().find(is_complete) else {
+            return Ok(0);
+        };
+        let (originals, changed_at) = (&state.volume.flat, &state.volume.changed_at);
+        for copies in [&state.history[0], &state.mirror].map(Tree::flatten) {
+            for (path, _) in changed_at.iter().filter(|(_, times)| times.0 < time) {
+                let parent = &path[..path.rfind('/').unwrap_or(0)];
+                let is_right = match (originals.get(path), copies.get(path)) {
+                    (Some(original), Some(copy))
+                        if copy.file.kind == bricklog::mirror::Kind::Directory =>
+                    {
+                        // Later work on the names in it may be under way.
+                        let [original, copy] =
+                            [original, copy].map(|it| (it.file.kind, it.file.attributes.uid));
+                        original == copy
+                    }
+                    (Some(original), Some(copy)) => same(&copy.file, &original.file),
+                    (None, Some(_)) => {
+                        changed_at[parent].1 >= time || !originals.contains_key(parent)
+                    }
+                    (original, None) => original.is_none(),
+                };
+                if !is_right {
+                    let (original, copy) = (originals.get(path), copies.get(path));
+                    return Err(format!(
+                        "checkpoint {time} is early: {path}: {original:?} is {copy:?}"
+                    ));
+                }
+            }
+        }
+        Ok(time)
+    }
+
+    fn disturb(&mut self) {
+        let (state, rng) = (&mut *self.world.state(), &mut self.rng);
+        let bricks = state.volume.bricks.len();
+        match rng.u8(..100) {
+            0..45 => (0..rng.usize(..12)).for_each(|_| state.operate()),
+            45..85 => state.volume.roll(rng.usize(..bricks), true, rng),
+            85..87 => state.down_brick = Some(rng.usize(..bricks)),
+            87 => state.is_full = true,
+            88..90 => state.cursed = rng.choice(state.volume.tree.files.keys().copied()),
+            90 => state.is_crashed = true,
+            _ => (state.down_brick, state.is_full, state.cursed) = (None, false, None),
+        }
+    }
+
+    fn settle(&mut self) -> Result<(), String> {
+        let mut state = self.world.state();
+        (state.odds, state.down_brick, state.is_full, state.cursed) = Default::default();
+        let time = state.volume.clock + 1;
+        drop(state);
+        for round in 0..2000 {
+            if round % 10 == 0 {
+                let state = &mut *self.world.state();
+                (0..state.volume.bricks.len())
+                    .for_each(|it| state.volume.roll(it, false, &mut self.rng));
+            }
+            self.step()?;
+            let status = StateFolder::new(&self.settings.state).status().unwrap();
+            if status.parked + status.pending == 0 && self.check_checkpoint()? >= time {
+                return self.check_equal();
+            }
+            // Long copies run on threads, and a full disk is probed by the clock.
+            std::thread::sleep(Duration::from_micros(round * 10));
+        }
+        let folder = StateFolder::new(&self.settings.state);
+        Err(format!("it never settles: {:?} {:?}", folder.status(), folder.failures()))
+    }
+
+    fn check_equal(&self) -> Result<(), String> {
+        let state = self.world.state();
+        let (originals, copies) = (&state.volume.flat, state.mirror.flatten());
+        let (mut copy_of, mut original_of) = (BTreeMap::new(), BTreeMap::new());
+        for path in originals.keys().chain(copies.keys()) {
+            let is_right =
+                originals.get(path).zip(copies.get(path)).is_some_and(|(original, copy)| {
+                    same(&copy.file, &original.file)
+                        && *copy_of.entry(original.id).or_insert(copy.id) == copy.id
+                        && *original_of.entry(copy.id).or_insert(original.id) == original.id
+                });
+            if !is_right {
+                let (original, copy) = (originals.get(path), copies.get(path));
+                return Err(format!("it does not converge: {path}: {original:?} is {copy:?}"));
+            }
+        }
+        state
+            .mirror
+            .children(HOLDING)
+            .next()
+            .map_or(Ok(()), |it| Err(format!("{it:?} is left in holding")))
+    }
+}
+
+fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
+    let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
+    let mut settings = Settings::new(["volume"], "mirror", folder.path());
+    settings.jobs = NonZeroUsize::MIN;
+    let tuning = &mut settings.tuning;
+    (tuning.batch_bytes, tuning.walk_items) = (rng.usize(..3000), rng.usize(1..20));
+    (tuning.walk_slice, tuning.backoff.first, tuning.backoff.longest) = Default::default();
+    tuning.commit_interval = if rng.bool() { Duration::ZERO } else { Duration::MAX };
+    tuning.in_place_bytes = rng.u64(..5);
+    // These run on a thread, so the seeds that have them may not repeat exactly.
+    tuning.long_copy_bytes = if rng.u8(..4) == 0 { 1 } else { u64::MAX };
+
+    (0..rng.usize(..60)).for_each(|_| world.state().operate());
+    let mut odds = |choices: [u32; 3]| rng.choice(choices).unwrap();
+    world.state().odds =
+        Odds { operation: odds([0, 10, 60]), errno: odds([0, 0, 15]), crash: odds([0, 2, 10]) };
+    let mut simulation = Simulation { world, settings, worker: None, rng: rng.fork() };
+    let mut run = || {
+        for _ in 0..rng.usize(10..80) {
+            (0..rng.usize(..4)).for_each(|_| simulation.disturb());
+            simulation.step()?;
+        }
+        simulation.settle()
+    };
+    run().map_err(|why| format!("{}\n{why}", simulation.world.state().volume.story.join("\n")))
+}
+
+#[test]
+fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
+    for_seeds(400, |rng| simulate(rng, None).unwrap_or_else(|story| panic!("{story}")));
+}
+
+#[test]
+fn breaking_a_rule_of_the_design_is_noticed() {
+    for (sabotage, symptom) in [
+        (Sabotage::NoSync, "is early"),
+        (Sabotage::AbsenceWithoutProof, "left the mirror"),
+        (Sabotage::TrustSize, "is early"),
+    ] {
+        let mut failures =
+            (0..200).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());
+        assert!(
+            failures.any(|story| story.lines().last().unwrap().contains(symptom)),
+            "{sabotage:?}"
+        );
+    }
+}

@@ -1,0 +1,231 @@
+//! A distribute volume that changes at random, and whose bricks log as real ones do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bricklog::format::{Change, Encoder, Encoding, Entry, Fop, Meta, Mode, Ownership, Place};
+use bricklog::mirror::Kind;
+use fastrand::Rng;
+use uuid::Uuid;
+
+use super::tree::{File, Found, Name, TOP, Tree};
+use crate::support::{FakeBrick, append};
+
+pub const START: u64 = 100;
+
+pub struct Brick {
+    pub log: FakeBrick,
+    pub is_logging: bool,
+    /// The inodes whose content, or metadata, has been logged in this interval.
+    logged: BTreeSet<(u128, bool)>,
+    last_logged: Option<(u128, bool)>,
+}
+
+pub struct Volume {
+    pub tree: Tree,
+    pub bricks: Vec<Brick>,
+    pub clock: u64,
+    /// How many operations there have been: a clock fine enough for a ctime.
+    pub ticks: u128,
+    pub ctimes: BTreeMap<u128, u128>,
+    pub homes: BTreeMap<u128, usize>,
+    pub lost_handles: BTreeSet<u128>,
+    /// Names that inodes still claim after a rename took them.
+    pub stale_claims: BTreeSet<(u128, Name)>,
+    pub flat: BTreeMap<String, Found>,
+    /// For each path that ever existed: when it last changed, and when its lineage last did.
+    pub changed_at: BTreeMap<String, (u64, u64)>,
+    pub story: Vec<String>,
+}
+
+fn place(name: &Name) -> Place<'_> {
+    Place::new(Uuid::from_u128(name.0), &name.1)
+}
+
+fn pick<T>(rng: &mut Rng, items: impl Iterator<Item = T>) -> Option<T> {
+    rng.choice(items.collect::<Vec<_>>())
+}
+
+impl Volume {
+    pub fn new(bricks: usize) -> Self {
+        let brick = |_| Brick {
+            log: FakeBrick::new(START),
+            is_logging: true,
+            logged: BTreeSet::new(),
+            last_logged: None,
+        };
+        let mut volume = Volume {
+            tree: Tree::with_tops(&[TOP]),
+            bricks: (0..bricks).map(brick).collect(),
+            clock: START,
+            ticks: 1000,
+            ctimes: BTreeMap::new(),
+            homes: BTreeMap::new(),
+            lost_handles: BTreeSet::new(),
+            stale_claims: BTreeSet::new(),
+            flat: BTreeMap::new(),
+            changed_at: BTreeMap::new(),
+            story: Vec::new(),
+        };
+        volume.note_changes();
+        volume
+    }
+
+    /// A directory's records go to every brick, and a file's to the one that has its data.
+    fn log(&mut self, id: u128, change: Change<'_>) {
+        self.ctimes.insert(id, self.ticks);
+        self.story.push(
+            format!("{}: {id} {change:?}", self.clock).replace("00000000-0000-0000-0000-", ""),
+        );
+        let mut encoder = Encoder::new(Encoding::Ascii);
+        encoder.push(Uuid::from_u128(id), &change).unwrap();
+        let once = (!matches!(change, Change::Entry(_))).then_some((id, change == Change::Data));
+        for (number, brick) in self.bricks.iter_mut().enumerate() {
+            let is_here = self.homes.get(&id).is_none_or(|&home| home == number);
+            if is_here && brick.is_logging && once.is_none_or(|once| brick.logged.insert(once)) {
+                append(&brick.log.file("CHANGELOG"), &encoder.bytes()[51..]);
+                brick.last_logged = once;
+            }
+        }
+    }
+
+    fn note_changes(&mut self) {
+        let new = self.tree.flatten();
+        for path in new.keys().chain(self.flat.keys()) {
+            let (before, after) = (self.flat.get(path), new.get(path));
+            let times = self.changed_at.entry(path.clone()).or_default();
+            if before != after {
+                times.0 = self.clock;
+            }
+            if before.map(|it| &it.lineage) != after.map(|it| &it.lineage) {
+                times.1 = self.clock;
+            }
+        }
+        self.flat = new;
+    }
+
+    /// One client operation, which may well fail.
+    pub fn operate(&mut self, rng: &mut Rng) {
+        self.ticks += 1;
+        let directories = self.tree.files.keys().copied().filter(|&id| self.tree.is_directory(id));
+        let to = (pick(rng, directories).unwrap(), vec![b'a' + rng.u8(..3)]);
+        let old = pick(rng, self.tree.names.iter()).map(|(name, &id)| (name.clone(), id));
+        match (rng.u8(..28), old) {
+            (0..4, _) | (_, None) => self.make(Kind::File, &to, rng),
+            (4..7, _) => self.make(Kind::Directory, &to, rng),
+            (7, _) => self.make([Kind::Symlink, Kind::Special][rng.usize(..2)], &to, rng),
+            (8..10, Some((_, id)))
+                if !self.tree.is_directory(id) && !self.tree.names.contains_key(&to) =>
+            {
+                self.tree.link(id, &to).unwrap();
+                self.log(id, Change::Entry(Entry::Link { place: place(&to) }));
+            }
+            (8..16, Some((from, id))) => self.rename(id, &from, &to),
+            (16..19, Some((name, _))) => self.remove(&name, rng.u8(..3) == 0),
+            (19..23, Some((_, id))) => self.write(id, rng),
+            (23..26, Some((name, id))) => {
+                let id = if rng.u8(..4) == 0 { name.0 } else { id };
+                self.tree.files.get_mut(&id).unwrap().attributes.uid = rng.u32(..1000);
+                self.log(id, Change::Meta(Meta { fop: Some(Fop::SETATTR), stat: None }));
+            }
+            // A rebalance moves a file with no record, and logs UNLINK for a name that stays.
+            (_, Some((name, id))) if !self.tree.is_directory(id) => {
+                self.homes.insert(id, rng.usize(..self.bricks.len()));
+                if rng.bool() {
+                    self.log(id, Change::Entry(Entry::Unlink { place: place(&name), path: None }));
+                }
+            }
+            _ => {}
+        }
+        self.note_changes();
+    }
+
+    fn make(&mut self, kind: Kind, name: &Name, rng: &mut Rng) {
+        let (id, ownership) = (self.ticks, Some(Ownership { mode: Mode(0), uid: 0, gid: 0 }));
+        let mut file = File::new(kind, id);
+        file.attributes.gid = rng.u32(..2);
+        file.data.extend(matches!(kind, Kind::Symlink | Kind::Special).then(|| rng.u8(..3)));
+        if self.tree.make(id, name, file).is_err() {
+            return;
+        }
+        if kind == Kind::Directory {
+            return self.log(id, Change::Entry(Entry::Mkdir { place: place(name), ownership }));
+        }
+        self.homes.insert(id, rng.usize(..self.bricks.len()));
+        self.log(id, Change::Entry(Entry::Mknod { place: place(name), ownership }));
+        if rng.bool() {
+            self.write(id, rng);
+        }
+    }
+
+    /// Often with the same size and mtime.
+    fn write(&mut self, id: u128, rng: &mut Rng) {
+        if let Some(file) = self.tree.files.get_mut(&id).filter(|file| file.kind == Kind::File) {
+            file.data = (0..rng.usize(..4)).map(|_| rng.u8(..)).collect();
+            self.log(id, Change::Data);
+        }
+    }
+
+    fn rename(&mut self, id: u128, from: &Name, to: &Name) {
+        let victim = self.tree.names.get(to).copied();
+        match self.tree.rename(from, to) {
+            Ok(()) => {
+                self.lost_handles.remove(&id);
+                self.stale_claims.extend(victim.map(|victim| (victim, to.clone())));
+                self.log(id, Change::Entry(Entry::Rename { from: place(from), to: place(to) }));
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => {
+                self.story.push(format!("{id} loses its handle"));
+                self.lost_handles.insert(id);
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn remove(&mut self, name: &Name, is_recursive: bool) {
+        let id = self.tree.names[name];
+        let children = self.tree.children(id).map(|(child, _)| child.clone());
+        for child in children.filter(|_| is_recursive).collect::<Vec<_>>() {
+            self.remove(&child, true);
+        }
+        let (place, path) = (place(name), None);
+        let is_directory = self.tree.is_directory(id);
+        if self.tree.remove(name).is_ok() {
+            let entry = if is_directory {
+                Entry::Rmdir { place, path }
+            } else {
+                Entry::Unlink { place, path }
+            };
+            self.log(id, Change::Entry(entry));
+        }
+    }
+
+    /// Ends a brick's interval. If `may_lose`, sometimes in one of the ways that lose records.
+    pub fn roll(&mut self, number: usize, may_lose: bool, rng: &mut Rng) {
+        self.clock += 1;
+        let (brick, epoch) = (&mut self.bricks[number], self.clock);
+        let event = if may_lose { rng.u8(..40) } else { u8::MAX };
+        self.story.push(format!("{epoch}: brick {number} rolls over ({event})"));
+        brick.logged.clear();
+        match event {
+            _ if !brick.is_logging => {
+                brick.log.switch_on(epoch);
+                brick.is_logging = true;
+            }
+            0 => {
+                brick.log.list(epoch, brick.log.close(epoch));
+                brick.is_logging = false;
+            }
+            1 => brick.log.restart(epoch),
+            2 => {
+                brick.log.roll(epoch);
+                std::fs::remove_file(brick.log.rolled(epoch)).ok();
+            }
+            _ => {
+                brick.log.roll(epoch);
+                // An inode that was logged at the very end can stay silent through the next interval.
+                brick.logged.extend(brick.last_logged.filter(|_| rng.bool()));
+            }
+        }
+        brick.last_logged = None;
+    }
+}

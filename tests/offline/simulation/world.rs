@@ -1,0 +1,425 @@
+//! The volume and the mirror behind the two seams, with faults, and the invariants on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bricklog::mirror::{
+    Answer, Area, Attributes, Body, Content, Destination, Dirent, Held, Hints, Inode, Kind,
+    NewInode, Node, Owner, ReplicaSet, Route, Source, Stamp, Tenancy,
+};
+use fastrand::Rng;
+use rustix::io::Errno;
+use uuid::Uuid;
+
+use super::tree::{File, Name, TOP, Tree};
+use super::volume::Volume;
+
+pub const HOLDING: u128 = 2;
+const KEPT: u128 = 3;
+
+/// A rule of the design to break, to show that the simulation notices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    /// The mark moves before the work is durable.
+    NoSync,
+    /// A brick that is down is taken to hold nothing.
+    AbsenceWithoutProof,
+    /// Equal size is taken for equal content.
+    TrustSize,
+}
+
+/// Chances, in a thousand, for each call through a seam.
+#[derive(Clone, Copy, Default)]
+pub struct Odds {
+    pub operation: u32,
+    pub errno: u32,
+    pub crash: u32,
+}
+
+pub struct State {
+    pub rng: Rng,
+    pub odds: Odds,
+    pub sabotage: Option<Sabotage>,
+    pub volume: Volume,
+    pub down_brick: Option<usize>,
+    pub mirror: Tree,
+    /// The mirror as it was at the last sync, and after each change since.
+    pub history: Vec<Tree>,
+    pub is_crashed: bool,
+    pub is_full: bool,
+    /// An inode whose metadata the mirror keeps refusing.
+    pub cursed: Option<u128>,
+    /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
+    pub protected: BTreeMap<String, Vec<u128>>,
+    pub violation: Option<String>,
+    owner: Option<Owner>,
+    next_id: u128,
+}
+
+#[derive(Clone)]
+pub struct World(Arc<Mutex<State>>);
+
+struct Bytes(Vec<u8>);
+
+impl Content for Bytes {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        Ok(Some(from..u64::MAX))
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        io::Read::read(&mut &self.0[offset as usize..], buffer)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn data_of(body: &Body) -> io::Result<Vec<u8>> {
+    Ok(match body {
+        Body::Directory => Vec::new(),
+        Body::Symlink(target) => target.clone(),
+        Body::Special(device) => vec![*device as u8],
+        Body::File { size, content, .. } => {
+            let mut data = vec![0; *size as usize];
+            content.read_at(&mut data, 0)?;
+            data
+        }
+    })
+}
+
+impl World {
+    pub fn new(mut rng: Rng, sabotage: Option<Sabotage>) -> Self {
+        let mirror = Tree::with_tops(&[TOP, HOLDING, KEPT]);
+        World(Arc::new(Mutex::new(State {
+            volume: Volume::new(rng.usize(1..4)),
+            rng,
+            odds: Odds::default(),
+            sabotage,
+            down_brick: None,
+            history: vec![mirror.clone()],
+            mirror,
+            is_crashed: false,
+            is_full: false,
+            cursed: None,
+            protected: BTreeMap::new(),
+            violation: None,
+            owner: None,
+            next_id: 10,
+        })))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Before any call the volume may run further ahead, and the call or the machine may fail.
+    fn enter(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.state();
+        while state.rng.u32(..1000) < state.odds.operation {
+            state.operate();
+        }
+        state.is_crashed |= state.rng.u32(..1000) < state.odds.crash;
+        if state.is_crashed || state.rng.u32(..1000) < state.odds.errno {
+            let errnos =
+                [Errno::INVAL, Errno::STALE, Errno::BUSY, Errno::IO, Errno::PERM, Errno::NOSPC];
+            return Err(state.rng.choice(errnos).unwrap().into());
+        }
+        Ok(state)
+    }
+
+    fn ask(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.enter()?;
+        let is_unsure =
+            state.down_brick.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
+        if is_unsure { Err(Errno::NOTCONN.into()) } else { Ok(state) }
+    }
+
+    fn change<T>(
+        &self,
+        what: String,
+        change: impl FnOnce(&mut State) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let state = &mut *self.enter()?;
+        let value = change(state)?;
+        state.history.push(state.mirror.clone());
+        let flat = state.mirror.flatten();
+        if let Some(path) = state.protected.keys().find(|path| !flat.contains_key(*path)) {
+            state.violation.get_or_insert(format!("{path} stayed put and left the mirror: {what}"));
+        }
+        state.volume.story.push(format!("    mirror: {what}"));
+        Ok(value)
+    }
+}
+
+impl State {
+    pub fn operate(&mut self) {
+        self.volume.operate(&mut self.rng);
+        let flat = &self.volume.flat;
+        self.protected
+            .retain(|path, lineage| flat.get(path).is_some_and(|it| it.lineage == *lineage));
+    }
+
+    pub fn protect(&mut self) {
+        let copies = self.mirror.flatten().into_iter().map(|(path, copy)| (path, copy.lineage));
+        let flat = &self.volume.flat;
+        self.protected = copies
+            .filter(|(path, it)| flat.get(path).is_some_and(|found| found.lineage == *it))
+            .collect();
+    }
+
+    /// Names are lost from some point on, and any content that was not synced may be.
+    pub fn cut_power(&mut self) {
+        self.mirror = self.history[self.rng.usize(..self.history.len())].clone();
+        for (id, file) in self.mirror.files.iter_mut().filter(|(_, it)| it.kind == Kind::File) {
+            if self.rng.bool() {
+                file.data =
+                    self.history[0].files.get(id).map(|it| it.data.clone()).unwrap_or_default();
+            }
+        }
+        self.history = vec![self.mirror.clone()];
+        self.volume.story.push("    the power is cut".into());
+    }
+
+    /// A live directory with no handle is found only by way of a hint, and so is all below it.
+    fn reaches(&self, id: u128, hints: Hints<'_>) -> bool {
+        let Some((parent, name)) = self.volume.tree.names_of(id).next() else { return id == TOP };
+        let is_hinted = || {
+            hints(Uuid::from_u128(id)) == Some(Dirent::new(Uuid::from_u128(*parent), name.clone()))
+        };
+        (!self.volume.lost_handles.contains(&id) || is_hinted()) && self.reaches(*parent, hints)
+    }
+
+    fn visible(&self, id: u128) -> Option<&File> {
+        let is_down =
+            self.down_brick.is_some() && self.volume.homes.get(&id).copied() == self.down_brick;
+        self.volume.tree.files.get(&id).filter(|_| !is_down)
+    }
+
+    fn name_at(&self, route: &Route) -> io::Result<Name> {
+        let mut names = route.names();
+        let last = names.next_back().ok_or(Errno::BUSY)?;
+        let step = |id, name: &[u8]| self.mirror.names.get(&(id, name.into())).copied();
+        Ok((names.try_fold(top_of(route), step).ok_or(Errno::NOENT)?, last.into()))
+    }
+
+    fn id_at(&self, route: &Route) -> io::Result<u128> {
+        let named =
+            || self.mirror.names.get(&self.name_at(route)?).copied().ok_or(Errno::NOENT.into());
+        if route.path.is_empty() { Ok(top_of(route)) } else { named() }
+    }
+
+    fn file_at(&mut self, route: &Route, stamp: Stamp) -> io::Result<&mut File> {
+        let id = Some(self.id_at(route)?).filter(|&id| id == stamp.0).ok_or(Errno::STALE)?;
+        Ok(self.mirror.files.get_mut(&id).unwrap())
+    }
+
+    fn needs_room(&self) -> io::Result<()> {
+        if self.is_full { Err(Errno::NOSPC.into()) } else { Ok(()) }
+    }
+
+    fn allows_attributes(&self, gfid: u128) -> io::Result<()> {
+        if self.cursed == Some(gfid) { Err(Errno::INVAL.into()) } else { Ok(()) }
+    }
+}
+
+fn top_of(route: &Route) -> u128 {
+    match route.area {
+        Area::Tree => TOP,
+        Area::Holding => HOLDING,
+        Area::Kept => KEPT,
+    }
+}
+
+fn show(route: &Route) -> String {
+    format!("{:?}/{}", route.area, route.path.escape_ascii())
+}
+
+impl Source for World {
+    fn volume(&self) -> Uuid {
+        Uuid::max()
+    }
+
+    fn replica_sets(&self) -> Vec<ReplicaSet> {
+        let set = |path: &std::path::Path| ReplicaSet { bricks: vec![path.into()], needed: 1 };
+        self.state().volume.bricks.iter().map(|brick| set(brick.log.path())).collect()
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        let state = self.state();
+        let is_down =
+            state.down_brick.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
+        if is_down || state.is_crashed { Err(Errno::NOTCONN.into()) } else { Ok(()) }
+    }
+
+    fn now(&self) -> u64 {
+        self.state().volume.clock
+    }
+
+    fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
+        let (state, parent) = (self.ask()?, dirent.parent.as_u128());
+        if !state.reaches(parent, hints) {
+            return Ok(Answer::NoParent);
+        }
+        let id = state.volume.tree.names.get(&(parent, dirent.name.clone()));
+        let node = |file: &File| Node { gfid: Uuid::from_u128(file.gfid), kind: file.kind };
+        Ok(id.and_then(|&id| state.visible(id)).map(node).map_or(Answer::Absent, Answer::Present))
+    }
+
+    fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        let (state, id) = (self.ask()?, gfid.as_u128());
+        let Volume { tree, stale_claims, lost_handles, .. } = &state.volume;
+        let stale = stale_claims.iter().filter(|it| it.0 == id).map(|it| &it.1);
+        let names = tree.names_of(id).chain(stale).collect::<BTreeSet<_>>().into_iter();
+        let names = names.map(|(parent, name)| Dirent::new(Uuid::from_u128(*parent), name.clone()));
+        Ok((state.visible(id).is_some() && !lost_handles.contains(&id)).then(|| names.collect()))
+    }
+
+    fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
+        let (state, id) = (self.ask()?, directory.as_u128());
+        let names = state.volume.tree.children(id).map(|(name, _)| name.1.clone());
+        Ok(state.reaches(id, hints).then(|| names.collect()))
+    }
+
+    fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
+        let (state, id) = (self.ask()?, node.gfid.as_u128());
+        let file =
+            state.visible(id).filter(|it| it.kind != Kind::Directory || state.reaches(id, hints));
+        Ok(file.cloned().map(|File { kind, attributes, data, .. }| {
+            let size = data.len() as u64;
+            let version = match state.sabotage {
+                Some(Sabotage::TrustSize) => Some(size.into()),
+                _ => state.volume.ctimes.get(&id).copied(),
+            };
+            let body = match kind {
+                Kind::Directory => Body::Directory,
+                Kind::Symlink => Body::Symlink(data),
+                Kind::Special => Body::Special(data[0].into()),
+                Kind::File => Body::File { size, version, content: Box::new(Bytes(data)) },
+            };
+            Inode { attributes, body }
+        }))
+    }
+}
+
+impl Destination for World {
+    fn tenancy(&self) -> io::Result<Tenancy> {
+        Ok(self.state().owner.map_or(Tenancy::Empty, Tenancy::Mirror))
+    }
+
+    fn claim(&self, owner: Owner) -> io::Result<()> {
+        self.state().owner = Some(owner);
+        Ok(())
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        if self.state().is_crashed { Err(Errno::IO.into()) } else { Ok(()) }
+    }
+
+    fn probe_space(&self) -> io::Result<()> {
+        self.state().needs_room()
+    }
+
+    fn look(&self, route: &Route) -> io::Result<Option<Held>> {
+        let state = self.enter()?;
+        Ok(state.id_at(route).ok().map(|id| {
+            let File { kind, data, .. } = &state.mirror.files[&id];
+            let size = if *kind == Kind::File { data.len() as u64 } else { 0 };
+            Held {
+                kind: *kind,
+                stamp: Stamp(id),
+                links: state.mirror.names_of(id).count() as u64,
+                size,
+            }
+        }))
+    }
+
+    fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
+        let state = self.enter()?;
+        Ok(state.mirror.children(state.id_at(route)?).map(|(name, _)| name.1.clone()).collect())
+    }
+
+    fn attributes(&self, route: &Route) -> io::Result<Attributes> {
+        let state = self.enter()?;
+        Ok(state.mirror.files[&state.id_at(route)?].attributes.clone())
+    }
+
+    fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
+        Ok(self.enter()?.file_at(route, stamp)?.data == data_of(body)?)
+    }
+
+    fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        let kind = match new.body {
+            Body::Directory => Kind::Directory,
+            Body::File { .. } => Kind::File,
+            Body::Symlink(_) => Kind::Symlink,
+            Body::Special(_) => Kind::Special,
+        };
+        let (gfid, data) = (new.gfid.as_u128(), data_of(new.body)?);
+        self.change(format!("make {} as {gfid}", show(route)), |state| {
+            state.needs_room()?;
+            new.attributes.map_or(Ok(()), |_| state.allows_attributes(gfid))?;
+            state.next_id += 1;
+            let file =
+                File { kind, gfid, attributes: new.attributes.cloned().unwrap_or_default(), data };
+            state
+                .mirror
+                .make(state.next_id, &state.name_at(route)?, file)
+                .map(|()| Stamp(state.next_id))
+        })
+    }
+
+    fn rewrite(&self, route: &Route, stamp: Stamp, body: &Body, to: &Attributes) -> io::Result<()> {
+        // In two steps, so that a failure can leave half of it.
+        for data in [vec![0xEE], data_of(body)?] {
+            if !self.holds(route, stamp, body)? {
+                self.change(format!("write {}", show(route)), |state| {
+                    state.needs_room()?;
+                    state.file_at(route, stamp).map(|file| file.data = data)
+                })?;
+            }
+        }
+        self.set_attributes(route, stamp, to)
+    }
+
+    fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
+        if self.enter()?.file_at(route, stamp)?.attributes == *to {
+            return Ok(());
+        }
+        self.change(format!("set {}", show(route)), |state| {
+            let gfid = state.file_at(route, stamp)?.gfid;
+            state.allows_attributes(gfid)?;
+            state.file_at(route, stamp).map(|file| file.attributes = to.clone())
+        })
+    }
+
+    fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.change(format!("rename {} {}", show(from), show(to)), |state| {
+            state.mirror.rename(&state.name_at(from)?, &state.name_at(to)?)
+        })
+    }
+
+    fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.change(format!("link {} {}", show(from), show(to)), |state| {
+            assert!(!state.mirror.is_directory(state.id_at(from)?));
+            state.mirror.link(state.id_at(from)?, &state.name_at(to)?)
+        })
+    }
+
+    fn remove(&self, route: &Route, _: Kind) -> io::Result<()> {
+        self.change(format!("remove {}", show(route)), |state| {
+            state.mirror.remove(&state.name_at(route)?)
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let state = &mut *self.enter()?;
+        if state.sabotage != Some(Sabotage::NoSync) {
+            state.history = vec![state.mirror.clone()];
+        }
+        state.volume.story.push("    mirror: sync".into());
+        Ok(())
+    }
+}
