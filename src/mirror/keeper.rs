@@ -92,6 +92,8 @@ pub(crate) struct Mirror {
     pub(super) listing: Listing,
     /// The directories found to need a listing since the present one began.
     pub(super) relisted: HashSet<Uuid>,
+    /// Whether the holding area may have something that the state does not know.
+    pub(super) has_litter: bool,
     /// Every change before this time has been read from the logs.
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
@@ -139,6 +141,7 @@ impl Mirror {
             retries: Retries::default(),
             listing: Listing::default(),
             relisted: HashSet::new(),
+            has_litter: false,
             read_through: 0,
             is_caught_up: false,
         };

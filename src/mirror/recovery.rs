@@ -21,6 +21,15 @@ impl Mirror {
             self.mark_unlisted(ROOT_GFID, Depth::All)?;
         }
         self.resolve_moves()?;
+        self.has_litter = true;
+        self.tidy()
+    }
+
+    /// Clears the holding area of anything that an earlier try could not remove.
+    pub fn tidy(&mut self) -> Result<(), Halt> {
+        if !self.has_litter || self.long_copies() > 0 {
+            return Ok(());
+        }
         Round::new(self, Work::default()).clear_holding()
     }
 

@@ -18,6 +18,7 @@ use crate::format::Escaped;
 pub(super) const NEVER: u64 = u64::MAX;
 /// How long a probe's result stands for the failures that follow it.
 const PROBE_LIFE: Duration = Duration::from_millis(200);
+const WALK_WAIT: Duration = Duration::from_millis(20);
 const FULL_DISK_WAIT: Duration = Duration::from_secs(1);
 /// Only a file's first write in an interval is logged. One that was caught in mid-write is looked
 /// at again after this, then after twice as long, and so on; in any case after the rollover.
@@ -169,7 +170,8 @@ impl Mirror {
     /// Returns whether the destination is full.
     fn probe_after_failure(&mut self) -> Result<bool, Halt> {
         self.ends.probe()?;
-        if self.retries.probed_at.is_none_or(|at| at.elapsed() > PROBE_LIFE) {
+        let life = PROBE_LIFE.min(self.rules.tuning.backoff.longest);
+        if self.retries.probed_at.is_none_or(|at| at.elapsed() >= life) {
             self.retries.full = self.ends.destination.probe_space().err().map(|it| it.to_string());
             self.retries.probed_at = Some(Instant::now());
         }
@@ -276,8 +278,10 @@ impl Mirror {
         for (item, Waiting { needs, cause, .. }) in due {
             match item {
                 Item::Listing(directory) if self.state.record(directory)?.is_some() => {
-                    self.mark_unlisted(directory, Depth::All)?;
-                    self.hold(&item, needs, &cause, |waiting| waiting.due_ms = NEVER)?;
+                    // The walk resolves it, unless the directory goes first.
+                    self.state.mark_unlisted(directory, Depth::All)?;
+                    let wait = WALK_WAIT.min(self.rules.tuning.backoff.longest).as_millis() as u64;
+                    self.hold(&item, needs, &cause, |waiting| waiting.due_ms = now + wait)?;
                 }
                 Item::Listing(_) => self.resolve(&item)?,
                 _ => work.touch(item, needs, &cause),

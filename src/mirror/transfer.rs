@@ -284,7 +284,7 @@ impl Mirror {
         // The old copy's names in the tree are replaced by the new one. One in holding is not.
         if let Some(old) = self.state.place_of(gfid)?.filter(|old| old.parent == HOLDING) {
             let route = Route::top(Area::Holding).join(&old.name);
-            self.ends.destination.remove(&route, done.record.kind).ok();
+            self.has_litter |= self.ends.destination.remove(&route, done.record.kind).is_err();
         }
         self.state.set_record(gfid, done.record)?;
         Ok(self.state.add_name(staged, gfid)?)

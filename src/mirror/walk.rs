@@ -88,7 +88,9 @@ impl Mirror {
                         .extend(names.into_iter().map(|it| Dirent::new(directory, it)));
                 }
                 Err(error) => {
-                    self.fail(&Item::Listing(directory), Needs::Metadata, cause, None, &error)?;
+                    let item = Item::Listing(directory);
+                    self.enqueue(&item, Needs::Metadata, cause)?;
+                    self.fail(&item, Needs::Metadata, cause, None, &error)?;
                     self.state.mark_listed(directory);
                 }
             }

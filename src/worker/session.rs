@@ -89,6 +89,7 @@ impl Session {
         if full_brick.is_some() {
             self.mirror.begin_sweep()?;
         }
+        self.mirror.tidy()?;
         self.mirror.retry_due()?;
         let is_walking = self.stall.is_none() && self.walk()?;
         if self.mirror.has_warm_files() && !has_backlog {

@@ -89,13 +89,18 @@ impl Round<'_> {
         self.fail(item, &raced("it exists, but under no name that can be found"))
     }
 
-    fn settle_held(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<(), Fault> {
+    /// Whatever is in holding must be waiting, for no record need mention it again.
+    fn keep_in_mind(&mut self, gfid: Uuid) -> Result<(), Halt> {
         let item = Item::Inode(gfid);
+        match self.mirror.waiting(&item)? {
+            Some(_) => Ok(()),
+            None => self.mirror.enqueue(&item, Needs::Metadata, &self.oldest),
+        }
+    }
+
+    fn settle_held(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<(), Fault> {
         if !self.inodes.contains_key(&gfid) {
-            if self.mirror.waiting(&item)?.is_none() {
-                self.mirror.enqueue(&item, Needs::Metadata, &self.oldest)?;
-            }
-            return Ok(());
+            return Ok(self.keep_in_mind(gfid)?);
         }
         if self.is_wanted(gfid) && self.mirror.state.names_of(gfid, 2)?.len() < 2 {
             return Err(raced("it has not reached its new name").into());
@@ -111,9 +116,11 @@ impl Round<'_> {
         }
     }
 
-    /// At a start: removes what was being written, and takes up what was between two names.
+    /// Removes what was being written, and takes up what was between two names. No long copy may
+    /// be running.
     pub(in crate::mirror) fn clear_holding(mut self) -> Result<(), Halt> {
         let top = Route::top(Area::Holding);
+        self.mirror.has_litter = false;
         for name in self.mirror.ends.destination.list(&top).map_err(Halt::Destination)? {
             let (route, dirent) = (top.join(&name), Dirent::new(HOLDING, name));
             let result = self.occupant(&dirent, &route).and_then(|occupant| match occupant {
@@ -125,12 +132,15 @@ impl Round<'_> {
             });
             match result {
                 Err(Fault::Halt(halt)) => return Err(halt),
-                Err(Fault::Item(error)) => tracing::warn!(%error, "a leftover cannot be removed"),
+                Err(Fault::Item(error)) => {
+                    tracing::debug!(%error, "a leftover cannot be removed yet");
+                    self.mirror.has_litter = true;
+                }
                 Ok(()) => {}
             }
         }
         for (_, gfid) in self.mirror.state.children(HOLDING)? {
-            self.mirror.enqueue(&Item::Inode(gfid), Needs::Metadata, &self.oldest)?;
+            self.keep_in_mind(gfid)?;
         }
         Ok(())
     }

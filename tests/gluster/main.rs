@@ -1,0 +1,74 @@
+//! Tests against real GlusterFS. They need root, so they are ignored unless asked for:
+//!
+//! `cargo test --release --test gluster -- --ignored`
+//!
+//! Each runs one script of `scenarios/` in a lab of its own, after `prelude.sh`.
+
+use std::path::Path;
+use std::process::Command;
+
+const SECONDS_ALLOWED: &str = "420";
+
+/// Stops the lab, and with it every process that the script started.
+struct Lab(tempfile::TempDir);
+
+fn lab_command(action: &str, lab: &Path) -> Command {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/gluster-lab"));
+    command.arg(action).arg(lab);
+    command
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        lab_command("down", self.0.path()).status().ok();
+    }
+}
+
+fn run(scenario: &str, arguments: &str) {
+    let lab = Lab(tempfile::Builder::new().prefix("lab").tempdir_in("/var/tmp").unwrap());
+    let is_up = lab_command("up", lab.0.path()).status().unwrap().success();
+    assert!(is_up, "the lab needs root, /dev/fuse and glusterfs-server");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gluster");
+    let output = lab_command("in", lab.0.path())
+        .args(["timeout", SECONDS_ALLOWED, "bash"])
+        .arg(folder.join(format!("scenarios/{scenario}.sh")))
+        .args(arguments.split_whitespace())
+        .env("BASH_ENV", folder.join("prelude.sh"))
+        .env("BRICKLOG", env!("CARGO_BIN_EXE_bricklog"))
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(
+        output.status.success(),
+        "{scenario} {arguments}: {}\n{stdout}\n{stderr}",
+        output.status
+    );
+}
+
+macro_rules! scenarios {
+    ($($test:ident: $scenario:literal $arguments:literal;)*) => {$(
+        #[test]
+        #[ignore = "needs root and GlusterFS"]
+        fn $test() {
+            run($scenario, $arguments);
+        }
+    )*};
+}
+
+scenarios! {
+    following_gives_each_record_once: "follow" "";
+    the_mirror_is_exact_on_one_brick: "exact" "1";
+    the_mirror_is_exact_on_three_bricks: "exact" "3";
+    known_faults_are_ruled_out_on_one_brick: "faults" "1";
+    known_faults_are_ruled_out_on_three_bricks: "faults" "3";
+    workloads_survive_kills_on_one_brick: "workloads" "1";
+    workloads_survive_kills_on_three_bricks: "workloads" "3";
+    a_lasting_failure_is_parked_and_the_rest_goes_on: "parking" "";
+    checkpoints_and_status_tell_the_truth: "checkpoints" "";
+    gaps_in_the_log_are_closed: "gaps" "";
+    a_rebalance_changes_nothing: "rebalance" "";
+    what_is_unfit_is_refused: "refusals" "";
+    a_damaged_state_or_mirror_is_mended: "repair" "";
+    a_full_or_missing_disk_pauses_the_worker: "outages" "";
+    options_do_what_they_say: "options" "";
+}

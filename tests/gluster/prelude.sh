@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Read before each scenario, inside its lab. A scenario runs in the top of its volume's mount.
+unset BASH_ENV
+set -Eeuo pipefail
+trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO (from ${BASH_LINENO[*]}): $BASH_COMMAND" >&2; tail -n 15 "$LAB/worker.log" >&2' ERR
+MIRROR=$LAB/mirror STATE=$LAB/state OPTIONS=()
+touch "$LAB/worker.log"
+
+bricklog() { "$BRICKLOG" "$@"; }
+quietly() { "$@" >/dev/null; }
+
+# volume NAME BRICKS [create options]
+volume() {
+  gluster-lab volume "$@"
+  VOLUME=$1 SOURCE=()
+  for number in $(seq "$2"); do SOURCE+=(--brick "$LAB/bricks/$1-$number"); done
+  # The comparison must see the volume, and not what this client has cached.
+  mkdir "$LAB/mnt/$1-fresh"
+  mount -t glusterfs -o "acl,attribute-timeout=0,entry-timeout=0,negative-timeout=0" \
+    -o "xlator-option=*-md-cache.md-cache-timeout=0" "lab:/$1" "$LAB/mnt/$1-fresh"
+  cd "$LAB/mnt/$1" || exit
+}
+
+sync_() { "$BRICKLOG" sync "${SOURCE[@]}" --to "$MIRROR" --state "$STATE" "${OPTIONS[@]}" "$@"; }
+once() { sync_ --once "$@" 2>>"$LAB/worker.log"; }
+on_state() { bricklog "$1" --state "$STATE" "${@:2}"; }
+
+start_worker() {
+  "$BRICKLOG" sync "${SOURCE[@]}" --to "$MIRROR" --state "$STATE" "${OPTIONS[@]}" 2>>"$LAB/worker.log" &
+  WORKER=$!
+}
+started() { start_worker && eventually says 0 healthy on_state status; }
+stop_worker() { kill -TERM "$WORKER" && wait "$WORKER"; }
+kill_worker() { kill -KILL "$WORKER" && ! wait "$WORKER" 2>/dev/null; }
+
+checkpoint() { on_state checkpoint --wait 90; }
+equal() { tree-diff "$LAB/mnt/$VOLUME-fresh" "$MIRROR"; }
+in_sync() { checkpoint && equal; }
+inode() { stat -c %i "$MIRROR/$1"; }
+# Changes if anything at all is done to the mirror.
+fingerprint() { find "${1:-$MIRROR}" -name .bricklog -prune -o -printf '%P %i %C@\n' | sort | md5sum; }
+
+# says CODE PATTERN COMMAND...: the command exits with CODE, and its output matches.
+says() {
+  local code=0 output
+  output=$("${@:3}" 2>&1) || code=$?
+  [[ $code == "$1" && $output =~ $2 ]] && return
+  echo "expected exit $1 and /$2/ from ${*:3}, got exit $code: $output" >&2
+  return 1
+}
+
+eventually() {
+  for _ in $(seq 300); do
+    "$@" >/dev/null 2>&1 && return
+    sleep 0.2
+  done
+  "$@"
+}
+
+# kill_brick NUMBER: by the process ID that this lab's glusterd recorded.
+kill_brick() { kill -KILL "$(cat /run/gluster/vols/"$VOLUME"/*"$VOLUME-$1".pid)"; }
+start_bricks() { quietly gluster volume start "$VOLUME" force; }
+set_option() { quietly gluster --mode=script volume set "$VOLUME" "$@"; }

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+volume v 1
+mkdir locked && echo old >stuck && echo 1 >cursed
+once
+trap 'chattr -i "$MIRROR/stuck" "$MIRROR/locked"' EXIT
+
+# EINVAL for ever on one inode's metadata: the fault that leaves gsyncd Faulty.
+cc -o "$LAB/refuse_chown" "${BASH_SOURCE[0]%/*}/../refuse_chown.c"
+"$LAB/refuse_chown" "$BRICKLOG" sync "${SOURCE[@]}" --to "$MIRROR" --state "$STATE" 2>>"$LAB/worker.log" &
+WORKER=$!
+before=$(date +%s)
+checkpoint
+echo 2 >cursed && chown 666 cursed
+workload rest create 200
+eventually says 1 'cursed: Invalid argument.*gfid.*changelog .*CHANGELOG' on_state failures
+says 1 '"errno": 22' on_state failures --json
+says 1 'cursed is parked' on_state checkpoint --wait 6
+says 0 'is complete' on_state checkpoint --at "$before"
+says 1 '1 item parked' on_state status
+says 1 "differs b'cursed': owner.*1 differences" equal
+says 1 'cursed: Invalid argument' on_state retry
+stop_worker
+says 1 'cursed' on_state failures
+once
+equal
+says 0 '0 items parked' on_state failures
+
+# Content that keeps failing is never reported as synced, and a directory stands for its subtree.
+chattr +i "$MIRROR/stuck" "$MIRROR/locked"
+echo new >stuck && mkdir -p locked/a/b && touch locked/a/b/{1..20} free
+says 1 'parked' sync_ --once
+[ -e "$MIRROR/free" ]
+says 1 'locked/a: Operation not permitted' on_state failures
+[ "$(on_state failures --json | grep -c '"path"')" -le 4 ]
+chattr -i "$MIRROR/locked"
+says 1 'stuck: Operation not permitted' on_state retry
+[ -e "$MIRROR/locked/a/b/20" ]
+start_worker
+says 1 'stuck is parked' on_state checkpoint --wait 6
+chattr -i "$MIRROR/stuck"
+says 0 '0 items parked' on_state retry
+in_sync

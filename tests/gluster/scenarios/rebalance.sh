@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# With bricks alone: hard links and renamed files, then add-brick, rebalance and remove-brick.
+volume v 2
+workload . fops 20
+head -c 20000000 /dev/urandom >large
+started
+in_sync
+files() { find "$MIRROR" -name .bricklog -prune -o ! -type d -printf '%P %i %C@\n' | sort | md5sum; }
+before=$(files)
+
+quietly gluster volume add-brick v "lab:$LAB/bricks/v-3" force
+eventually says 1 'paused: .*3 bricks' on_state status
+stop_worker
+SOURCE+=(--brick "$LAB/bricks/v-3")
+start_worker
+quietly gluster volume rebalance v start force
+eventually says 0 completed gluster volume rebalance v status
+in_sync
+quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" start
+eventually says 0 completed gluster volume remove-brick v "lab:$LAB/bricks/v-1" status
+in_sync
+[ "$(files)" = "$before" ]
