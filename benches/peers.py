@@ -12,9 +12,10 @@ import tempfile
 from pathlib import Path
 
 import reading
+import syncing
 from measure import PROJECT
 
-SUITES = {"read": reading.run}
+SUITES = {"read": reading.run, "sync": syncing.run}
 
 
 def main() -> None:

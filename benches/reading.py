@@ -4,7 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
-from measure import BRICKLOG, PROJECT, medians, peak_mib, require, row
+from measure import BRICKLOG, PROJECT, Word, medians, peak_mib, require, row
 from measure import run as call
 
 
@@ -40,10 +40,11 @@ def run(lab: Path) -> None:
         row(f"`{name} --format gluster`", f"{taken:.3f} s", f"libgfchangelog {library:.1f} s",
             f"{library / taken:.0f}x as fast", f"at least {target}x")
 
-    short, long = medians(3, *([BRICKLOG, "replay", "--format", "gluster", it] for it in (small, large)))
+    replaying: list[Word] = [BRICKLOG, "replay", "--format", "gluster"]
+    short, long = medians(3, [*replaying, small], [*replaying, large])
     row("`replay`, 20 M records", f"{long:.2f} s", f"2 M records {short:.2f} s",
         f"{long / short:.1f}x the time", "at most 12x")
-    peaks = [peak_mib(BRICKLOG, "replay", "--format", "gluster", it) for it in (small, large)]
+    peaks = [peak_mib(*replaying, it) for it in (small, large)]
     row("`replay`, peak memory at 20 M", f"{peaks[1]:.0f} MiB", f"2 M records {peaks[0]:.0f} MiB", "",
         "under 256 MiB")
     shutil.rmtree(large)

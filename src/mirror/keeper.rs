@@ -92,6 +92,8 @@ pub(crate) struct Mirror {
     pub(super) listing: Listing,
     /// The directories found to need a listing since the present one began.
     pub(super) relisted: HashSet<Uuid>,
+    /// The open walk may find changes from this time on.
+    pub walk_since: u64,
     /// Whether the holding area may have something that the state does not know.
     pub(super) has_litter: bool,
     /// Every change before this time has been read from the logs.
@@ -141,12 +143,14 @@ impl Mirror {
             retries: Retries::default(),
             listing: Listing::default(),
             relisted: HashSet::new(),
+            walk_since: 0,
             has_litter: false,
             read_through: 0,
             is_caught_up: false,
         };
         mirror.retry_all()?;
         mirror.recover()?;
+        mirror.note_if_walked()?;
         Ok(mirror)
     }
 
@@ -165,7 +169,9 @@ impl Mirror {
         &mut self,
         directory: Uuid,
         depth: Depth,
+        since: u64,
     ) -> Result<(), StateError> {
+        self.walk_since = self.walk_since.min(since);
         if self.listing.is_open() {
             self.relisted.insert(directory);
         }

@@ -18,7 +18,7 @@ impl Mirror {
         if self.state.record(ROOT_GFID)?.map(|record| record.stamp) != Some(top.stamp) {
             let record = Record { kind: Kind::Directory, stamp: top.stamp, version: None };
             self.state.set_record(ROOT_GFID, record)?;
-            self.mark_unlisted(ROOT_GFID, Depth::All)?;
+            self.mark_unlisted(ROOT_GFID, Depth::All, 0)?;
         }
         self.resolve_moves()?;
         self.has_litter = true;

@@ -119,6 +119,10 @@ impl Mirror {
         let Some(waiting) = self.waiting(item)? else { return Ok(()) };
         self.retries.revision += u64::from(waiting.is_parked);
         self.retries.tally = None;
+        // It may have stood for a directory's contents, which the walk has now taken over.
+        if self.is_walking()? {
+            self.walk_since = self.walk_since.min(waiting.cause.since);
+        }
         Ok(self.state.set_waiting(item, None)?)
     }
 
@@ -280,6 +284,7 @@ impl Mirror {
                 Item::Listing(directory) if self.state.record(directory)?.is_some() => {
                     // The walk resolves it, unless the directory goes first.
                     self.state.mark_unlisted(directory, Depth::All)?;
+                    self.walk_since = self.walk_since.min(cause.since);
                     let wait = WALK_WAIT.min(self.rules.tuning.backoff.longest).as_millis() as u64;
                     self.hold(&item, needs, &cause, |waiting| waiting.due_ms = now + wait)?;
                 }

@@ -32,6 +32,7 @@ impl Listing {
 impl Mirror {
     /// Starts a sweep, or starts the open one again.
     pub fn begin_sweep(&mut self) -> Result<(), Halt> {
+        self.walk_since = 0;
         Ok(self.state.set_note(SWEEP, &Some(Uuid::nil()))?)
     }
 
@@ -43,14 +44,26 @@ impl Mirror {
         Ok(self.sweep_cursor()?.is_some())
     }
 
-    /// While this holds, nothing can be said of how complete the mirror is.
+    /// While this holds, the mirror is complete only up to `walk_since`.
     pub fn is_walking(&self) -> Result<bool, Halt> {
         Ok(self.is_sweeping()? || self.listing.is_open() || !self.state.unlisted(1)?.is_empty())
     }
 
     /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
     pub fn walk(&mut self) -> Result<usize, Halt> {
-        let cause = Arc::new(Cause::default());
+        let count = self.list_or_sweep()?;
+        self.note_if_walked().map(|()| count)
+    }
+
+    pub(super) fn note_if_walked(&mut self) -> Result<(), Halt> {
+        if !self.is_walking()? {
+            self.walk_since = u64::MAX;
+        }
+        Ok(())
+    }
+
+    fn list_or_sweep(&mut self) -> Result<usize, Halt> {
+        let cause = Arc::new(Cause { since: self.walk_since, logged: None });
         let (limit, mut work) = (self.rules.tuning.walk_items.max(1), Work::default());
         if !self.listing.is_open() {
             self.begin_listing(&mut work, &cause)?;
@@ -108,7 +121,12 @@ impl Mirror {
         depth: Depth,
     ) -> Result<io::Result<BTreeSet<Vec<u8>>>, Halt> {
         let (record, route) = (self.state.record(directory)?, self.state.route_of(directory)?);
-        let known = self.state.children(directory)?.into_iter().map(|(name, _)| name).collect();
+        let (mut known, mut waiting) = (BTreeSet::new(), BTreeSet::new());
+        for (name, child) in self.state.children(directory)? {
+            // What it waits for may be older than whatever made it wait.
+            waiting.extend(self.waiting(&Item::Inode(child))?.map(|_| name.clone()));
+            known.insert(name);
+        }
         let hints = |gfid| self.state.place_of(gfid).ok().flatten();
         let compare = || {
             let destination = &self.ends.destination;
@@ -121,9 +139,10 @@ impl Mirror {
                 destination.list(&route)?.into_iter().collect(),
                 known,
             ];
-            let is_everywhere = |name| sides.iter().all(|side| side.contains(name));
+            let is_settled =
+                |name| sides.iter().all(|it| it.contains(name)) && !waiting.contains(name);
             let names = sides.iter().flatten();
-            Ok(names.filter(|name| depth == Depth::All || !is_everywhere(*name)).cloned().collect())
+            Ok(names.filter(|name| depth == Depth::All || !is_settled(*name)).cloned().collect())
         };
         Ok(compare())
     }
@@ -136,7 +155,7 @@ impl Mirror {
             work.touch(Item::Inode(gfid), Needs::Content, cause);
             // The names that the state knows are asked about through their inodes.
             if kind == Kind::Directory {
-                self.mark_unlisted(gfid, Depth::Unknown)?;
+                self.mark_unlisted(gfid, Depth::Unknown, 0)?;
             }
         }
         self.reconcile(work)?;

@@ -26,12 +26,21 @@ const KEPT_INTERVALS: usize = 4;
 pub(super) struct Progress {
     pub brick: OsString,
     pub position: Position,
-    /// The newest rollover whose work is durable.
-    pub mark: Option<u64>,
+    pub marks: Marks,
     /// The last inodes of the last closed file.
     carry: Vec<Uuid>,
     /// The seconds between its latest rollovers.
     pub intervals: VecDeque<u64>,
+}
+
+/// How far a brick's work is durable. Neither time goes back, unless the brick's clock does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Marks {
+    /// The newest rollover whose work is done or parked.
+    pub passed: Option<u64>,
+    /// The newest with nothing parked before it. It cannot be derived from the other: a parked item
+    /// that comes loose may leave a walk or a long copy behind.
+    pub complete: Option<u64>,
 }
 
 /// What is known of one brick besides.
@@ -174,7 +183,7 @@ impl Feed {
                 }
                 TailEvent::Gap(gap) => {
                     if gap.cause == GapCause::ClockWentBack {
-                        brick.progress.mark = None;
+                        brick.progress.marks = Marks::default();
                     }
                     brick.progress.position = position.clone();
                     draft.add_finding(Finding::Gap(gap));

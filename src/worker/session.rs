@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::Settings;
-use super::feed::{Feed, Progress};
+use super::feed::{Feed, Marks, Progress};
 use crate::format::Escaped;
 use crate::journal::JournalError;
 use crate::mirror::state::State;
@@ -145,17 +145,21 @@ impl Session {
     }
 
     /// The marks that a commit would store.
-    fn marks(&mut self) -> Result<Vec<Option<u64>>, Halt> {
-        let limit = match self.mirror.is_walking()? {
-            true => None,
-            false => Some(self.mirror.tally()?.active_since.unwrap_or(u64::MAX)),
+    fn marks(&mut self) -> Result<Vec<Marks>, Halt> {
+        let tally = self.mirror.tally()?;
+        let walk_since = self.mirror.is_walking()?.then_some(self.mirror.walk_since);
+        let active = tally.active_since.into_iter().chain(walk_since).min().unwrap_or(u64::MAX);
+        let parked = tally.oldest_parked.map_or(u64::MAX, |oldest| oldest.cause.since);
+        let marks = |Progress { position, marks, .. }: &Progress| {
+            let up_to = |limit| position.epoch().min(Some(limit)).filter(|&time| time > 0);
+            let complete = marks.complete.max(up_to(active.min(parked)));
+            Marks { passed: marks.passed.max(up_to(active)), complete }
         };
-        let mark = |it: &Progress| it.mark.max(it.position.epoch().min(limit).filter(|&at| at > 0));
-        Ok(self.feed.bricks.iter().map(|brick| mark(&brick.progress)).collect())
+        Ok(self.feed.bricks.iter().map(|brick| marks(&brick.progress)).collect())
     }
 
     fn commit_if_due(&mut self) -> Result<(), Halt> {
-        let moves_mark = !self.marks()?.iter().eq(self.durable.iter().map(|brick| &brick.mark));
+        let moves_mark = !self.marks()?.iter().eq(self.durable.iter().map(|brick| &brick.marks));
         let has_changes = self.has_moved || moves_mark || self.mirror.state.changed_rows() > 0;
         if (moves_mark && self.mirror.is_caught_up)
             || (has_changes && self.committed_at.elapsed() >= self.tuning.commit_interval)
@@ -168,8 +172,8 @@ impl Session {
 
     /// Stores the positions, the marks and what is waiting, all at once.
     pub fn commit(&mut self) -> Result<(), Halt> {
-        for (mark, brick) in self.marks()?.into_iter().zip(&mut self.feed.bricks) {
-            brick.progress.mark = mark;
+        for (marks, brick) in self.marks()?.into_iter().zip(&mut self.feed.bricks) {
+            brick.progress.marks = marks;
         }
         let progress = self.feed.progress();
         self.mirror.state.set_note(PROGRESS, &progress)?;

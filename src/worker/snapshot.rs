@@ -140,7 +140,7 @@ impl Publisher {
         let mut bricks = session.feed.bricks.iter().enumerate().map(|(at, reading)| {
             let durable = session.durable.iter().find(|it| it.brick == reading.progress.brick);
             let mut progress = reading.progress.clone();
-            progress.mark = progress.mark.min(durable.and_then(|it| it.mark));
+            progress.marks = durable.map(|it| it.marks).unwrap_or_default();
             let (records_per_second, bytes_per_second) =
                 self.rates.get(at).copied().unwrap_or_default();
             let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
@@ -156,7 +156,7 @@ impl Publisher {
         let sets = sets
             .map(|set| (set.needed, bricks.by_ref().take(set.bricks.len()).collect()))
             .collect();
-        let is_first = session.durable.iter().all(|brick| brick.mark.is_none());
+        let is_first = session.durable.iter().all(|brick| brick.marks.passed.is_none());
         let is_sweep = session.mirror.is_sweeping()?;
         self.write(Snapshot {
             paused: session.stall.clone(),

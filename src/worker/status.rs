@@ -66,6 +66,8 @@ pub struct BrickStatus {
     pub phase: Phase,
     /// Its newest rollover whose work is durable or parked.
     pub mark: Option<u64>,
+    /// Every change that it logged before this is durable in the mirror.
+    pub complete: Option<u64>,
     /// Its newest rollover.
     pub last_rollover: Option<u64>,
     /// Why it counts as silent, if it does.
@@ -158,7 +160,7 @@ impl BrickStatus {
             }
             (None, None) => Some("it has no HTIME index".into()),
         };
-        let lag = last_rollover.unwrap_or(0).saturating_sub(progress.mark.unwrap_or(0));
+        let lag = last_rollover.unwrap_or(0).saturating_sub(progress.marks.passed.unwrap_or(0));
         let is_long_walk =
             all.walk.is_some_and(|walk| walk.is_first || walk.is_sweep || lag > interval);
         let phases = [
@@ -179,7 +181,8 @@ impl BrickStatus {
         BrickStatus {
             brick: path.into(),
             phase: phases.into_iter().find(|&(applies, _)| applies).map_or(Phase::Idle, |it| it.1),
-            mark: progress.mark,
+            mark: progress.marks.passed,
+            complete: progress.marks.complete,
             last_rollover,
             silence,
             backlog_files,
@@ -211,16 +214,19 @@ impl Status {
     /// made before then is durable in the mirror.
     pub fn obstacles(&self, time: u64) -> Vec<Obstacle> {
         let mut obstacles = Vec::from_iter(self.bricks.is_empty().then_some(Obstacle::NotStarted));
+        let parked = self.oldest_parked.clone().filter(|failure| failure.since < time);
         // A mark in the future is from before the clock was set back.
-        let mark = |brick: &BrickStatus| brick.mark.filter(|&mark| mark <= now() + 1);
+        let mark = |brick: &BrickStatus| brick.complete.filter(|&mark| mark <= now() + 1);
         for (set, &needed) in self.needed.iter().enumerate() {
             let bricks = self.bricks.iter().filter(|brick| brick.set == set);
             if quorum_time(bricks.clone().map(mark), needed) < Some(time) {
-                let late = bricks.filter(|brick| mark(brick) < Some(time));
+                // Where only a parked item holds it back, that is named instead.
+                let is_excused = |brick: &BrickStatus| parked.is_some() && brick.mark >= Some(time);
+                let late = bricks.filter(|brick| mark(brick) < Some(time) && !is_excused(brick));
                 obstacles.extend(late.cloned().map(Obstacle::Brick));
             }
         }
-        let parked = self.oldest_parked.clone().filter(|failure| failure.since < time);
+
         obstacles.extend(parked.map(Obstacle::Parked));
         obstacles
     }
@@ -237,7 +243,7 @@ impl fmt::Display for Obstacle {
             Obstacle::Brick(brick) => brick,
         };
         write!(f, "{} ", Escaped::path(&brick.brick))?;
-        match brick.mark {
+        match brick.complete {
             Some(mark) => write!(f, "has reached {}: ", Utc(mark))?,
             None => f.write_str("has no mark yet: ")?,
         }
@@ -246,7 +252,7 @@ impl fmt::Display for Obstacle {
             (Phase::Paused, _) => "the worker is paused",
             (_, Some(silence)) => silence,
             (Phase::Walking, _) => "the trees are being compared",
-            _ if brick.mark == brick.last_rollover => "its next rollover is awaited",
+            _ if brick.complete == brick.last_rollover => "its next rollover is awaited",
             _ => "its changes are being applied",
         })
     }

@@ -14,10 +14,6 @@ volume() {
   gluster-lab volume "$@"
   VOLUME=$1 SOURCE=()
   for number in $(seq "$2"); do SOURCE+=(--brick "$LAB/bricks/$1-$number"); done
-  # The comparison must see the volume, and not what this client has cached.
-  mkdir "$LAB/mnt/$1-fresh"
-  mount -t glusterfs -o "acl,attribute-timeout=0,entry-timeout=0,negative-timeout=0" \
-    -o "xlator-option=*-md-cache.md-cache-timeout=0" "lab:/$1" "$LAB/mnt/$1-fresh"
   cd "$LAB/mnt/$1" || exit
 }
 
@@ -34,7 +30,15 @@ stop_worker() { kill -TERM "$WORKER" && wait "$WORKER"; }
 kill_worker() { kill -KILL "$WORKER" && ! wait "$WORKER" 2>/dev/null; }
 
 checkpoint() { on_state checkpoint --wait 90; }
-equal() { tree-diff "$LAB/mnt/$VOLUME-fresh" "$MIRROR"; }
+# Through a new mount: a client caches content for as long as the mtime stays the same.
+equal() {
+  local fresh code=0
+  fresh=$(mktemp -d "$LAB/mnt/fresh.XXXXXX")
+  mount -t glusterfs -o acl "lab:/$VOLUME" "$fresh"
+  tree-diff "$fresh" "$MIRROR" || code=$?
+  umount "$fresh"
+  return $code
+}
 in_sync() { checkpoint && equal; }
 inode() { stat -c %i "$MIRROR/$1"; }
 # Changes if anything at all is done to the mirror.

@@ -35,14 +35,16 @@ fn encoding(bytes: &[u8]) -> Encoding {
 
 #[test]
 fn every_ascii_capture_equals_the_text_of_libgfchangelog() {
-    let bricks = find(&testdata(""), &|name| name.starts_with("brick-") && !name.contains('.'));
-    assert!(bricks.len() >= 27);
-    for brick in bricks {
+    let references =
+        find(&testdata(""), &|name| name.starts_with("brick-") && name[7..] == *".txt");
+    assert!(references.len() >= 30);
+    for reference in references {
+        let brick = reference.with_extension("");
         let mut files = rolled_files(&brick);
         files.retain(|file| encoding(&fs::read(file).unwrap()) == Encoding::Ascii);
         let mut arguments = vec!["dump", "--format", "gluster"];
         arguments.extend(files.iter().map(|file| file.to_str().unwrap()));
-        let reference = brick.with_extension("txt");
+
         assert!(run(&arguments).stdout == fs::read(&reference).unwrap(), "{brick:?}");
         let again = run(&["dump", "--format", "gluster", reference.to_str().unwrap()]);
         assert!(again.stdout == fs::read(&reference).unwrap(), "{reference:?}");

@@ -223,7 +223,14 @@ impl Source for Bricks {
             // With no other copy on its way, the mode is the user's own.
             match doubtful.pop() {
                 Some(only) if doubtful.is_empty() && !only.points_elsewhere() => {
-                    return only.into_inode(node.kind, self.has_client_times).map(Some);
+                    let mut inode = only.into_inode(node.kind, self.has_client_times)?;
+                    // On several bricks, clients are never shown that pair of bits on a file.
+                    let mode = &mut inode.attributes.mode;
+                    if self.bricks.len() > 1 && node.kind == Kind::File && *mode & 0o3000 == 0o3000
+                    {
+                        *mode &= !0o3000;
+                    }
+                    return Ok(Some(inode));
                 }
                 Some(_) => return Err(raced("it is moving to another brick")),
                 None => {}

@@ -90,6 +90,7 @@ fn status_json(status: &worker::Status) -> Value {
         let object = json!({
             "phase": it.phase.name(),
             "mark": it.mark,
+            "complete": it.complete,
             "last_rollover": it.last_rollover,
             "silent": it.silence,
             "backlog_files": it.backlog_files,

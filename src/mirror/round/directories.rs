@@ -31,7 +31,7 @@ impl Round<'_> {
                 Some(Answer::Present(_) | Answer::Absent) => self.place(parent, 0)?,
                 // What was touched in it cannot be asked about now, so all of it will be.
                 Some(Answer::NoParent) if self.mirror.state.record(parent)?.is_some() => {
-                    self.mirror.mark_unlisted(parent, Depth::All)?;
+                    self.mirror.mark_unlisted(parent, Depth::All, self.oldest.since)?;
                 }
                 _ => {}
             }
@@ -173,7 +173,7 @@ impl Round<'_> {
         let state = &mut self.mirror.state;
         state.set_record(directory, Record { kind: Kind::Directory, stamp, version: None })?;
         state.add_name(at, directory)?;
-        self.mirror.mark_unlisted(directory, Depth::Unknown)?;
+        self.mirror.mark_unlisted(directory, Depth::Unknown, self.oldest.since)?;
         Ok(Standing::Ready)
     }
 
@@ -210,7 +210,7 @@ impl Round<'_> {
         while let Some(gfid) = pending.pop() {
             let record = self.mirror.state.record(gfid)?;
             if record.is_some_and(|record| record.kind == Kind::Directory) && enters(self, gfid) {
-                self.mirror.mark_unlisted(gfid, Depth::All)?;
+                self.mirror.mark_unlisted(gfid, Depth::All, self.oldest.since)?;
                 pending
                     .extend(self.mirror.state.children(gfid)?.into_iter().map(|(_, child)| child));
             }

@@ -205,6 +205,11 @@ impl Round<'_> {
             self.inodes[&gfid].needs = Needs::Reread;
         }
         if let Some(done) = &outcome.transferred {
+            if done.staged.is_some()
+                && job.wanted.iter().any(|(dirent, _)| !found_at.contains(dirent))
+            {
+                self.renamed.extend(found_at.first().cloned());
+            }
             self.mirror.record_transfer(gfid, done)?;
             if job.node.kind == Kind::File && done.record.version.is_none() {
                 self.mirror.note_warm(gfid);

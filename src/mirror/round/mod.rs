@@ -91,6 +91,8 @@ pub(super) struct Round<'m> {
     unfinished: HashSet<Item>,
     /// Directories that have been announced as about to be emptied.
     doomed: HashSet<Uuid>,
+    /// The old names of files that were renamed and got a new copy, which no longer has them.
+    renamed: HashSet<Dirent>,
     /// Whether an announcement has yet to be committed.
     has_announced: bool,
 }
@@ -150,6 +152,7 @@ impl<'m> Round<'m> {
             standings: HashMap::new(),
             unfinished: HashSet::new(),
             doomed: HashSet::new(),
+            renamed: HashSet::new(),
             has_announced: false,
         }
     }

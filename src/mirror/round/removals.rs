@@ -44,7 +44,9 @@ impl Round<'_> {
         if occupant.gfid.is_none() && rules.excludes.match_path(&route.path, is_directory) {
             return Ok(());
         }
-        if rules.ignores_deletes {
+        if rules.ignores_deletes && self.renamed.contains(dirent) && !is_directory {
+            return self.take_away(Some(dirent), route, occupant).map(drop);
+        } else if rules.ignores_deletes {
             // A rename is no delete: with its new name still to come, it waits in holding.
             let is_moving = match occupant.gfid {
                 Some(gfid) => {

@@ -18,21 +18,15 @@ make_everything() {
   cd ..
 }
 
-make_deep() {
-  python3 -c '
-import os
-for _ in range(60):
-    os.makedirs("d" * 100, exist_ok=True)
-    os.chdir("d" * 100)
-open("bottom", "a").write("x")'
-}
+# GlusterFS makes no path longer than PATH_MAX, but a rename can.
+half=$(printf "$(printf 'd%.0s' {1..100})/%.0s" {1..30})
 
 make_everything walked
 once
 equal
 started
 make_everything logged
-make_deep
+mkdir -p "deep/$half" "deeper/$half" && echo bottom >"deeper/$half/file"
 mkdir .bricklog && echo theirs >.bricklog/owner
 in_sync
 [ "$(du -k "$MIRROR/logged/sparse" | cut -f1)" -lt 1024 ]
@@ -42,12 +36,20 @@ in_sync
 before=$(stat -c '%i %w' "$MIRROR"/logged/{large,sparse,mode0})
 setfattr -x user.binary logged/plain && setfacl -b logged/plain logged/fifo && setfacl -k logged/acl
 echo more >>logged/hard
-make_deep
 mv logged/large logged/sparse logged/mode0 logged/acl && mv logged walked/moved && chmod 750 .
 in_sync
 [ "$(stat -c '%i %w' "$MIRROR"/walked/moved/acl/{large,sparse,mode0})" = "$before" ]
 says 0 '0 differences' on_state verify
-rm -r walked d* .bricklog
+stop_worker
+echo more >>"deeper/$half/file" && touch "deeper/$half/new" && mv deeper "deep/$half"
+once
+says 0 'bottom.more' bash -c "cd -P '$MIRROR/deep/$half' && cat 'deeper/$half/file' 'deeper/$half/new'"
+says 0 '0 differences' on_state verify
+rm -r "$MIRROR/deep"
+says 0 '0 left' on_state verify --repair
+started
+(cd "deep/$half" && mv deeper "$LAB/mnt/v")
+rm -r walked deep deeper .bricklog
 in_sync
 stop_worker
 [ -z "$(find "$MIRROR/.bricklog" -mindepth 2)" ]

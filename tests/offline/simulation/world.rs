@@ -164,6 +164,13 @@ impl State {
 
     pub fn protect(&mut self) {
         let copies = self.mirror.flatten().into_iter().map(|(path, copy)| (path, copy.lineage));
+        // A directory that went away and came back has not stayed put. After a crash the mirror may
+        // have one copy of it from before that and one from in between.
+        let is_single = |gfid: &u128| {
+            let files = self.mirror.files.values();
+            files.filter(|it| it.gfid == *gfid && it.kind == Kind::Directory).count() <= 1
+        };
+        let copies = copies.filter(|(_, lineage)| lineage.iter().all(is_single));
         let flat = &self.volume.flat;
         self.protected = copies
             .filter(|(path, it)| flat.get(path).is_some_and(|found| found.lineage == *it))
