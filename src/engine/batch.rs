@@ -1,6 +1,7 @@
 //! A bounded run of records, with each GFID and each name stored once.
 
 use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,17 +28,15 @@ pub struct Batch {
     place_ids: HashTable<u32>,
     /// Seeded, since a client can choose GFIDs and names.
     hasher: DefaultHashBuilder,
-    records: u64,
+    /// For each record, the index of its origin and its offset there.
+    sources: Vec<(u32, u64)>,
+    /// Neighbouring records tend to be about one inode.
+    last_inode: InodeId,
 }
 
-/// Where a record was logged.
+/// A record's number in its batch, from 1. Small, since a batch's speed is that of its cache misses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Logged {
-    /// Its number in the batch.
-    pub number: u32,
-    pub origin: u32,
-    pub offset: u64,
-}
+pub(super) struct Logged(NonZeroU32);
 
 #[derive(Debug)]
 pub(super) struct Inode {
@@ -94,16 +93,32 @@ impl Inode {
 }
 
 impl Batch {
+    /// A batch that need not grow for a typical log of this size.
+    pub(crate) fn for_log_of(bytes: usize) -> Self {
+        let (records, inodes, names) = (bytes / 64, bytes / 96, bytes / 128);
+        Batch {
+            inodes: Vec::with_capacity(inodes),
+            places: Vec::with_capacity(names),
+            entries: Vec::with_capacity(names),
+            text: Vec::with_capacity(bytes / 8),
+            inode_ids: HashTable::with_capacity(inodes),
+            place_ids: HashTable::with_capacity(names),
+            sources: Vec::with_capacity(records),
+            ..Batch::default()
+        }
+    }
+
     /// Adds the next record of the log.
     pub fn push(&mut self, origin: &Arc<Origin>, record: &Record<'_>) {
         if !self.origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
             self.origins.push(origin.clone());
         }
-        self.records += 1;
-        let number = self.records as u32;
-        let logged =
-            Logged { number, origin: self.origins.len() as u32 - 1, offset: record.offset };
-        let id = self.intern_inode(record.gfid, logged);
+        let logged = Logged(NonZeroU32::MIN.saturating_add(self.sources.len() as u32));
+        self.sources.push((self.origins.len() as u32 - 1, record.offset));
+        if self.inodes.get(self.last_inode).is_none_or(|last| last.gfid != record.gfid) {
+            self.last_inode = self.intern_inode(record.gfid, logged);
+        }
+        let id = self.last_inode;
         let inode = &mut self.inodes[id];
         match &record.change {
             Change::Data => {
@@ -117,7 +132,7 @@ impl Batch {
 
     /// How many records were pushed.
     pub fn records(&self) -> u64 {
-        self.records
+        self.sources.len() as u64
     }
 
     fn push_entry(&mut self, id: InodeId, entry: &Entry<'_>, logged: Logged) {
@@ -186,7 +201,15 @@ impl Batch {
     }
 
     pub(super) fn origin(&self, logged: Logged) -> &Arc<Origin> {
-        &self.origins[logged.origin as usize]
+        &self.origins[self.source(logged).0 as usize]
+    }
+
+    pub(super) fn offset(&self, logged: Logged) -> u64 {
+        self.source(logged).1
+    }
+
+    fn source(&self, logged: Logged) -> (u32, u64) {
+        self.sources[logged.0.get() as usize - 1]
     }
 
     pub(super) fn place(&self, place: PlaceId) -> Place<'_> {

@@ -340,6 +340,7 @@ impl<'a, 't> Pass<'a, 't> {
 
     fn finish(mut self) -> Folded {
         let is_gone = self.lives.iter().map(|life| life.is_gone && life.birth.is_some()).collect();
+        let mut ops = Vec::with_capacity(self.steps.len());
         let kept = self.steps.iter().filter(|step| !step.is_struck).map(|step| {
             let mut op = step.op.clone();
             op.action = step.action;
@@ -349,6 +350,7 @@ impl<'a, 't> Pass<'a, 't> {
             }
             op
         });
-        Folded { ops: kept.collect(), is_gone }
+        ops.extend(kept);
+        Folded { ops, is_gone }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::batch::{Batch, InodeId, Logged, Op};
+use super::batch::{Batch, Op};
 use super::fold::fold;
 use super::order::Scheduler;
 use crate::format::{Change, Meta, Place, Record};
@@ -58,7 +58,8 @@ pub trait View: sealed::Sealed + Send + Sync + Sized {
 pub struct Ordered {
     batch: Batch,
     entries: Vec<Op>,
-    contents: Vec<(InodeId, Logged, Change<'static>)>,
+    /// Each DATA or META operation's inode, and whether it is DATA.
+    contents: Vec<(u32, bool)>,
 }
 
 /// One operation of the net change.
@@ -77,11 +78,10 @@ impl View for Ordered {
 
     fn new(batch: Batch) -> Self {
         let folded = fold(&batch);
-        let mut contents = Vec::new();
+        let mut contents = Vec::with_capacity(batch.inodes.len() * 2);
         for (id, inode) in batch.inodes.iter().enumerate().filter(|&(id, _)| !folded.is_gone[id]) {
-            contents.extend(inode.data.map(|logged| (id, logged, Change::Data)));
-            let meta = |(logged, fop)| (id, logged, Change::Meta(Meta { fop, stat: None }));
-            contents.extend(inode.meta.map(meta));
+            contents.extend(inode.data.map(|_| (id as u32, true)));
+            contents.extend(inode.meta.map(|_| (id as u32, false)));
         }
         Ordered { batch, entries: folded.ops, contents }
     }
@@ -94,16 +94,29 @@ impl View for Ordered {
     fn get(&self, index: usize) -> Option<Operation<'_>> {
         let (inode, logged, change) = match self.entries.get(index) {
             Some(op) => (op.inode, op.logged, Change::Entry(self.batch.entry(op))),
-            None => *self.contents.get(index - self.entries.len())?,
+            None => {
+                let &(id, is_data) = self.contents.get(index - self.entries.len())?;
+                let inode = &self.batch.inodes[id as usize];
+                match inode.meta.filter(|_| !is_data) {
+                    Some((logged, fop)) => {
+                        (id as usize, logged, Change::Meta(Meta { fop, stat: None }))
+                    }
+                    None => (id as usize, inode.data?, Change::Data),
+                }
+            }
         };
-        let record = Record { offset: logged.offset, gfid: self.batch.inodes[inode].gfid, change };
+        let record = Record {
+            offset: self.batch.offset(logged),
+            gfid: self.batch.inodes[inode].gfid,
+            change,
+        };
         Some(Operation { record, origin: self.batch.origin(logged) })
     }
 
     fn waves(&self) -> Vec<Vec<usize>> {
         let mut scheduler = Scheduler::new(&self.batch);
         let mut numbers: Vec<u32> = self.entries.iter().map(|op| scheduler.entry(op)).collect();
-        numbers.extend(self.contents.iter().map(|&(inode, ..)| scheduler.inode(inode, 0)));
+        numbers.extend(self.contents.iter().map(|&(inode, ..)| scheduler.inode(inode as usize, 0)));
         let mut waves = vec![Vec::new(); numbers.iter().max().map_or(0, |&last| last as usize + 1)];
         for (index, number) in numbers.into_iter().enumerate() {
             waves[number as usize].push(index);

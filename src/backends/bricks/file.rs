@@ -83,8 +83,8 @@ impl Content for BrickFile {
     fn confirm(&self) -> io::Result<()> {
         let file = &self.file.file;
         let stat = crate::backends::posix::stat_at(file, b"")?;
-        let points_elsewhere = rustix::fs::fgetxattr(file, LINK_TO, &mut [0u8; 0][..]).is_ok();
-        if points_elsewhere || (has_migration_mode(&stat) && !self.had_migration_mode) {
+        let points_elsewhere = || rustix::fs::fgetxattr(file, LINK_TO, &mut [0u8; 0][..]).is_ok();
+        if has_migration_mode(&stat) && (!self.had_migration_mode || points_elsewhere()) {
             return Err(raced("it is moving to another brick"));
         }
         Ok(())

@@ -215,7 +215,8 @@ impl Source for Bricks {
             let mut doubtful = Vec::new();
             for copy in self.bricks.iter().filter_map(|brick| Copy::open(brick, node).transpose()) {
                 let copy = copy?;
-                if !copy.points_elsewhere() && !has_migration_mode(&copy.stat) {
+                // A link to another brick proves nothing alone: a file with several names can keep one for good.
+                if !has_migration_mode(&copy.stat) {
                     return copy.into_inode(node.kind, self.has_client_times).map(Some);
                 }
                 doubtful.extend((!copy.is_link_file()).then_some(copy));
@@ -223,14 +224,7 @@ impl Source for Bricks {
             // With no other copy on its way, the mode is the user's own.
             match doubtful.pop() {
                 Some(only) if doubtful.is_empty() && !only.points_elsewhere() => {
-                    let mut inode = only.into_inode(node.kind, self.has_client_times)?;
-                    // On several bricks, clients are never shown that pair of bits on a file.
-                    let mode = &mut inode.attributes.mode;
-                    if self.bricks.len() > 1 && node.kind == Kind::File && *mode & 0o3000 == 0o3000
-                    {
-                        *mode &= !0o3000;
-                    }
-                    return Ok(Some(inode));
+                    return only.into_inode(node.kind, self.has_client_times).map(Some);
                 }
                 Some(_) => return Err(raced("it is moving to another brick")),
                 None => {}
