@@ -29,6 +29,15 @@ impl Info {
         self.0.get("volume-id")?.parse().ok()
     }
 
+    /// The paths of the volume's bricks, on whatever host. `file` is the one that this was read from.
+    pub fn brick_paths(&self, file: &Path) -> Vec<PathBuf> {
+        let path = |number| {
+            let name = self.0.get(&format!("brick-{number}"))?;
+            Some(Info::read(&file.with_file_name("bricks").join(name))?.0.get("path")?.into())
+        };
+        (0..self.number("count")).filter_map(path).collect()
+    }
+
     pub fn number(&self, key: &str) -> usize {
         self.0.get(key).and_then(|value| value.parse().ok()).unwrap_or(0)
     }

@@ -26,6 +26,6 @@ pub use model::{
 };
 
 pub(crate) use round::Work;
-pub use source::{Answer, Hints, ReplicaSet, Source};
+pub use source::{Answer, Hints, LogSettings, ReplicaSet, Source};
 pub(crate) use verify::Comparison;
 pub use verify::{Difference, Mismatch};

@@ -145,7 +145,8 @@ impl Mirror {
         }
         let trouble = self.describe(item, gfid, error)?;
         // What explains a race may be further on in the log.
-        let counts = !is_race || (self.is_caught_up && !self.is_walking()?);
+        let is_listing = matches!(item, Item::Listing(_));
+        let counts = !is_race || (self.is_caught_up && (is_listing || !self.is_walking()?));
         let backoff = self.rules.tuning.backoff;
         self.hold(item, needs, cause, |waiting| {
             let (now, path) = (now_ms(), Escaped(&trouble.path));

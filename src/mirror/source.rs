@@ -31,6 +31,20 @@ pub struct ReplicaSet {
     pub needed: usize,
 }
 
+/// How a volume is set to log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogSettings {
+    /// Whether its changelog is on.
+    pub is_on: bool,
+    /// The time between rollovers.
+    pub rollover_seconds: u64,
+}
+
+impl LogSettings {
+    /// GlusterFS's default.
+    pub const USUAL_ROLLOVER_SECONDS: u64 = 15;
+}
+
 /// A volume as it is now. An answer that cannot be proved must be an error.
 pub trait Source: Send + Sync {
     /// The volume's identity.
@@ -46,6 +60,11 @@ pub trait Source: Send + Sync {
 
     /// Fails, with the reason, while the volume as a whole cannot be trusted.
     fn probe(&self) -> io::Result<()>;
+
+    /// How it is set to log, where that is known.
+    fn log_settings(&self) -> Option<LogSettings> {
+        None
+    }
 
     /// The bricks' clock, in seconds since 1970.
     fn now(&self) -> u64 {

@@ -103,7 +103,10 @@ impl Transfer {
             if self.node.kind == Kind::File && is_in_place {
                 return to.rewrite(route, *stamp, body, attributes).map(|()| kept(None));
             }
-            if to.holds(route, *stamp, body)? {
+            // A FIFO and a socket hold the same nothing, and no mode can turn one into the other.
+            let is_same_type = self.node.kind != Kind::Special
+                || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
+            if is_same_type && to.holds(route, *stamp, body)? {
                 return Ok(kept(to.set_attributes(route, *stamp, attributes).err()));
             }
         }

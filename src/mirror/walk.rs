@@ -21,6 +21,8 @@ const SWEEP: &str = "sweep";
 pub(super) struct Listing {
     directories: Vec<Uuid>,
     names: Vec<Dirent>,
+    /// The last directory that was taken up.
+    cursor: Uuid,
 }
 
 impl Listing {
@@ -46,7 +48,9 @@ impl Mirror {
 
     /// While this holds, the mirror is complete only up to `walk_since`.
     pub fn is_walking(&self) -> Result<bool, Halt> {
-        Ok(self.is_sweeping()? || self.listing.is_open() || !self.state.unlisted(1)?.is_empty())
+        Ok(self.is_sweeping()?
+            || self.listing.is_open()
+            || !self.state.unlisted_after(Uuid::nil(), 1)?.is_empty())
     }
 
     /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
@@ -68,17 +72,16 @@ impl Mirror {
         if !self.listing.is_open() {
             self.begin_listing(&mut work, &cause)?;
         }
-        if !self.listing.is_open() && work.is_empty() {
-            return self.sweep(&cause);
-        }
+        // Nor can it hold up the sweep.
+        let swept = if self.listing.is_open() { 0 } else { self.sweep(&cause)? };
         let names = &mut self.listing.names;
         for dirent in names.drain(names.len().saturating_sub(limit)..).rev() {
             work.touch(Item::Name(dirent), Needs::Metadata, &cause);
         }
-        let count = work.len();
+        let count = swept + work.len();
         self.reconcile(work)?;
         if self.listing.names.is_empty() {
-            for directory in std::mem::take(&mut self.listing).directories {
+            for directory in std::mem::take(&mut self.listing.directories) {
                 if !self.relisted.contains(&directory) {
                     self.state.mark_listed(directory);
                 }
@@ -91,7 +94,13 @@ impl Mirror {
 
     fn begin_listing(&mut self, work: &mut Work, cause: &Arc<Cause>) -> Result<(), Halt> {
         let limit = self.rules.tuning.walk_items.max(1);
-        for (directory, depth) in self.state.unlisted(limit.div_ceil(4))? {
+        // In turns, so that one that keeps failing cannot hold up the one that would explain it.
+        let mut unlisted = self.state.unlisted_after(self.listing.cursor, limit.div_ceil(4))?;
+        if unlisted.is_empty() {
+            unlisted = self.state.unlisted_after(Uuid::nil(), limit.div_ceil(4))?;
+        }
+        for (directory, depth) in unlisted {
+            self.listing.cursor = directory;
             work.touch(Item::Inode(directory), Needs::Metadata, cause);
             match self.differing_names(directory, depth)? {
                 Ok(names) => {
@@ -151,10 +160,10 @@ impl Mirror {
         let Some(cursor) = self.sweep_cursor()? else { return Ok(0) };
         let inodes = self.state.inodes_after(cursor, self.rules.tuning.walk_items.max(1))?;
         let mut work = Work::default();
-        for &(gfid, kind) in &inodes {
+        for &(gfid, record) in &inodes {
             work.touch(Item::Inode(gfid), Needs::Content, cause);
             // The names that the state knows are asked about through their inodes.
-            if kind == Kind::Directory {
+            if record.kind == Kind::Directory {
                 self.mark_unlisted(gfid, Depth::Unknown, 0)?;
             }
         }

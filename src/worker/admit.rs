@@ -28,6 +28,15 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
         );
         return Err(SyncError::refused(&settings.state, why));
     }
+    if identity.is_none() && !settings.adopt {
+        let mut ours = [SNAPSHOT, FAILURES, DATABASE].into_iter();
+        if let Some(name) = ours.find(|name| settings.state.join(name).symlink_metadata().is_ok()) {
+            let why = format!(
+                "it is no state, or a corrupt one, and its `{name}` would be overwritten; give another folder, or --adopt"
+            );
+            return Err(SyncError::refused(&settings.state, why));
+        }
+    }
     let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
     let why = match ends.destination.tenancy().map_err(SyncError::unfit)? {
         Tenancy::Mirror(owner) if owner.volume != volume => {
@@ -60,13 +69,16 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
 
 /// Refuses a volume of which some part logs nothing.
 pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
+    // Switched off while the volume was stopped, it leaves its open file behind.
+    let is_on = ends.source.log_settings().is_none_or(|settings| settings.is_on);
     for set in ends.source.replica_sets() {
         let is_logging = |brick: &&std::path::PathBuf| {
             // For an instant at each rollover there is no open file.
-            (0..25).any(|attempt| {
-                std::thread::sleep(Duration::from_millis(attempt.min(1) * 20));
-                brick.join(".glusterfs/changelogs/CHANGELOG").exists()
-            })
+            is_on
+                && (0..25).any(|attempt| {
+                    std::thread::sleep(Duration::from_millis(attempt.min(1) * 20));
+                    brick.join(".glusterfs/changelogs/CHANGELOG").exists()
+                })
         };
         let (logging, silent): (Vec<_>, Vec<_>) = set.bricks.iter().partition(is_logging);
         if let Some(brick) = silent.first().filter(|_| logging.len() < set.needed) {

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::engine::{Draft, Touch, Touched, View};
-use crate::format::Change;
+use crate::format::{Change, Escaped};
 use crate::journal::{
     Finding, Follower, GapCause, JournalError, Origin, Piece, Position, Tail, TailEvent,
 };
 use crate::mirror::state::{Cause, Item, Needs};
-use crate::mirror::{Dirent, ReplicaSet, Work};
+use crate::mirror::{Dirent, LogSettings, ReplicaSet, Work};
 
 /// An inode that is logged at the very end of a file can stay silent through the next interval.
 /// That can only be one whose operation was in flight, and a brick runs at most 64 at once.
@@ -30,7 +30,7 @@ pub(super) struct Progress {
     /// The last inodes of the last closed file.
     carry: Vec<Uuid>,
     /// The seconds between its latest rollovers.
-    pub intervals: VecDeque<u64>,
+    intervals: VecDeque<u64>,
 }
 
 /// How far a brick's work is durable. Neither time goes back, unless the brick's clock does.
@@ -70,6 +70,15 @@ pub(super) struct Intake {
     pub reached_end: bool,
 }
 
+impl Progress {
+    /// The time between rollovers. The longest may span an outage, and the first may be cut short.
+    pub fn interval(&self) -> Option<u64> {
+        let mut intervals = Vec::from(self.intervals.clone());
+        intervals.sort_unstable();
+        intervals.iter().rev().nth(1).map(|&seconds| seconds + 1)
+    }
+}
+
 impl Reading {
     /// Asks for the last inodes of the last closed file to be looked at once more.
     fn touch_carry(&self, work: &mut Work) {
@@ -86,7 +95,7 @@ impl Reading {
         }
         // Damage is reported when the batch is parsed.
         let _ = piece.parse(|record| {
-            self.total_records += 1;
+            self.total_records += u64::from(record.offset >= self.open_bytes);
             if !matches!(record.change, Change::Entry(_)) {
                 self.recent.drain(..self.recent.len().saturating_sub(CARRIED_INODES - 1));
                 self.recent.push_back(record.gfid);
@@ -98,15 +107,20 @@ impl Reading {
         }
     }
 
-    fn note_rollover(&mut self, position: &Position, work: &mut Work) {
+    /// Returns whether rollovers were left out before this one. That is the only trace of a changelog
+    /// that was switched on again while its brick was down.
+    fn note_rollover(&mut self, position: &Position, usual: Option<u64>, work: &mut Work) -> bool {
         self.touch_carry(work);
         let progress = &mut self.progress;
         progress.carry = self.recent.drain(..).collect();
         let interval = position.epoch().zip(progress.position.epoch());
-        progress.intervals.extend(interval.map(|(new, old)| new.saturating_sub(old)));
+        let interval = interval.map(|(new, old)| new.saturating_sub(old));
+        let usual = progress.interval().max(usual).unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
+        progress.intervals.extend(interval);
         progress.intervals.drain(..progress.intervals.len().saturating_sub(KEPT_INTERVALS));
         progress.position = position.clone();
         self.open_bytes = 0;
+        interval.is_some_and(|seconds| seconds > 2 * usual + 2)
     }
 }
 
@@ -164,7 +178,11 @@ impl Feed {
     }
 
     /// Reads one batch. Its work must be done before the progress is stored.
-    pub fn read(&mut self, limit_bytes: usize) -> Result<Intake, JournalError> {
+    pub fn read(
+        &mut self,
+        limit_bytes: usize,
+        rollover_seconds: Option<u64>,
+    ) -> Result<Intake, JournalError> {
         let (mut intake, mut draft) = (Intake::default(), Draft::default());
         // These may have changed in the open interval with no record.
         if !std::mem::replace(&mut self.has_begun, true) {
@@ -189,7 +207,13 @@ impl Feed {
                     draft.add_finding(Finding::Gap(gap));
                 }
                 TailEvent::Rolled => {
-                    brick.note_rollover(position, &mut intake.work);
+                    if brick.note_rollover(position, rollover_seconds, &mut intake.work) {
+                        let brick = Escaped(brick.progress.brick.as_encoded_bytes());
+                        tracing::warn!(
+                            "{brick} did not roll over for a while; comparing the trees"
+                        );
+                        intake.has_gap = true;
+                    }
                     intake.has_rollover = true;
                 }
             }

@@ -61,7 +61,9 @@ impl StateFolder {
     ) -> Result<(), Halt> {
         for entry in fs::read_dir(self.path.join(REQUESTS)).into_iter().flatten().flatten() {
             let name = Path::new(REQUESTS).join(entry.file_name());
-            if name.extension().is_some() || taken.contains(&name) {
+            if Uuid::try_parse_ascii(entry.file_name().as_encoded_bytes()).is_err()
+                || taken.contains(&name)
+            {
                 continue;
             }
             match self.read(&name) {

@@ -27,6 +27,8 @@ pub(super) struct Session {
     pub durable: Vec<Progress>,
     /// How many names and inodes the open walk has looked at.
     pub walked: u64,
+    /// What the volume is set to, where that is known.
+    pub rollover_seconds: Option<u64>,
     /// Why only part of the work can go on.
     pub stall: Option<String>,
 }
@@ -65,6 +67,7 @@ impl Session {
             has_moved: false,
             durable,
             walked: 0,
+            rollover_seconds: None,
             stall: None,
         })
     }
@@ -117,7 +120,10 @@ impl Session {
 
     /// Returns whether the logs hold more.
     fn apply_batch(&mut self) -> Result<bool, Halt> {
-        let intake = self.feed.read(self.tuning.batch_bytes).map_err(log_failed)?;
+        self.rollover_seconds =
+            self.mirror.ends.source.log_settings().map(|it| it.rollover_seconds);
+        let intake =
+            self.feed.read(self.tuning.batch_bytes, self.rollover_seconds).map_err(log_failed)?;
         if intake.has_gap {
             self.mirror.begin_sweep()?;
         }

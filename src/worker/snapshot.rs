@@ -26,6 +26,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(2);
 pub(super) struct Snapshot {
     pub paused: Option<String>,
     pub walk: Option<Walk>,
+    pub rollover_seconds: Option<u64>,
     /// Items that are being retried or copied.
     pub pending: u64,
     pub parked: u64,
@@ -165,6 +166,7 @@ impl Publisher {
                 is_sweep,
                 items: session.walked,
             }),
+            rollover_seconds: session.rollover_seconds,
             pending: tally.active,
             parked: tally.parked.values().sum(),
             oldest_parked: tally.oldest_parked.and_then(Failure::of),

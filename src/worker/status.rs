@@ -8,9 +8,8 @@ use super::snapshot::{BrickSnapshot, Snapshot};
 use super::{Failure, StateFolder, SyncError, Walk};
 use crate::format::Escaped;
 use crate::journal::{Tail, Utc};
+use crate::mirror::LogSettings;
 
-/// GlusterFS's default, assumed until a brick has shown its own.
-const USUAL_INTERVAL_SECONDS: u64 = 15;
 /// How late a rollover, or the work on one, may be before that is remarked on.
 const SLACK_SECONDS: u64 = 5;
 const HEADER_BYTES: u64 = 51;
@@ -144,10 +143,10 @@ impl BrickStatus {
         let open_bytes = tail.folder().join("CHANGELOG").metadata().map_or(0, |it| it.len());
         let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
 
-        let mut intervals = Vec::from(progress.intervals.clone());
-        intervals.sort_unstable();
-        // The longest may span an outage, and the first may be cut short.
-        let interval = intervals.iter().rev().nth(1).map_or(USUAL_INTERVAL_SECONDS, |&it| it + 1);
+        let interval = all
+            .rollover_seconds
+            .or(progress.interval())
+            .unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
         let is_overdue = |at: u64| now() > at + 2 * interval + SLACK_SECONDS;
         let silence = match (unreadable, last_rollover) {
             (Some(error), _) => Some(format!("its changelogs cannot be read: {error}")),

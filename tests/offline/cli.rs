@@ -144,3 +144,24 @@ fn following_goes_through_rollovers_and_restarts_until_a_signal() {
         assert_eq!(child.wait().unwrap().code(), Some(0));
     }
 }
+
+#[test]
+fn a_bad_config_is_refused_by_line_and_key() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = folder.path().join("sync.toml");
+    for (text, complaint) in [
+        ("to = 'a'\nbirck = 'b'", "line 2 (`birck = 'b'`): unknown field `birck`"),
+        ("jobs = 'many'", "line 1 (`jobs = 'many'`): invalid type"),
+        ("jobs = 99999", "jobs: expected a number from 1"),
+        ("to = ''", "a path is empty"),
+        ("\u{FEFF}brick = 'b'\r\nto = 'm'\r\n", "--state is needed"),
+        ("brick = 'b'\nto = 's3://bucket'\nstate = 's'", "expected a local directory"),
+        ("brick = 'b'\nto = 'm'\nstate = 's'", "/b: No such file"),
+    ] {
+        fs::write(&file, text).unwrap();
+        let ran = run(&["sync", "--config", file.to_str().unwrap()]);
+        assert_eq!((ran.code, ran.stderr.lines().count()), (2, 1));
+        assert!(ran.stderr.contains(complaint), "{}", ran.stderr);
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}

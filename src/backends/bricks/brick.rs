@@ -8,24 +8,24 @@ use uuid::Uuid;
 
 use crate::backends::posix::{Handle, at, if_there, kind_of, plain, refusal};
 use crate::format::ROOT_GFID;
-use crate::mirror::{Dirent, Kind, Node};
+use crate::mirror::{Dirent, Kind};
 
 pub(in crate::backends) const VOLUME_ID: &[u8] = b"trusted.glusterfs.volume-id";
-pub(in crate::backends) const LINK_TO: &[u8] = b"trusted.glusterfs.dht.linkto";
+pub(super) const LINK_TO: &[u8] = b"trusted.glusterfs.dht.linkto";
 const GFID: &[u8] = b"trusted.gfid";
 const TIMES: &[u8] = b"trusted.glusterfs.mdata";
 const STICKY: u16 = 0o1000;
 const SETGID: u16 = 0o2000;
 
 #[derive(Debug)]
-pub(in crate::backends) struct Brick {
+pub(super) struct Brick {
     pub path: PathBuf,
     pub volume: Uuid,
     pub top: Handle,
 }
 
 /// What a brick's handle says of an inode.
-pub(in crate::backends) struct Trace {
+pub(super) struct Trace {
     pub names: Vec<Dirent>,
     /// False for a link file, and for a handle that has outlived its names.
     pub is_alive: bool,
@@ -42,23 +42,23 @@ fn parse_dirent(text: &[u8]) -> Option<Dirent> {
     Some(Dirent::new(Uuid::try_parse_ascii(parent).ok()?, plain(name.strip_prefix(b"/")?).ok()?))
 }
 
-pub(in crate::backends) fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
+pub(super) fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
     Ok(handle.xattr(GFID)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
 }
 
 /// Whether a file has a mode that a migration gives it. A user's own file can have one too.
-pub(in crate::backends) fn has_migration_mode(stat: &Statx) -> bool {
+pub(super) fn has_migration_mode(stat: &Statx) -> bool {
     stat.stx_mode & 0o7777 == STICKY || stat.stx_mode & (STICKY | SETGID) == STICKY | SETGID
 }
 
 /// Whether a file only points to the brick that has the data, or is still being filled.
-pub(in crate::backends) fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
+pub(super) fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
     let has_mode = kind_of(stat.stx_mode.into()) == Kind::File && stat.stx_mode & 0o7777 == STICKY;
     Ok(has_mode && handle.xattr(LINK_TO)?.is_some())
 }
 
 /// The mtime that clients see, where the brick keeps one apart from the file's own.
-pub(in crate::backends) fn client_mtime(handle: &Handle) -> io::Result<Option<(i64, u32)>> {
+pub(super) fn client_mtime(handle: &Handle) -> io::Result<Option<(i64, u32)>> {
     const MTIME_AT: usize = 25;
     let parse = |bytes: Vec<u8>| {
         let (seconds, rest) =
@@ -142,27 +142,19 @@ fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
 }
 
 /// The directory `name` in `parent`, if it is `gfid`.
-pub(in crate::backends) fn subdirectory(
-    parent: &Handle,
-    name: &[u8],
-    gfid: Uuid,
-) -> io::Result<Option<Handle>> {
+pub(super) fn subdirectory(parent: &Handle, name: &[u8], gfid: Uuid) -> io::Result<Option<Handle>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY;
     let opened = if_there(plain(name).and_then(|name| Handle::open(parent, name, flags)))?;
     opened.map_or(Ok(None), |handle| if_it_is(handle, gfid))
 }
 
-/// What a brick has at a name. Link files do not count, nor does what has no GFID yet.
-pub(in crate::backends) fn entry(
-    parent: &Handle,
-    name: &[u8],
-) -> io::Result<Option<(Node, Statx)>> {
+/// What a brick has at a name. Link files do not count. A GFID is given a moment after the name.
+pub(super) fn entry(parent: &Handle, name: &[u8]) -> io::Result<Option<(Option<Uuid>, Statx)>> {
     let opened = match plain(name).and_then(|name| Handle::open(parent, name, OFlags::PATH)) {
         Err(rustix::io::Errno::NAMETOOLONG) => None,
         opened => if_there(opened)?,
     };
     let Some(handle) = opened else { return Ok(None) };
     let stat = handle.stat()?;
-    let gfid = if is_link_file(&handle, &stat)? { None } else { gfid_of(&handle)? };
-    Ok(gfid.map(|gfid| (Node { gfid, kind: kind_of(stat.stx_mode.into()) }, stat)))
+    Ok(if is_link_file(&handle, &stat)? { None } else { Some((gfid_of(&handle)?, stat)) })
 }

@@ -13,7 +13,7 @@ use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
 const TICK_NANOSECONDS: i128 = 100_000_000;
 
 /// One brick's copy of an inode other than a directory.
-pub(in crate::backends) struct Copy {
+pub(super) struct Copy {
     pub handle: Handle,
     pub stat: Statx,
     pub xattrs: Vec<Vec<u8>>,

@@ -1,12 +1,13 @@
 //! A volume of plain bricks as a source, read straight from their file systems.
 
-pub(super) mod brick;
-pub(super) mod file;
+mod brick;
+mod file;
 mod shape;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hashbrown::HashSet;
@@ -17,12 +18,17 @@ use brick::{Brick, client_mtime, entry, has_migration_mode, subdirectory};
 use file::Copy;
 
 use super::glusterd::Info;
-use super::posix::{Handle, refusal};
+use super::posix::{Handle, kind_of, refusal};
 use crate::format::{Escaped, ROOT_GFID};
-use crate::mirror::{Answer, Body, Dirent, Hints, Inode, Kind, Node, ReplicaSet, Source, raced};
+use crate::mirror::{
+    Answer, Body, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet, Source, raced,
+};
 
 /// A directory is made, renamed and removed on one brick after another. This outlasts a step.
 const SETTLING: Duration = Duration::from_millis(20);
+
+/// At a brick's top, these have no GFID and are no part of the volume.
+const BRICKS_OWN: [&[u8]; 2] = [b".glusterfs", b"lost+found"];
 
 /// All the bricks of a volume that is not replicated, dispersed or sharded. It needs root.
 #[derive(Debug)]
@@ -30,7 +36,7 @@ pub struct Bricks {
     bricks: Vec<Brick>,
     volume: Uuid,
     info: Option<PathBuf>,
-    has_client_times: bool,
+    has_client_times: AtomicBool,
 }
 
 impl Bricks {
@@ -50,10 +56,8 @@ impl Bricks {
             bricks.push(brick);
         }
         let volume = bricks.first().map(|brick| brick.volume).unwrap_or_default();
-        let info = Info::find(volume);
-        let switch =
-            info.as_deref().and_then(Info::read).and_then(|it| it.switch("features.ctime"));
-        let bricks = Bricks { bricks, volume, info, has_client_times: switch != Some(false) };
+        let bricks =
+            Bricks { bricks, volume, info: Info::find(volume), has_client_times: true.into() };
         bricks.probe().map(|()| bricks)
     }
 
@@ -66,6 +70,14 @@ impl Bricks {
             memchr::memmem::find(info, &start).is_some()
         };
         info.is_some_and(|info| self.bricks.iter().any(|brick| names(&info, brick)))
+    }
+
+    fn info(&self) -> Option<Info> {
+        Info::read(self.info.as_ref()?).filter(|info| info.volume() == Some(self.volume))
+    }
+
+    fn has_client_times(&self) -> bool {
+        self.has_client_times.load(Ordering::Relaxed)
     }
 
     /// A file that moves can be missed on both its bricks in one pass, but not in two.
@@ -125,7 +137,7 @@ impl Bricks {
         for directory in self.directories(gfid, hints)? {
             let xattrs = directory.xattr_names()?;
             let attributes = directory.attributes(&directory.stat()?, &xattrs)?;
-            let mtime = if self.has_client_times { client_mtime(&directory)? } else { None };
+            let mtime = if self.has_client_times() { client_mtime(&directory)? } else { None };
             newest = newest.max(Some(mtime.unwrap_or(attributes.mtime)));
             // One brick is the authority on a directory's metadata, and any can be the newest.
             if chosen.is_none() || xattrs.iter().any(|name| name == b"trusted.glusterfs.dht.mds") {
@@ -157,7 +169,24 @@ impl Source for Bricks {
 
     fn probe(&self) -> io::Result<()> {
         self.bricks.iter().try_for_each(Brick::probe)?;
-        shape::check(&self.bricks, self.info.as_deref())
+        let info = self.info();
+        if let Some(info) = &info {
+            self.has_client_times
+                .store(info.switch("features.ctime") != Some(false), Ordering::Relaxed);
+        }
+        shape::check(&self.bricks, info.as_ref().zip(self.info.as_deref()))
+    }
+
+    fn log_settings(&self) -> Option<LogSettings> {
+        let info = self.info()?;
+        let rollover_seconds = match info.number("changelog.rollover-time") {
+            0 => LogSettings::USUAL_ROLLOVER_SECONDS,
+            seconds => seconds as u64,
+        };
+        Some(LogSettings {
+            is_on: info.switch("changelog.changelog") == Some(true),
+            rollover_seconds,
+        })
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
@@ -171,12 +200,18 @@ impl Source for Bricks {
             let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
             // A link file is made first, and marked as one a moment later.
             entries.sort_by_key(|(_, stat)| has_migration_mode(stat));
-            match &entries[..] {
-                [] => {}
-                [(node, _), others @ ..] if others.iter().all(|(it, _)| it.gfid == node.gfid) => {
-                    return Ok(Answer::Present(*node));
+            let mut nodes = entries.iter().filter_map(|&(gfid, stat)| {
+                Some(Node { gfid: gfid?, kind: kind_of(stat.stx_mode.into()) })
+            });
+            let is_bricks_own =
+                dirent.parent == ROOT_GFID && BRICKS_OWN.contains(&&dirent.name[..]);
+            match nodes.next() {
+                Some(node) if nodes.all(|other| other.gfid == node.gfid) => {
+                    return Ok(Answer::Present(node));
                 }
-                _ => return Err(raced("the bricks have different files under this name")),
+                Some(_) => return Err(raced("the bricks have different files under this name")),
+                None if entries.is_empty() || is_bricks_own => {}
+                None => return Err(raced("it has no GFID yet; `stat` it through a mount")),
             }
         }
         Ok(Answer::Absent)
@@ -217,14 +252,14 @@ impl Source for Bricks {
                 let copy = copy?;
                 // A link to another brick proves nothing alone: a file with several names can keep one for good.
                 if !has_migration_mode(&copy.stat) {
-                    return copy.into_inode(node.kind, self.has_client_times).map(Some);
+                    return copy.into_inode(node.kind, self.has_client_times()).map(Some);
                 }
                 doubtful.extend((!copy.is_link_file()).then_some(copy));
             }
             // With no other copy on its way, the mode is the user's own.
             match doubtful.pop() {
                 Some(only) if doubtful.is_empty() && !only.points_elsewhere() => {
-                    return only.into_inode(node.kind, self.has_client_times).map(Some);
+                    return only.into_inode(node.kind, self.has_client_times()).map(Some);
                 }
                 Some(_) => return Err(raced("it is moving to another brick")),
                 None => {}

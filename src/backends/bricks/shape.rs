@@ -1,6 +1,7 @@
 //! Whether some bricks are the whole of a volume that can be read without its mount.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::OFlags;
@@ -21,54 +22,62 @@ fn needs_mount(brick: &Brick, kind: &str) -> io::Error {
     )
 }
 
-/// `info` is glusterd's file for the volume, where this host has one.
-pub(super) fn check(bricks: &[Brick], info: Option<&Path>) -> io::Result<()> {
+/// `info` is glusterd's word on the volume, and the file that it is from, where this host has one.
+pub(super) fn check(bricks: &[Brick], info: Option<(&Info, &Path)>) -> io::Result<()> {
     let Some(first) = bricks.first() else { return Err(io::Error::other("no brick was given")) };
-    if let Some(info) = info.and_then(Info::read).filter(|info| info.volume() == Some(first.volume))
-    {
-        let kinds = [
-            (info.number("disperse_count") > 0, "dispersed"),
-            (info.number("replica_count") > 1, "replicated"),
-            (info.switch("features.shard") == Some(true), "sharded"),
-        ];
-        if let Some((_, kind)) = kinds.into_iter().find(|&(applies, _)| applies) {
-            return Err(needs_mount(first, kind));
-        }
-        // A brick that has left the volume may still be given, and holds nothing that counts.
-        let count = info.number("count");
-        if count != 0 && count != bricks.len() {
-            let why = format!(
-                "the volume has {count} bricks, and {} given: give the whole volume",
-                bricks.len()
-            );
-            return Err(refusal(&first.path, why));
-        }
-    }
-    let mut ranges = Vec::new();
     for brick in bricks {
-        let xattrs = brick.top.xattr_names()?;
-        let has = |prefix: &[u8]| xattrs.iter().any(|name| name.starts_with(prefix));
-        if has(b"trusted.ec.") {
-            return Err(needs_mount(brick, "dispersed"));
-        } else if has(b"trusted.afr.") && info.is_none() {
-            return Err(needs_mount(brick, "replicated"));
-        } else if brick.handle(SHARD_FOLDER_GFID, OFlags::PATH)?.is_some() {
+        // Files stay in shards after the option is switched off.
+        if brick.handle(SHARD_FOLDER_GFID, OFlags::PATH)?.is_some() {
             return Err(needs_mount(brick, "sharded"));
         }
-        ranges.extend(brick.top.xattr(LAYOUT)?.and_then(|layout| hash_range(&layout)));
+    }
+    let Some((info, file)) = info else { return check_xattrs(bricks) };
+    let kinds = [
+        (info.number("disperse_count") > 0, "dispersed"),
+        (info.number("replica_count") > 1, "replicated"),
+        (info.switch("features.shard") == Some(true), "sharded"),
+    ];
+    if let Some((_, kind)) = kinds.into_iter().find(|&(applies, _)| applies) {
+        return Err(needs_mount(first, kind));
+    }
+    let (count, given) = (info.number("count"), bricks.len());
+    if count != given {
+        let why = format!("give the whole volume: it has {count} bricks, not {given}");
+        return Err(refusal(&first.path, why));
+    }
+    // A brick that has been removed keeps its volume ID, and looks as if all had been deleted.
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let listed: Vec<_> = info.brick_paths(file).iter().filter_map(|path| identity(path)).collect();
+    match bricks.iter().find(|it| !identity(&it.path).is_some_and(|it| listed.contains(&it))) {
+        None => Ok(()),
+        // The bricks are seen under other paths here, as in a container.
+        Some(_) if listed.is_empty() => check_xattrs(bricks),
+        Some(stranger) => Err(refusal(&stranger.path, "the brick is no longer part of the volume")),
+    }
+}
+
+fn check_xattrs(bricks: &[Brick]) -> io::Result<()> {
+    let mut layouts = Vec::new();
+    for brick in bricks {
+        for (prefix, kind) in [("trusted.ec.", "dispersed"), ("trusted.afr.", "replicated")] {
+            if brick.top.xattr_names()?.iter().any(|name| name.starts_with(prefix.as_bytes())) {
+                return Err(needs_mount(brick, kind));
+            }
+        }
+        layouts.extend(brick.top.xattr(LAYOUT)?);
     }
     // Each brick takes a range of the names' hashes. With a single brick there is no layout.
+    let mut ranges: Vec<_> = layouts.iter().filter_map(|layout| hash_range(layout)).collect();
     ranges.sort_unstable();
-    let covered =
-        ranges.iter().try_fold(0, |next, &(start, end)| (start == next).then_some(end + 1));
-    match (covered, ranges.is_empty()) {
+    let end = ranges.iter().try_fold(0, |next, &(start, end)| (start == next).then_some(end + 1));
+    match (end, layouts.is_empty()) {
         (Some(0x1_0000_0000), _) => Ok(()),
-        (_, true) if bricks.len() == 1 || info.is_some() => Ok(()),
-        (_, true) => Err(needs_mount(first, "replicated, or has never been mounted")),
-        _ => Err(refusal(
-            &first.path,
-            "the bricks given are not the whole volume: their hash ranges do not add up",
-        )),
+        (_, true) if bricks.len() == 1 => Ok(()),
+        (_, true) => Err(needs_mount(&bricks[0], "replicated, or has never been mounted")),
+        _ => {
+            let why = "the bricks given are not the whole volume: their hash ranges do not add up";
+            Err(refusal(&bricks[0].path, why))
+        }
     }
 }
 

@@ -210,7 +210,12 @@ impl Round<'_> {
         while let Some(gfid) = pending.pop() {
             let record = self.mirror.state.record(gfid)?;
             if record.is_some_and(|record| record.kind == Kind::Directory) && enters(self, gfid) {
-                self.mirror.mark_unlisted(gfid, Depth::All, self.oldest.since)?;
+                // A listing that has failed will be tried again in its own time. Were it asked for
+                // now, a directory that cannot be removed would keep the walk open for ever.
+                let has_failed = self.mirror.waiting(&Item::Listing(gfid))?.is_some();
+                if !has_failed || self.mirror.state.is_unlisted(gfid)? {
+                    self.mirror.mark_unlisted(gfid, Depth::All, self.oldest.since)?;
+                }
                 pending
                     .extend(self.mirror.state.children(gfid)?.into_iter().map(|(_, child)| child));
             }

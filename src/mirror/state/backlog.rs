@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{State, StateError, gfid_at};
+use super::{State, StateError};
 use crate::mirror::Dirent;
 
 /// Something to make equal to the source.
@@ -77,13 +77,20 @@ impl State {
         Ok(())
     }
 
+    pub fn is_unlisted(&self, directory: Uuid) -> Result<bool, StateError> {
+        Ok(self.unlisted.get(directory.as_bytes())?.is_some())
+    }
+
     pub fn mark_listed(&mut self, directory: Uuid) {
         self.unlisted.remove(directory.as_bytes());
     }
 
-    pub fn unlisted(&self, limit: usize) -> Result<Vec<(Uuid, Depth)>, StateError> {
-        let rows = self.unlisted.under(b"", limit)?;
-        rows.into_iter().map(|(key, depth)| Ok((gfid_at(&key)?, depth))).collect()
+    pub fn unlisted_after(
+        &self,
+        cursor: Uuid,
+        limit: usize,
+    ) -> Result<Vec<(Uuid, Depth)>, StateError> {
+        self.unlisted.after(cursor, limit)
     }
 
     pub fn waiting(&self, item: &Item) -> Result<Option<Waiting>, StateError> {

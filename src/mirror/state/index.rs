@@ -61,13 +61,8 @@ impl State {
         &self,
         cursor: Uuid,
         limit: usize,
-    ) -> Result<Vec<(Uuid, Kind)>, StateError> {
-        let mut rows = Vec::new();
-        self.inodes.scan(&[cursor.as_bytes(), &[0][..]].concat(), |key, record| {
-            rows.push(gfid_at(key).map(|gfid| (gfid, record.kind)));
-            rows.len() < limit
-        })?;
-        rows.into_iter().collect()
+    ) -> Result<Vec<(Uuid, Record)>, StateError> {
+        self.inodes.after(cursor, limit)
     }
 
     /// The names that lead to an inode, from its own upwards; `None` if they reach no top.

@@ -7,7 +7,9 @@ use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, Write
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{StateError, guarded, seal, unseal};
+use uuid::Uuid;
+
+use super::{StateError, gfid_at, guarded, seal, unseal};
 
 type Bytes = &'static [u8];
 
@@ -79,6 +81,16 @@ impl<V: Clone + Serialize + DeserializeOwned> Table<V> {
         }
         changes.all(|(key, value)| value.clone().is_none_or(|value| visit(key, value)));
         Ok(())
+    }
+
+    /// At most `limit` rows of a table keyed by GFID, from the one after `cursor` on.
+    pub fn after(&self, cursor: Uuid, limit: usize) -> Result<Vec<(Uuid, V)>, StateError> {
+        let mut rows = Vec::new();
+        self.scan(&[cursor.as_bytes(), &[0][..]].concat(), |key, value| {
+            rows.push(gfid_at(key).map(|gfid| (gfid, value)));
+            rows.len() < limit
+        })?;
+        rows.into_iter().collect()
     }
 
     /// At most `limit` rows whose keys start with `prefix`, which is cut off.

@@ -27,6 +27,18 @@ wait $!
 once
 equal
 
+# Switched on again while the volume is stopped, it starts no new index.
+set_option changelog.changelog off
+change
+quietly gluster --mode=script volume stop v
+set_option changelog.changelog on
+sleep 5
+quietly gluster volume start v
+eventually touch {1..9}
+sleep 3
+once
+equal
+
 # The file that HTIME omits.
 change
 kill_brick 1

@@ -38,3 +38,11 @@ says 0 '0 differences' on_state verify
 OPTIONS=()
 once
 equal
+
+# With this off, clients see the brick's own mtime, and the one in the xattr goes stale.
+started
+set_option features.ctime off
+sleep 1
+echo later >>keep/renamed
+checkpoint
+[ "$(stat -c %y "$MIRROR/keep/renamed")" = "$(stat -c %y "$LAB"/bricks/v-?/keep/renamed | sort | tail -n 1)" ]

@@ -2,7 +2,7 @@
 volume v 1
 mkdir locked && echo old >stuck && echo 1 >cursed
 once
-trap 'chattr -i "$MIRROR/stuck" "$MIRROR/locked"' EXIT
+trap 'chattr -Rf -i "$MIRROR" || true' EXIT
 
 # EINVAL for ever on one inode's metadata: the fault that leaves gsyncd Faulty.
 cc -o "$LAB/refuse_chown" "${BASH_SOURCE[0]%/*}/../refuse_chown.c"
@@ -40,3 +40,21 @@ says 1 'stuck is parked' on_state checkpoint --wait 6
 chattr -i "$MIRROR/stuck"
 says 0 '0 items parked' on_state retry
 in_sync
+stop_worker
+
+# One file that cannot be removed keeps only itself and the directories above it.
+chattr +i "$MIRROR/locked/a/b/7"
+rm -r locked
+says 1 'parked' sync_ --once
+says 0 '^7$' ls "$MIRROR/locked/a/b"
+chattr -i "$MIRROR/locked/a/b/7"
+once
+equal
+
+# What was put straight onto the brick is not passed over in silence.
+mkdir new && echo x >"$LAB/bricks/v-1/new/unseen"
+says 1 'parked' sync_ --once
+says 1 'new/unseen: it has no GFID' on_state failures
+quietly stat new/unseen
+says 0 '0 items parked' on_state retry
+equal

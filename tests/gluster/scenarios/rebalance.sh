@@ -20,3 +20,17 @@ quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" start
 eventually says 0 completed gluster volume remove-brick v "lab:$LAB/bricks/v-1" status
 in_sync
 [ "$(files)" = "$before" ]
+
+# A brick that has left holds nothing, which must not be taken for a deletion.
+quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" commit
+stop_worker
+SOURCE=(--brick "$LAB/bricks/v-1" --brick "$LAB/bricks/v-2")
+says 2 'no longer part of the volume' sync_ --once
+mount -t tmpfs tmpfs /var/lib/glusterd/vols
+SOURCE=(--brick "$LAB/bricks/v-1")
+says 2 'not the whole volume' sync_ --once
+umount /var/lib/glusterd/vols
+SOURCE=(--brick "$LAB/bricks/v-2" --brick "$LAB/bricks/v-3")
+once
+equal
+[ "$(files)" = "$before" ]

@@ -38,3 +38,10 @@ refused 'state is of another volume' --brick "$bricks/other-1" --to "$LAB/new" -
 refused 'mounted' "${SOURCE[@]}" --to "$LAB/empty" --state "$STATE"
 [ "$(fingerprint)" = "$before" ]
 says 2 'no state is there' bricklog status --state "$LAB/empty"
+echo mine >"$LAB/full/status"
+refused 'would be overwritten' "${SOURCE[@]}" --to "$LAB/new" --state "$LAB/full"
+
+quietly gluster --mode=script volume stop v
+set_option changelog.changelog off
+quietly gluster volume start v
+says 2 'changelog is off' sync_ --once

@@ -20,6 +20,7 @@ for file in "$STATE"/{identity,status,failures,index.redb}; do echo junk >"$file
 # A copy that something else made is adopted.
 rm -r "$STATE" "$MIRROR" && rsync -aHAX ./ "$MIRROR/"
 kept=$(inode large)
+rm "$MIRROR/fifo" && mknod "$MIRROR/fifo" c 0 0
 touch "$MIRROR/extra" && echo insidE >"$MIRROR/dir/file" && touch -r dir/file "$MIRROR/dir/file"
 once --adopt
 equal

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bricklog::mirror::{
     Answer, Area, Attributes, Body, Content, Destination, Dirent, Held, Hints, Inode, Kind,
-    NewInode, Node, Owner, ReplicaSet, Route, Source, Stamp, Tenancy,
+    LogSettings, NewInode, Node, Owner, ReplicaSet, Route, Source, Stamp, Tenancy,
 };
 use fastrand::Rng;
 use rustix::io::Errno;
@@ -49,7 +49,7 @@ pub struct State {
     pub history: Vec<Tree>,
     pub is_crashed: bool,
     pub is_full: bool,
-    /// An inode whose metadata the mirror keeps refusing.
+    /// An inode whose metadata, and removal, the mirror keeps refusing.
     pub cursed: Option<u128>,
     /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
     pub protected: BTreeMap<String, Vec<u128>>,
@@ -227,7 +227,7 @@ impl State {
         if self.is_full { Err(Errno::NOSPC.into()) } else { Ok(()) }
     }
 
-    fn allows_attributes(&self, gfid: u128) -> io::Result<()> {
+    fn allows(&self, gfid: u128) -> io::Result<()> {
         if self.cursed == Some(gfid) { Err(Errno::INVAL.into()) } else { Ok(()) }
     }
 }
@@ -259,6 +259,11 @@ impl Source for World {
         let is_down =
             state.down_brick.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
         if is_down || state.is_crashed { Err(Errno::NOTCONN.into()) } else { Ok(()) }
+    }
+
+    fn log_settings(&self) -> Option<LogSettings> {
+        // The clock ticks at every brick's rollover, so that one brick's are far apart.
+        Some(LogSettings { is_on: true, rollover_seconds: 1000 })
     }
 
     fn now(&self) -> u64 {
@@ -367,7 +372,7 @@ impl Destination for World {
         let (gfid, data) = (new.gfid.as_u128(), data_of(new.body)?);
         self.change(format!("make {} as {gfid}", show(route)), |state| {
             state.needs_room()?;
-            new.attributes.map_or(Ok(()), |_| state.allows_attributes(gfid))?;
+            new.attributes.map_or(Ok(()), |_| state.allows(gfid))?;
             state.next_id += 1;
             let file =
                 File { kind, gfid, attributes: new.attributes.cloned().unwrap_or_default(), data };
@@ -397,7 +402,7 @@ impl Destination for World {
         }
         self.change(format!("set {}", show(route)), |state| {
             let gfid = state.file_at(route, stamp)?.gfid;
-            state.allows_attributes(gfid)?;
+            state.allows(gfid)?;
             state.file_at(route, stamp).map(|file| file.attributes = to.clone())
         })
     }
@@ -417,6 +422,7 @@ impl Destination for World {
 
     fn remove(&self, route: &Route, _: Kind) -> io::Result<()> {
         self.change(format!("remove {}", show(route)), |state| {
+            state.allows(state.mirror.files[&state.id_at(route)?].gfid)?;
             state.mirror.remove(&state.name_at(route)?)
         })
     }
