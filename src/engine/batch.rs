@@ -109,6 +109,7 @@ impl Batch {
     }
 
     /// Adds the next record of the log.
+    #[inline(always)]
     pub fn push(&mut self, origin: &Arc<Origin>, record: &Record<'_>) {
         if !self.origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
             self.origins.push(origin.clone());
@@ -135,6 +136,7 @@ impl Batch {
         self.sources.len() as u64
     }
 
+    #[inline(always)]
     fn push_entry(&mut self, id: InodeId, entry: &Entry<'_>, logged: Logged) {
         let inode = &mut self.inodes[id];
         inode.has_entry = true;
@@ -156,6 +158,7 @@ impl Batch {
         self.entries.push(Op { fop, inode: id, action, ownership, path, logged });
     }
 
+    #[inline(always)]
     fn intern_inode(&mut self, gfid: Uuid, first: Logged) -> InodeId {
         let Batch { inodes, inode_ids, hasher, .. } = self;
         let hash = |gfid: Uuid| hasher.hash_one(gfid.as_u128());
@@ -177,6 +180,7 @@ impl Batch {
         id
     }
 
+    #[inline(always)]
     fn intern_place(&mut self, place: Place<'_>, first: Logged) -> PlaceId {
         let parent = self.intern_inode(place.parent, first);
         self.inodes[parent].is_parent = true;
@@ -212,11 +216,13 @@ impl Batch {
         self.sources[logged.0.get() as usize - 1]
     }
 
+    #[inline(always)]
     pub(super) fn place(&self, place: PlaceId) -> Place<'_> {
         let parent = self.inodes[self.parent_of(place)].gfid;
         Place::new(parent, &self.text[self.places[place].name.clone()])
     }
 
+    #[inline(always)]
     pub(super) fn entry(&self, op: &Op) -> Entry<'_> {
         match op.action {
             Action::Add { to } => match op.fop {

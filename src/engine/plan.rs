@@ -90,7 +90,7 @@ impl View for Ordered {
         self.entries.len() + self.contents.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, index: usize) -> Option<Operation<'_>> {
         let (inode, logged, change) = match self.entries.get(index) {
             Some(op) => (op.inode, op.logged, Change::Entry(self.batch.entry(op))),

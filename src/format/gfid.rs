@@ -24,13 +24,16 @@ pub fn parse_gfid(pasted: &str) -> Option<Uuid> {
 }
 
 /// Decodes the 36-character form with the fastest code that this processor runs.
-#[inline]
+#[inline(always)]
 pub(crate) fn decode(text: &[u8; TEXT_BYTES]) -> Option<Uuid> {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
         // SAFETY: the only requirement of `avx2::decode` is AVX2, which was just detected.
         #[allow(unsafe_code)]
-        return unsafe { avx2::decode(text) };
+        let bytes = unsafe { avx2::decode(text) };
+        if bytes != avx2::UNDECIDED {
+            return Some(Uuid::from_bytes(bytes.to_le_bytes()));
+        }
     }
     decode_scalar(text)
 }
@@ -65,6 +68,7 @@ fn has_dashes(text: &[u8; TEXT_BYTES]) -> bool {
     DASHES.iter().all(|&at| text[at] == b'-')
 }
 
+#[inline(never)]
 fn decode_scalar(text: &[u8; TEXT_BYTES]) -> Option<Uuid> {
     const PAIRS: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
     let mut seen = 0;
@@ -80,10 +84,13 @@ fn decode_scalar(text: &[u8; TEXT_BYTES]) -> Option<Uuid> {
 mod avx2 {
     use std::arch::x86_64::*;
 
-    use super::{TEXT_BYTES, Uuid, has_dashes};
+    use super::{TEXT_BYTES, has_dashes};
+
+    /// Not a GFID, or the one that has this value. An `Option` would be returned through memory.
+    pub(super) const UNDECIDED: u128 = u128::MAX;
 
     #[target_feature(enable = "avx2")]
-    pub(super) fn decode(text: &[u8; TEXT_BYTES]) -> Option<Uuid> {
+    pub(super) fn decode(text: &[u8; TEXT_BYTES]) -> u128 {
         let four =
             |at: usize| i32::from_le_bytes([text[at], text[at + 1], text[at + 2], text[at + 3]]);
         let chars = _mm256_setr_epi32(
@@ -104,7 +111,7 @@ mod avx2 {
         let is_digit = at_most(digits, splat(9));
         let is_hex = _mm256_or_si256(is_digit, at_most(letters, splat(5)));
         if _mm256_movemask_epi8(is_hex) != -1 || !has_dashes(text) {
-            return None;
+            return UNDECIDED;
         }
         let nibbles = _mm256_blendv_epi8(_mm256_add_epi8(letters, splat(10)), digits, is_digit);
         // Each pair of nibbles becomes 16 * first + second, and each half packs into 8 bytes.
@@ -112,7 +119,7 @@ mod avx2 {
         let packed = _mm256_packus_epi16(words, words);
         let first = _mm256_extract_epi64::<0>(packed) as u64;
         let second = _mm256_extract_epi64::<2>(packed) as u64;
-        Some(Uuid::from_bytes((u128::from(second) << 64 | u128::from(first)).to_le_bytes()))
+        u128::from(second) << 64 | u128::from(first)
     }
 }
 

@@ -163,6 +163,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The name that was made or removed; for a rename, the old one.
+    #[inline]
     pub fn place(&self) -> Place<'a> {
         match *self {
             Entry::Create { place, .. }
@@ -177,6 +178,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The new name of a rename.
+    #[inline]
     pub fn new_place(&self) -> Option<Place<'a>> {
         match *self {
             Entry::Rename { to, .. } => Some(to),
@@ -185,6 +187,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The mode and owner, where they were logged.
+    #[inline]
     pub fn ownership(&self) -> Option<Ownership> {
         match *self {
             Entry::Create { ownership, .. }
@@ -195,6 +198,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The path of what was removed, where it was logged.
+    #[inline]
     pub fn deleted_path(&self) -> Option<Name<'a>> {
         match *self {
             Entry::Unlink { path, .. } | Entry::Rmdir { path, .. } => path,
@@ -224,6 +228,7 @@ impl<'a> Entry<'a> {
 
 impl<'a> Place<'a> {
     /// The place called `name` in the directory `parent`.
+    #[inline]
     pub fn new(parent: Uuid, name: &'a [u8]) -> Self {
         Place { parent, name: Name::new(name) }
     }

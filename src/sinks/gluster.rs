@@ -61,7 +61,7 @@ fn numbers(out: &mut Vec<u8>, numbers: [u32; 3]) {
 fn name(out: &mut Vec<u8>, name: Name<'_>) {
     let bytes = name.bytes();
     let mut rest = &*bytes;
-    while let Some(at) = rest.iter().position(|byte| matches!(byte, b' ' | b'\n' | b'%')) {
+    while let Some(at) = memchr::memchr3(b' ', b'\n', b'%', rest) {
         out.extend_from_slice(&rest[..at]);
         out.extend_from_slice(match rest[at] {
             b' ' => b"%20",

@@ -144,7 +144,9 @@ impl<W: Write + Send> Sink for LineSink<W> {
 
 #[inline]
 fn push_gfid(out: &mut Vec<u8>, gfid: Uuid) {
-    out.extend_from_slice(gfid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+    let start = out.len();
+    out.extend_from_slice(&[0; 36]);
+    gfid.as_hyphenated().encode_lower(&mut out[start..]);
 }
 
 #[inline]
