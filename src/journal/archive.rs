@@ -54,6 +54,9 @@ pub(super) fn looks_like(start: &[u8]) -> &'static str {
             "an HTIME index (give its changelogs folder)"
         }
         None if start.contains(&0) => "binary data",
+        None if start.contains(&b'\r') && !start.contains(&b'\n') => {
+            "text whose lines end in a bare CR (convert it with `tr '\\r' '\\n'`)"
+        }
         None => "some other text",
     }
 }

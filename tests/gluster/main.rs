@@ -63,6 +63,7 @@ scenarios! {
     known_faults_are_ruled_out_on_three_bricks: "faults" "3";
     workloads_survive_kills_on_one_brick: "workloads" "1";
     workloads_survive_kills_on_three_bricks: "workloads" "3";
+    a_restart_copies_nothing_twice: "resume" "";
     a_lasting_failure_is_parked_and_the_rest_goes_on: "parking" "";
     checkpoints_and_status_tell_the_truth: "checkpoints" "";
     gaps_in_the_log_are_closed: "gaps" "";

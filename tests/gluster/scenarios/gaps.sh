@@ -75,6 +75,7 @@ for name in ../outside .. .bricklog .glusterfs; do
 done
 once
 equal
-[ -e "$LAB/outside" ] && [ -e "$MIRROR/.bricklog/owner" ]
+[ -e "$LAB/outside" ]
+[ -e "$MIRROR/.bricklog/owner" ]
 [ "$(fingerprint "$MIRROR/d0")" = "$untouched" ]
 says 0 'changelog was off.*restarted.*missing.*damage' cat "$LAB/worker.log"

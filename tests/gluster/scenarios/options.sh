@@ -2,7 +2,8 @@
 volume v 2
 mkdir -p keep/cache cache top/skip && touch keep/{a,a.tmp} keep/cache/b cache/c top/skip/d top/e
 says 0 'missing  keep/cache/b.*12 of 12 names would change' sync_ --dry-run
-[ ! -e "$MIRROR" ] && [ ! -e "$STATE" ]
+[ ! -e "$MIRROR" ]
+[ ! -e "$STATE" ]
 listed() { (cd "$MIRROR" && find . -mindepth 1 -name .bricklog -prune -o -printf '%P\n' | LC_ALL=C sort | xargs); }
 holds() { says 0 "^$1\$" listed; }
 

@@ -29,7 +29,9 @@ refused 'exclude' "${SOURCE[@]}" "${fresh[@]}" --exclude '[a'
 mount -t tmpfs tmpfs /var/lib/glusterd/vols
 refused 'not the whole volume' --brick "$bricks/v-1" --brick "$bricks/v-2" "${fresh[@]}"
 umount /var/lib/glusterd/vols
-[ ! -e "$LAB/new" ] && [ ! -e "$LAB/new-state" ] && [ "$(ls -A "$LAB/full")" = precious ]
+[ ! -e "$LAB/new" ]
+[ ! -e "$LAB/new-state" ]
+[ "$(ls -A "$LAB/full")" = precious ]
 
 once
 before=$(fingerprint)
