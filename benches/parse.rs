@@ -9,17 +9,19 @@ use std::sync::Arc;
 
 use bricklog::engine::{Batch, Ordered, View};
 use bricklog::format::Records;
-use bricklog::journal::{Event, Journal, Origin, TimeRange};
+use bricklog::journal::{Event, Journal, Origin, Piece, TimeRange};
 use bricklog::sinks::LineFormat;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 
-fn input() -> Vec<(PathBuf, Vec<u8>)> {
+fn pieces() -> impl Iterator<Item = Piece> {
     let folder = std::env::var("BRICKLOG_BENCH_INPUT").unwrap_or("testdata/churn/brick-1".into());
     let events = Journal::open(&[folder], TimeRange::default()).unwrap().events();
-    let paths = events.filter_map(|event| match event.unwrap() {
-        Event::Piece(piece) if piece.offset() == 0 => Some(piece.origin().file.clone()),
-        _ => None,
-    });
+    events.filter_map(|it| if let Event::Piece(piece) = it.unwrap() { Some(piece) } else { None })
+}
+
+fn input() -> Vec<(PathBuf, Vec<u8>)> {
+    let paths =
+        pieces().filter(|piece| piece.offset() == 0).map(|piece| piece.origin().file.clone());
     paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
 }
 
@@ -33,11 +35,11 @@ fn stages(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("one-thread");
     group.throughput(Throughput::Elements(count)).sample_size(20);
 
-    // Both read each file from the page cache, since the peer takes only a path.
+    // The peer takes only a path, so each gets at the files in its own way, from the page cache.
     group.bench_function("parse", |bencher| {
         bencher.iter(|| {
-            for (path, _) in &files {
-                records(&std::fs::read(path).unwrap()).for_each(|record| _ = black_box(&record));
+            for piece in pieces() {
+                assert!(piece.parse(|record| _ = black_box(&record)).is_empty());
             }
         });
     });

@@ -36,7 +36,10 @@ impl Draft {
     pub fn parse(self) -> (Batch, Vec<Finding>) {
         let (mut batch, mut findings) = (Batch::for_log_of(self.weight_bytes), self.findings);
         for piece in self.pieces {
-            findings.extend(piece.parse(|record| batch.push(piece.origin(), &record)));
+            findings.extend(piece.parse(
+                #[inline(always)]
+                |record| batch.push(piece.origin(), &record),
+            ));
         }
         (batch, findings)
     }

@@ -76,7 +76,7 @@ struct Planned<V> {
 
 impl Default for Replay {
     fn default() -> Self {
-        Replay { batch_bytes: 4 << 20, backoff: Backoff::default(), stop: Stop::default() }
+        Replay { batch_bytes: 2 << 20, backoff: Backoff::default(), stop: Stop::default() }
     }
 }
 

@@ -38,6 +38,18 @@ pub(crate) fn decode(text: &[u8; TEXT_BYTES]) -> Option<Uuid> {
     decode_scalar(text)
 }
 
+/// Runs a parsing loop compiled for this processor's vector unit, so that [`decode`] is inlined.
+#[inline(always)]
+pub(crate) fn vectorized<R>(parse: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        // SAFETY: the only requirement of `avx2::run` is AVX2, which was just detected.
+        #[allow(unsafe_code)]
+        return unsafe { avx2::run(parse) };
+    }
+    parse()
+}
+
 /// Whether more bytes could make a GFID of `start`.
 pub(super) fn could_begin(start: &[u8]) -> bool {
     let fits = |(at, &byte): (usize, &u8)| {
@@ -89,6 +101,12 @@ mod avx2 {
     /// Not a GFID, or the one that has this value. An `Option` would be returned through memory.
     pub(super) const UNDECIDED: u128 = u128::MAX;
 
+    #[target_feature(enable = "avx2")]
+    pub(super) fn run<R>(parse: impl FnOnce() -> R) -> R {
+        parse()
+    }
+
+    #[inline]
     #[target_feature(enable = "avx2")]
     pub(super) fn decode(text: &[u8; TEXT_BYTES]) -> u128 {
         let four =

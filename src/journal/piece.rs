@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::content::{Bytes, Content};
 use super::{Finding, Gap, GapCause, NoteKind};
-use crate::format::{Damage, Format, ParseError, Record, RecordKind, Records};
+use crate::format::{Damage, Format, ParseError, Record, RecordKind, Records, gfid};
 
 /// Far more than the longest record, so that every full window holds one.
 const PIECE_BYTES: usize = 2 << 20;
@@ -98,18 +98,23 @@ impl Piece {
         let mut findings = Vec::new();
         let mut records = self.records();
         let mut ends_in_name = false;
-        for item in &mut records {
-            match item {
-                Ok(record) => {
-                    ends_in_name = record.change.kind() == RecordKind::Entry;
-                    visit(record);
+        gfid::vectorized(
+            #[inline(always)]
+            || {
+                for item in &mut records {
+                    match item {
+                        Ok(record) => {
+                            ends_in_name = record.change.kind() == RecordKind::Entry;
+                            visit(record);
+                        }
+                        Err(error) => {
+                            ends_in_name = false;
+                            findings.push(self.finding(error));
+                        }
+                    }
                 }
-                Err(error) => {
-                    ends_in_name = false;
-                    findings.push(self.finding(error));
-                }
-            }
-        }
+            },
+        );
         let is_text = matches!(records.format(), Some(Format::Text { .. }));
         if is_text && ends_in_name && !self.bytes[..self.length].ends_with(b"\n") {
             findings.push(Finding::note(&self.origin.file, NoteKind::NoLineEnd));
