@@ -30,10 +30,11 @@ fn run(scenario: &str, arguments: &str) {
     assert!(is_up, "the lab needs root, /dev/fuse and glusterfs-server");
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gluster");
     let output = lab_command("in", lab.0.path())
-        .args(["timeout", SECONDS_ALLOWED, "bash"])
+        .args(["timeout", SECONDS_ALLOWED, "env"])
+        .arg(format!("BASH_ENV={}", folder.join("prelude.sh").display()))
+        .arg("bash")
         .arg(folder.join(format!("scenarios/{scenario}.sh")))
         .args(arguments.split_whitespace())
-        .env("BASH_ENV", folder.join("prelude.sh"))
         .env("BRICKLOG", env!("CARGO_BIN_EXE_bricklog"))
         .output()
         .unwrap();
