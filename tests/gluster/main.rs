@@ -29,21 +29,22 @@ fn run(scenario: &str, arguments: &str) {
     let is_up = lab_command("up", lab.0.path()).status().unwrap().success();
     assert!(is_up, "the lab needs root, /dev/fuse and glusterfs-server");
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gluster");
-    let output = lab_command("in", lab.0.path())
+    // Not a pipe, which a worker that is left running would hold open.
+    let log = lab.0.path().join("scenario.log");
+    let file = std::fs::File::create(&log).unwrap();
+    let status = lab_command("in", lab.0.path())
         .args(["timeout", SECONDS_ALLOWED, "env"])
         .arg(format!("BASH_ENV={}", folder.join("prelude.sh").display()))
         .arg("bash")
         .arg(folder.join(format!("scenarios/{scenario}.sh")))
         .args(arguments.split_whitespace())
         .env("BRICKLOG", env!("CARGO_BIN_EXE_bricklog"))
-        .output()
+        .stdout(file.try_clone().unwrap())
+        .stderr(file)
+        .status()
         .unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(
-        output.status.success(),
-        "{scenario} {arguments}: {}\n{stdout}\n{stderr}",
-        output.status
-    );
+    let output = String::from_utf8_lossy(&std::fs::read(log).unwrap()).into_owned();
+    assert!(status.success(), "{scenario} {arguments}: {status}\n{output}");
 }
 
 macro_rules! scenarios {
