@@ -159,6 +159,14 @@ impl<'m> Round<'m> {
 
     fn finish(self) -> Result<(), Halt> {
         self.mirror.state.take_moves()?;
+        // A directory that has gone needs no listing, however often that has failed.
+        for &gfid in self.doomed.iter().chain(self.inodes.keys()) {
+            let listing = Item::Listing(gfid);
+            if self.mirror.waiting(&listing)?.is_some() && self.mirror.state.record(gfid)?.is_none()
+            {
+                self.mirror.resolve(&listing)?;
+            }
+        }
         let names = self.names.into_keys().map(Item::Name);
         for item in names.chain(self.inodes.into_keys().map(Item::Inode)) {
             let is_copying = matches!(item, Item::Inode(gfid) if self.mirror.copies.has(gfid));
