@@ -106,7 +106,7 @@ fn a_stream_is_the_same_for_any_number_of_threads() {
     let [one, many] =
         ["1", "7"].map(|jobs| run(&["replay", "--format", "gluster", "-j", jobs, path]));
     assert!(one.stdout == many.stdout);
-    assert!(one.stderr.starts_with("550,000 records in") && one.stderr.contains(" batches"));
+    assert!(one.stderr.starts_with("550,000 records in") && one.stderr.contains(" 6 batches"));
 }
 
 #[test]
