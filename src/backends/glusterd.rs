@@ -1,50 +1,178 @@
 //! What glusterd knows of a volume, from the store that it keeps on each of its hosts.
+//!
+//! The store can be read at every step, and also while glusterd itself is down.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
+use std::io;
+use std::net::{ToSocketAddrs, UdpSocket};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-const VOLUMES: &str = "/var/lib/glusterd/vols";
+use super::posix::{at, refusal};
+use crate::mirror::LogSettings;
+
+const STORE: &str = "/var/lib/glusterd";
+
+/// A volume, as its host's glusterd has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub shape: Shape,
+    pub log: LogSettings,
+    pub is_sharded: bool,
+    pub has_client_times: bool,
+}
+
+/// Which bricks there are, and how they share the work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub id: Uuid,
+    /// One set after another, with any arbiter last in its set.
+    pub bricks: Vec<Listed>,
+    pub set_size: usize,
+    pub has_arbiter: bool,
+    pub is_dispersed: bool,
+    /// The fewest bricks of a set that a change can have reached.
+    pub write_quorum: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Listed {
+    pub host: String,
+    pub path: OsString,
+    pub id: String,
+    /// Whether it is on the host whose store this is from.
+    pub is_here: bool,
+}
 
 /// The `key=value` lines of one of the store's files.
-pub(super) struct Info(HashMap<String, String>);
+struct Pairs(BTreeMap<Vec<u8>, Vec<u8>>);
 
-impl Info {
-    pub fn read(path: &Path) -> Option<Self> {
-        let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
-        let pairs = text.lines().filter_map(|line| line.split_once('='));
-        Some(Info(pairs.map(|(key, value)| (key.into(), value.into())).collect()))
-    }
-
-    /// The `info` file of the volume with this ID, if this host has one.
-    pub fn find(volume: Uuid) -> Option<PathBuf> {
-        let mut files =
-            fs::read_dir(VOLUMES).ok()?.flatten().map(|entry| entry.path().join("info"));
-        files.find(|file| Info::read(file).is_some_and(|info| info.volume() == Some(volume)))
-    }
-
-    pub fn volume(&self) -> Option<Uuid> {
-        self.0.get("volume-id")?.parse().ok()
-    }
-
-    /// The paths of the volume's bricks, on whatever host. `file` is the one that this was read from.
-    pub fn brick_paths(&self, file: &Path) -> Vec<PathBuf> {
-        let path = |number| {
-            let name = self.0.get(&format!("brick-{number}"))?;
-            Some(Info::read(&file.with_file_name("bricks").join(name))?.0.get("path")?.into())
+impl Pairs {
+    fn parse(text: &[u8]) -> Self {
+        let pair = |line: &[u8]| {
+            let at = memchr::memchr(b'=', line)?;
+            Some((line[..at].into(), line[at + 1..].into()))
         };
-        (0..self.number("count")).filter_map(path).collect()
+        Pairs(text.split(|&byte| byte == b'\n').filter_map(pair).collect())
     }
 
-    pub fn number(&self, key: &str) -> usize {
-        self.0.get(key).and_then(|value| value.parse().ok()).unwrap_or(0)
+    fn read(path: &Path) -> io::Result<Self> {
+        Ok(Pairs::parse(&fs::read(path).map_err(at(path))?))
+    }
+
+    fn path(&self, key: &str) -> OsString {
+        OsString::from_vec(self.0.get(key.as_bytes()).cloned().unwrap_or_default())
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.0.get(key.as_bytes())?).ok()
+    }
+
+    fn number(&self, key: &str) -> usize {
+        self.text(key).and_then(|value| value.parse().ok()).unwrap_or(0)
     }
 
     /// A switch, under any of GlusterFS's spellings.
-    pub fn switch(&self, key: &str) -> Option<bool> {
-        let value = self.0.get(key)?.to_ascii_lowercase();
+    fn switch(&self, key: &str) -> Option<bool> {
+        let value = self.text(key)?.to_ascii_lowercase();
         Some(matches!(&value[..], "on" | "yes" | "true" | "enable" | "1"))
     }
+
+    fn write_quorum(&self, replicas: usize) -> usize {
+        match self.text("cluster.quorum-type") {
+            Some("fixed") => self.number("cluster.quorum-count").clamp(1, replicas),
+            Some("auto") => replicas.div_ceil(2),
+            None if replicas > 2 => replicas.div_ceil(2),
+            _ => 1,
+        }
+    }
+}
+
+/// One volume's folder in the store.
+#[derive(Debug)]
+pub(crate) struct Store {
+    folder: PathBuf,
+    /// The text of `info` when it was last read, and what it came to.
+    last: Option<(Vec<u8>, Description)>,
+}
+
+impl Store {
+    pub fn of(name: &str) -> Self {
+        Store { folder: Path::new(STORE).join("vols").join(name), last: None }
+    }
+
+    /// The names of the volumes that this host knows.
+    pub fn names() -> Vec<String> {
+        let entries = fs::read_dir(Path::new(STORE).join("vols")).into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.filter_map(|it| it.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The name of the volume with this ID, if this host knows it.
+    pub fn name_of(id: Uuid) -> Option<String> {
+        let is_it = |name: &String| Store::of(name).describe().is_ok_and(|it| it.shape.id == id);
+        Store::names().into_iter().find(is_it)
+    }
+
+    pub fn describe(&mut self) -> io::Result<Description> {
+        let path = self.folder.join("info");
+        let text = fs::read(&path).map_err(at(&path))?;
+        if let Some((_, description)) = self.last.as_ref().filter(|(last, _)| *last == text) {
+            return Ok(description.clone());
+        }
+        let info = Pairs::parse(&text);
+        let rollover_seconds = match info.number("changelog.rollover-time") {
+            0 => LogSettings::USUAL_ROLLOVER_SECONDS,
+            seconds => seconds as u64,
+        };
+        let is_on = info.switch("changelog.changelog") == Some(true);
+        let description = Description {
+            shape: self.shape(&info)?.ok_or_else(|| refusal(&path, "it describes no volume"))?,
+            log: LogSettings { is_on, rollover_seconds },
+            is_sharded: info.switch("features.shard") == Some(true),
+            has_client_times: info.switch("features.ctime") != Some(false),
+        };
+        Ok(self.last.insert((text, description)).1.clone())
+    }
+
+    fn shape(&self, info: &Pairs) -> io::Result<Option<Shape>> {
+        let own = Pairs::read(&Path::new(STORE).join("glusterd.info"))?;
+        let mut bricks = Vec::new();
+        for number in 0..info.number("count") {
+            let file = self.folder.join("bricks").join(info.path(&format!("brick-{number}")));
+            let brick = Pairs::read(&file)?;
+            let host = brick.text("hostname").unwrap_or_default();
+            let owner = brick.text("uuid").filter(|&uuid| uuid != Uuid::nil().to_string());
+            bricks.push(Listed {
+                host: host.into(),
+                path: brick.path("path"),
+                id: brick.text("brick-id").unwrap_or_default().into(),
+                is_here: owner
+                    .map_or_else(|| is_this_host(host), |it| Some(it) == own.text("UUID")),
+            });
+        }
+        let (fragments, replicas) = (info.number("disperse_count"), info.number("replica_count"));
+        let set_size = fragments.max(replicas).max(1);
+        let write_quorum = match fragments {
+            0 => info.write_quorum(set_size),
+            _ => fragments.saturating_sub(info.number("redundancy_count")).max(1),
+        };
+        let id = info.text("volume-id").and_then(|id| id.parse().ok());
+        let id = id.filter(|_| !bricks.is_empty() && bricks.len().is_multiple_of(set_size));
+        let (has_arbiter, is_dispersed) = (info.number("arbiter_count") > 0, fragments > 0);
+        Ok(id.map(|id| Shape { id, bricks, set_size, has_arbiter, is_dispersed, write_quorum }))
+    }
+}
+
+/// Only an address of this host can be bound. Nothing is sent.
+pub(crate) fn is_this_host(host: &str) -> bool {
+    let mut addresses = (host, 0).to_socket_addrs().into_iter().flatten();
+    addresses.any(|address| UdpSocket::bind(address).is_ok())
 }

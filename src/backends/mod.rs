@@ -1,9 +1,12 @@
 //! The sources and destinations that come with bricklog.
 
-mod bricks;
+mod address;
 mod directory;
 mod glusterd;
+mod mount;
 mod posix;
+mod volume;
 
-pub use bricks::Bricks;
+pub use address::{AddressError, VolumeName};
 pub use directory::Directory;
+pub use volume::GlusterSource;

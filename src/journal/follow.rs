@@ -1,37 +1,59 @@
 //! Following several live bricks at once, woken by inotify.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Event, Finding, JournalError, Tail, TailEvent, layout};
+use super::{Event, Finding, JournalError, Piece, Position, Tail, TailEvent, layout};
 
 /// Each wait ends after this at the latest, so a lost or unavailable notification only costs time.
 const IDLE_TICK: Duration = Duration::from_millis(250);
 
+/// One brick's live log: a [`Tail`], or something that passes on what one yields elsewhere.
+pub trait Live: Send {
+    /// As [`Tail::refresh`].
+    fn refresh(&mut self) -> Result<(), JournalError>;
+
+    /// As [`Tail::next_epoch`].
+    fn next_epoch(&self) -> Option<u64>;
+
+    /// As [`Tail::next_event`].
+    fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError>;
+
+    /// As [`Tail::position`].
+    fn position(&self) -> &Position;
+
+    /// The end of the file that was closed at the position, if one was and it can be read.
+    fn last_closed_piece(&mut self) -> Option<Piece>;
+
+    /// The changelogs folder, if it is on this host.
+    fn folder(&self) -> Option<&Path>;
+}
+
 /// The events of live bricks, merged by rollover time. As an iterator it blocks while all are idle.
 #[derive(Debug)]
-pub struct Follower {
-    tails: Vec<Tail>,
+pub struct Follower<L: ?Sized = Tail> {
+    tails: Vec<Box<L>>,
     inotify: Option<OwnedFd>,
     /// Whose open changelog is read first, so that a busy brick cannot starve the others.
     turn: usize,
     is_caught_up: bool,
 }
 
-impl Follower {
+impl<L: Live + ?Sized> Follower<L> {
     /// Follows these tails.
-    pub fn new(tails: Vec<Tail>) -> Self {
+    pub fn new(tails: Vec<impl Into<Box<L>>>) -> Self {
+        let tails: Vec<Box<L>> = tails.into_iter().map(Into::into).collect();
         let watch = || {
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
             let changes = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::MOVE;
-            for tail in &tails {
-                inotify::add_watch(&inotify, tail.folder(), changes)?;
+            for folder in tails.iter().filter_map(|tail| tail.folder()) {
+                inotify::add_watch(&inotify, folder, changes)?;
                 // The last rollover before the changelog goes off creates no file to be woken by.
-                inotify::add_watch(&inotify, tail.folder().join(layout::INDEX_FOLDER), changes)
-                    .ok();
+                inotify::add_watch(&inotify, folder.join(layout::INDEX_FOLDER), changes).ok();
             }
             rustix::io::Result::Ok(inotify)
         };
@@ -42,11 +64,11 @@ impl Follower {
     }
 
     /// The tails, in the order given.
-    pub fn tails(&self) -> &[Tail] {
+    pub fn tails(&self) -> &[Box<L>] {
         &self.tails
     }
 
-    /// The next event and the index of its tail, without blocking.
+    /// The next event and the index of its tail, without waiting for one.
     pub fn poll(&mut self) -> Result<Option<(usize, TailEvent)>, JournalError> {
         for tail in &mut self.tails {
             tail.refresh()?;
@@ -84,7 +106,7 @@ impl Iterator for Follower {
         if std::mem::take(&mut self.is_caught_up) {
             self.wait();
         }
-        while !self.tails.iter().all(Tail::is_past_range) {
+        while !self.tails.iter().all(|tail| tail.is_past_range()) {
             return Some(Ok(match self.poll() {
                 Ok(Some((_, TailEvent::Piece(piece)))) => Event::Piece(piece),
                 Ok(Some((_, TailEvent::Gap(gap)))) => Event::Finding(Finding::Gap(gap)),

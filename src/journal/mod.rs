@@ -20,7 +20,7 @@ mod timeline;
 pub use archive::MAX_UNPACKED_BYTES;
 pub use error::JournalError;
 pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
-pub use follow::Follower;
+pub use follow::{Follower, Live};
 pub use history::{History, Journal};
 pub use parallel::map_in_order;
 pub use piece::{Origin, Piece};

@@ -20,7 +20,7 @@ use super::error::if_found;
 use super::layout::{self, OPEN_FILE};
 use super::piece::{Ending, Splitter};
 use super::timeline::{self, Index, Position, Step};
-use super::{Gap, GapCause, JournalError, Origin, Piece, TimeRange};
+use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange};
 use crate::format::htime::rollovers;
 
 /// With no open file for this long, no rollover is under way: the changelog is off.
@@ -162,14 +162,6 @@ impl Tail {
             self.position.advance(&step);
         }
         Ok(())
-    }
-
-    /// The end of the file that was closed at the position, if one was and it can be read.
-    #[cfg(feature = "sync")]
-    pub(crate) fn last_closed_piece(&self) -> Option<Piece> {
-        let epoch = self.position.epoch?;
-        let mut reading = self.read(&self.path_of(epoch), Some(epoch)).ok()?;
-        std::iter::from_fn(|| reading.splitter.next_piece().ok().flatten()).last()
     }
 
     /// Looks for rollovers, unless some are still to be yielded.
@@ -408,5 +400,33 @@ impl Tail {
         const KEPT: usize = 4;
         self.finished.truncate(KEPT - 1);
         self.finished.push_front(reading);
+    }
+}
+
+impl Live for Tail {
+    fn refresh(&mut self) -> Result<(), JournalError> {
+        self.refresh()
+    }
+
+    fn next_epoch(&self) -> Option<u64> {
+        self.next_epoch()
+    }
+
+    fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
+        self.next_event()
+    }
+
+    fn position(&self) -> &Position {
+        &self.position
+    }
+
+    fn last_closed_piece(&mut self) -> Option<Piece> {
+        let epoch = self.position.epoch?;
+        let mut reading = self.read(&self.path_of(epoch), Some(epoch)).ok()?;
+        std::iter::from_fn(|| reading.splitter.next_piece().ok().flatten()).last()
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.folder)
     }
 }

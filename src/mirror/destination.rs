@@ -1,10 +1,11 @@
 //! The seam to a mirror's storage.
 
 use std::io;
+use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::{Attributes, Body, Held, Kind, Route, Stamp};
+use super::{Attributes, Body, Held, Inode, Kind, Route, Stamp};
 
 /// Whose mirror a destination is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +60,15 @@ pub trait Destination: Send + Sync {
     /// owner can use it. `mode` gives a special file's type.
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp>;
 
-    /// Writes what differs into the file `stamp`, and then sets its metadata.
-    fn rewrite(&self, route: &Route, stamp: Stamp, body: &Body, to: &Attributes) -> io::Result<()>;
+    /// Writes what differs `within` these ranges, which are in order, into the file `stamp`. Then
+    /// it sets the size and the metadata.
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()>;
 
     /// Makes the metadata of the inode `stamp` equal to `to`, removals included.
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()>;

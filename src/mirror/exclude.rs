@@ -8,7 +8,7 @@ use crate::inspect::{GlobError, NameGlob};
 const TRASH_GFID: Uuid = Uuid::from_u128(5);
 /// The GFID of `.shard`.
 pub(crate) const SHARD_FOLDER_GFID: Uuid = uuid::uuid!("be318638-e8a0-4c6d-977d-7a937aa84806");
-const HEAL_FOLDER_PREFIX: &[u8] = b".glusterfs-anonymous-inode-";
+pub(crate) const HEAL_FOLDER_PREFIX: &[u8] = b".glusterfs-anonymous-inode-";
 
 /// The operator's patterns, and GlusterFS's own folders.
 #[derive(Clone, Debug, Default)]

@@ -18,14 +18,15 @@ mod verify;
 mod walk;
 
 pub use destination::{Destination, NewInode, Owner, Tenancy};
-pub(crate) use exclude::{Excludes, SHARD_FOLDER_GFID};
+pub(crate) use exclude::{Excludes, HEAL_FOLDER_PREFIX, SHARD_FOLDER_GFID};
 pub use keeper::Tuning;
 pub(crate) use keeper::{Ends, Halt, Mirror, Rules};
 pub use model::{
-    Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Route, Stamp, raced,
+    Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
 
 pub(crate) use round::Work;
-pub use source::{Answer, Hints, LogSettings, ReplicaSet, Source};
+pub(crate) use source::local_log;
+pub use source::{Answer, Condition, Hints, LogSettings, ReplicaSet, Source};
 pub(crate) use verify::Comparison;
 pub use verify::{Difference, Mismatch};

@@ -30,7 +30,7 @@ pub enum Kind {
 }
 
 /// An inode of the source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// Its identity.
     pub gfid: Uuid,
@@ -39,7 +39,7 @@ pub struct Node {
 }
 
 /// The metadata that is mirrored.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     /// Type and permissions, as in `st_mode`.
     pub mode: u32,
@@ -82,7 +82,8 @@ pub enum Body {
 
 /// A file's bytes. They may change while they are read: the log then brings the file back.
 pub trait Content: Send {
-    /// The first stretch at or after `from` that is not a hole.
+    /// The first stretch at or after `from` that is not a hole. An empty one says only that there
+    /// is none before it.
     fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>>;
 
     /// Like `pread`.
@@ -90,6 +91,20 @@ pub trait Content: Send {
 
     /// Called after the last read. Fails if what was read was not the file's true content.
     fn confirm(&self) -> io::Result<()>;
+
+    /// For a file that is stored in parts: those that have a version, in order.
+    fn parts(&self) -> Option<&[Part]> {
+        None
+    }
+}
+
+/// A stretch of a file that changes apart from the rest, as a shard does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// Where it lies.
+    pub range: Range<u64>,
+    /// A value that changes whenever its bytes do.
+    pub version: u128,
 }
 
 /// The parts of a destination.
@@ -139,6 +154,10 @@ impl Dirent {
 impl Body {
     pub(super) fn size(&self) -> u64 {
         if let Body::File { size, .. } = self { *size } else { 0 }
+    }
+
+    pub(super) fn parts(&self) -> Option<&[Part]> {
+        if let Body::File { content, .. } = self { content.parts() } else { None }
     }
 
     pub(super) fn version(&self) -> Option<u128> {

@@ -1,11 +1,13 @@
 //! The seam to a volume.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Dirent, Inode, Node};
+use crate::journal::{Live, Position, Tail};
 
 /// Where a directory was last seen. A live directory can lack its handle, and is then found only
 /// by this. A source must check a hint before it relies on it.
@@ -25,14 +27,24 @@ pub enum Answer {
 /// Bricks that log the same changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReplicaSet {
-    /// Their top directories.
+    /// Their top directories, as `HOST:PATH` for those on other hosts.
     pub bricks: Vec<PathBuf>,
     /// How many of their logs overlap every write quorum, and so hold every change between them.
     pub needed: usize,
 }
 
+/// How one brick is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Condition {
+    /// Why it is known to be down or out of reach.
+    pub outage: Option<String>,
+    /// Whether it has so little room that it may fail to log what it does.
+    pub is_full: bool,
+}
+
 /// How a volume is set to log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogSettings {
     /// Whether its changelog is on.
     pub is_on: bool,
@@ -55,11 +67,24 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// The bricks whose logs are to be read, as of the last [`probe`](Self::probe).
+    /// The bricks whose logs are to be read.
     fn replica_sets(&self) -> Vec<ReplicaSet>;
 
-    /// Fails, with the reason, while the volume as a whole cannot be trusted.
+    /// Fails, with the reason, while the volume as a whole cannot be trusted, and once its bricks
+    /// are no longer those that [`replica_sets`](Self::replica_sets) last gave.
     fn probe(&self) -> io::Result<()>;
+
+    /// How a brick is, as of the last probe.
+    fn condition(&self, brick: &Path) -> Condition {
+        let _ = brick;
+        Condition::default()
+    }
+
+    /// A brick's log, from `position` or else from the file that is open now; `None` if it is out
+    /// of reach. For a brick that has left the volume, it is also `None` if any file left with it.
+    fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
+        local_log(brick, position).map(Some)
+    }
 
     /// How it is set to log, where that is known.
     fn log_settings(&self) -> Option<LogSettings> {
@@ -74,6 +99,12 @@ pub trait Source: Send + Sync {
     /// What is at a name.
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer>;
 
+    /// The file of which this name holds a part, as a shard does.
+    fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
+        let _ = dirent;
+        None
+    }
+
     /// The names that an inode claims, or `None` if it is gone. They may be stale or incomplete.
     /// A directory that has lost its handle counts as gone here, and is found by its name.
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>>;
@@ -84,4 +115,13 @@ pub trait Source: Send + Sync {
 
     /// Opens an inode; `None` if it cannot be found.
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>>;
+}
+
+pub(crate) fn local_log(brick: &Path, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+    let is_new = position.is_none();
+    let mut tail = Tail::of_brick(brick, 0, position.unwrap_or_default()).reread_after_rollover();
+    if is_new {
+        tail.skip_history().map_err(io::Error::other)?;
+    }
+    Ok(Box::new(tail))
 }

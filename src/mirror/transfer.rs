@@ -17,7 +17,7 @@ use super::retry::NEVER;
 use super::state::{Cause, HOLDING, Item, Needs, Record, Waiting};
 use super::{
     Area, Body, Content, Destination, Dirent, Ends, Halt, Inode, Kind, Mirror, NewInode, Node,
-    Route, Rules, Stamp, Work, raced,
+    Part, Route, Rules, Stamp, Work, raced,
 };
 use crate::engine::Stop;
 
@@ -30,10 +30,13 @@ pub(super) struct Transfer {
     /// Where the mirror has it.
     pub holder: Option<(Route, Stamp)>,
     pub has_several_names: bool,
+    /// The parts that the holder is known to have.
+    pub parts: Vec<Part>,
 }
 
 pub(super) struct Transferred {
     pub record: Record,
+    pub parts: Vec<Part>,
     /// The name in holding of a new copy.
     pub staged: Option<Dirent>,
     /// The content is there, and this kept its metadata from following.
@@ -82,9 +85,29 @@ impl Content for Stoppable {
     fn confirm(&self) -> io::Result<()> {
         self.content.confirm()
     }
+
+    fn parts(&self) -> Option<&[Part]> {
+        self.content.parts()
+    }
 }
 
 impl Transfer {
+    /// All of a file but the parts that are as they were when they were copied.
+    fn ranges_in_doubt(&self, body: &Body) -> Vec<Range<u64>> {
+        let is_kept = |part: &&Part| {
+            let at = self.parts.binary_search_by_key(&part.range.start, |old| old.range.start);
+            at.is_ok_and(|at| self.parts[at] == **part)
+        };
+        let (mut ranges, mut start) = (Vec::new(), 0);
+        for kept in body.parts().into_iter().flatten().filter(is_kept) {
+            ranges.push(start..kept.range.start);
+            start = kept.range.end;
+        }
+        ranges.push(start..body.size());
+        ranges.retain(|range| !range.is_empty());
+        ranges
+    }
+
     pub fn run(
         &self,
         to: &dyn Destination,
@@ -93,15 +116,21 @@ impl Transfer {
     ) -> io::Result<Transferred> {
         let Inode { attributes, body } = inode;
         let record = |stamp| Record { kind: self.node.kind, stamp, version: body.version() };
+        let parts = || body.parts().unwrap_or_default().to_vec();
         if let Some((route, stamp)) = &self.holder {
             let kept = |error| Transferred {
                 record: record(*stamp),
+                parts: parts(),
                 staged: None,
                 attributes_error: error,
             };
-            let is_in_place = self.has_several_names || body.size() > rules.tuning.in_place_bytes;
+            let is_in_place = self.has_several_names
+                || body.parts().is_some()
+                || body.size() > rules.tuning.in_place_bytes;
             if self.node.kind == Kind::File && is_in_place {
-                return to.rewrite(route, *stamp, body, attributes).map(|()| kept(None));
+                return to
+                    .rewrite(route, *stamp, inode, &self.ranges_in_doubt(body))
+                    .map(|()| kept(None));
             }
             // A FIFO and a socket hold the same nothing, and no mode can turn one into the other.
             let is_same_type = self.node.kind != Kind::Special
@@ -125,7 +154,12 @@ impl Transfer {
                 (stamp, to.set_attributes(&route, stamp, attributes).err())
             }
         };
-        Ok(Transferred { record: record(stamp), staged: Some(name), attributes_error })
+        Ok(Transferred {
+            record: record(stamp),
+            parts: parts(),
+            staged: Some(name),
+            attributes_error,
+        })
     }
 }
 
@@ -281,6 +315,7 @@ impl Mirror {
         let Some(staged) = &done.staged else {
             if self.state.record(gfid)?.is_some_and(|record| record.stamp == done.record.stamp) {
                 self.state.set_record(gfid, done.record)?;
+                self.state.set_parts(gfid, &done.parts)?;
             }
             return Ok(());
         };
@@ -290,6 +325,7 @@ impl Mirror {
             self.has_litter |= self.ends.destination.remove(&route, done.record.kind).is_err();
         }
         self.state.set_record(gfid, done.record)?;
+        self.state.set_parts(gfid, &done.parts)?;
         Ok(self.state.add_name(staged, gfid)?)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
-use super::{Settings, StateFolder, SyncError};
+use super::{Primary, Settings, StateFolder, SyncError};
 use crate::mirror::state::{State, StateError};
 use crate::mirror::{Ends, Owner, Tenancy};
 
@@ -105,11 +105,16 @@ pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncE
         }
         _ => None,
     };
+    let (name, bricks) = match &settings.primary {
+        Primary::Volume(name) => (Some(name.clone()), Vec::new()),
+        Primary::Bricks(bricks) => (None, bricks.iter().map(Into::into).collect()),
+    };
     let mut identity = Identity {
         state: stored.as_ref().map_or_else(Uuid::new_v4, |identity| identity.state),
         volume: ends.source.volume(),
         is_established: opened.is_some(),
-        bricks: settings.bricks.iter().map(Into::into).collect(),
+        name,
+        bricks,
         to: settings.to.clone().into(),
         exclude: settings.exclude.clone(),
         ignore_deletes: settings.ignore_deletes,

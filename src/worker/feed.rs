@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::coverage::{self, Holes};
 use crate::engine::{Draft, Touch, Touched, View};
 use crate::format::{Change, Escaped};
-use crate::journal::{
-    Finding, Follower, GapCause, JournalError, Origin, Piece, Position, Tail, TailEvent,
-};
+use crate::journal::{Finding, Follower, Gap, GapCause, Live, Origin, Piece, Position, TailEvent};
 use crate::mirror::state::{Cause, Item, Needs};
-use crate::mirror::{Dirent, LogSettings, ReplicaSet, Work};
+use crate::mirror::{Dirent, LogSettings, ReplicaSet, Source, Work};
 
 /// An inode that is logged at the very end of a file can stay silent through the next interval.
 /// That can only be one whose operation was in flight, and a brick runs at most 64 at once.
@@ -25,8 +25,11 @@ const KEPT_INTERVALS: usize = 4;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub brick: OsString,
+    /// Whether its log has ever been within reach.
+    is_started: bool,
     pub position: Position,
     pub marks: Marks,
+    pub holes: Holes,
     /// The last inodes of the last closed file.
     carry: Vec<Uuid>,
     /// The seconds between its latest rollovers.
@@ -55,9 +58,12 @@ pub(super) struct Reading {
 }
 
 pub(super) struct Feed {
-    follower: Follower,
+    follower: Follower<dyn Live>,
+    /// The index in `bricks` of each of the follower's logs.
+    followed: Vec<usize>,
     has_begun: bool,
     pub sets: Vec<ReplicaSet>,
+    /// Those of the sets, and then any that have left the volume and are being drained.
     pub bricks: Vec<Reading>,
 }
 
@@ -65,12 +71,33 @@ pub(super) struct Feed {
 #[derive(Default)]
 pub(super) struct Intake {
     pub work: Work,
+    /// Whether changes may be missing from all of a set's logs.
     pub has_gap: bool,
-    pub has_rollover: bool,
+    /// Whether any position has moved.
+    pub has_moved: bool,
     pub reached_end: bool,
 }
 
 impl Progress {
+    /// Begins at the log's open file. What came before is a hole for a brick that joins late.
+    fn start(&mut self, log: &mut dyn Live, joined_at: Option<u64>) {
+        let mut reading = Reading::default();
+        log.last_closed_piece().map(|piece| reading.note_piece(&piece, 0));
+        (self.position, self.carry) = (log.position().clone(), reading.recent.into());
+        self.is_started = true;
+        if let Some(now) = joined_at {
+            tracing::info!("{} is followed from now on", Escaped(self.brick.as_encoded_bytes()));
+            self.holes.add(0, now);
+        }
+    }
+
+    fn note_gap(&mut self, gap: &Gap, now: u64) {
+        tracing::warn!("{gap}");
+        // With its index, the brick may have lost its disk, and be whole only from now on.
+        let to = gap.to.filter(|_| gap.cause != GapCause::IndexReplaced).unwrap_or(now);
+        self.holes.add(gap.from.unwrap_or(0), to);
+    }
+
     /// The time between rollovers. The longest may span an outage, and the first may be cut short.
     pub fn interval(&self) -> Option<u64> {
         let mut intervals = Vec::from(self.intervals.clone());
@@ -89,12 +116,12 @@ impl Reading {
         }
     }
 
-    fn note_piece(&mut self, piece: &Piece) {
+    /// Returns whether it is damaged.
+    fn note_piece(&mut self, piece: &Piece, now: u64) -> bool {
         if piece.offset() == 0 {
             self.recent.clear();
         }
-        // Damage is reported when the batch is parsed.
-        let _ = piece.parse(|record| {
+        let findings = piece.parse(|record| {
             self.total_records += u64::from(record.offset >= self.open_bytes);
             if !matches!(record.change, Change::Entry(_)) {
                 self.recent.drain(..self.recent.len().saturating_sub(CARRIED_INODES - 1));
@@ -105,61 +132,90 @@ impl Reading {
         if piece.origin().rolled_at.is_none() {
             self.open_bytes = piece.offset() + piece.size_bytes() as u64;
         }
+        let gaps = findings
+            .iter()
+            .filter_map(|it| if let Finding::Gap(gap) = it { Some(gap) } else { None });
+        gaps.map(|gap| self.progress.note_gap(gap, now)).count() > 0
     }
 
-    /// Returns whether rollovers were left out before this one. That is the only trace of a changelog
-    /// that was switched on again while its brick was down.
-    fn note_rollover(&mut self, position: &Position, usual: Option<u64>, work: &mut Work) -> bool {
+    fn note_rollover(&mut self, position: &Position, usual: Option<u64>, work: &mut Work) {
         self.touch_carry(work);
         let progress = &mut self.progress;
         progress.carry = self.recent.drain(..).collect();
-        let interval = position.epoch().zip(progress.position.epoch());
-        let interval = interval.map(|(new, old)| new.saturating_sub(old));
+        let span = progress.position.epoch().zip(position.epoch());
+        let interval = span.map(|(old, new)| new.saturating_sub(old));
         let usual = progress.interval().max(usual).unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
         progress.intervals.extend(interval);
         progress.intervals.drain(..progress.intervals.len().saturating_sub(KEPT_INTERVALS));
         progress.position = position.clone();
         self.open_bytes = 0;
-        interval.is_some_and(|seconds| seconds > 2 * usual + 2)
+        // The only trace of a changelog that was switched on again while its brick was down.
+        if let Some((from, to)) = span.filter(|_| interval > Some(2 * usual + 2)) {
+            let brick = Escaped(progress.brick.as_encoded_bytes());
+            tracing::warn!("{brick} did not roll over for a while");
+            progress.holes.add(from, to);
+        }
     }
 }
 
 impl Feed {
-    /// Resumes each brick from `stored`. Also returns whether the bricks are not those stored: a
-    /// new one is read from its open file on, and one that has left may not have been drained.
-    pub fn open(
-        sets: Vec<ReplicaSet>,
-        mut stored: Vec<Progress>,
-    ) -> Result<(Self, bool), JournalError> {
-        let (mut tails, mut bricks, mut has_new) = (Vec::new(), Vec::new(), false);
-        for (number, brick) in sets.iter().flat_map(|set| &set.bricks).enumerate() {
-            let known = stored.extract_if(.., |it| Path::new(&it.brick) == brick).next();
-            let position = known.as_ref().map(|it| it.position.clone()).unwrap_or_default();
-            let mut tail = Tail::of_brick(brick, number, position).reread_after_rollover();
-            let progress = match known {
-                Some(progress) => progress,
-                None => {
-                    has_new = true;
-                    tail.skip_history()?;
-                    let mut reading = Reading::default();
-                    if let Some(piece) = tail.last_closed_piece() {
-                        reading.note_piece(&piece);
-                    }
-                    let (position, carry) = (tail.position().clone(), reading.recent.into());
-                    Progress { brick: brick.into(), position, carry, ..Progress::default() }
+    /// Resumes each brick from `stored`, which is `None` for a new mirror. Also returns whether a
+    /// brick has left the volume that cannot be drained.
+    pub fn open(source: &dyn Source, stored: Option<Vec<Progress>>) -> io::Result<(Self, bool)> {
+        let sets = source.replica_sets();
+        let members: Vec<&Path> = sets.iter().flat_map(|set| &set.bricks).map(|it| &**it).collect();
+        let (is_first, stored) = (stored.is_none(), stored.unwrap_or_default());
+        let known = |brick: &Path| stored.iter().find(|it| Path::new(&it.brick) == brick);
+        let (mut logs, mut followed, mut bricks) = (Vec::new(), Vec::new(), Vec::new());
+        for &brick in &members {
+            let new = || Progress { brick: brick.into(), ..Progress::default() };
+            let mut progress = known(brick).cloned().unwrap_or_else(new);
+            let position = progress.is_started.then(|| progress.position.clone());
+            if let Some(mut log) = source.log(brick, position)? {
+                if !progress.is_started {
+                    progress.start(&mut *log, (!is_first).then(|| source.now()));
                 }
-            };
-            tails.push(tail);
+                followed.push(bricks.len());
+                logs.push(log);
+            }
             bricks.push(Reading { progress, ..Reading::default() });
         }
-        Ok((
-            Feed { follower: Follower::new(tails), has_begun: false, sets, bricks },
-            has_new || !stored.is_empty(),
-        ))
+        let mut is_undrained = false;
+        for (at, old) in stored.iter().enumerate() {
+            // A brick that takes another's place starts with a hole, which stands for that one too.
+            let is_replaced = members.len() == stored.len() && known(members[at]).is_none();
+            if is_replaced || members.contains(&Path::new(&old.brick)) {
+                continue;
+            }
+            match source.log(old.brick.as_ref(), Some(old.position.clone()))? {
+                Some(log) if old.is_started => {
+                    followed.push(bricks.len());
+                    logs.push(log);
+                    bricks.push(Reading { progress: old.clone(), ..Reading::default() });
+                }
+                _ => {
+                    let brick = Escaped(old.brick.as_encoded_bytes());
+                    tracing::warn!("{brick} has left the volume, and cannot be drained");
+                    is_undrained = true;
+                }
+            }
+        }
+        let follower = Follower::new(logs);
+        Ok((Feed { follower, followed, has_begun: false, sets, bricks }, is_undrained))
     }
 
     pub fn progress(&self) -> Vec<Progress> {
         self.bricks.iter().map(|brick| brick.progress.clone()).collect()
+    }
+
+    fn member_count(&self) -> usize {
+        self.sets.iter().map(|set| set.bricks.len()).sum()
+    }
+
+    /// No mark can pass this while a brick that has left is being drained.
+    pub fn draining_since(&self) -> Option<u64> {
+        let leaving = self.bricks[self.member_count()..].iter();
+        leaving.map(|brick| brick.progress.position.epoch().unwrap_or(0)).min()
     }
 
     /// Every change before this time has been read.
@@ -170,60 +226,77 @@ impl Feed {
                 bricks.by_ref().take(set.bricks.len()).map(|it| it.progress.position.epoch());
             quorum_time(epochs, set.needed)
         };
-        self.sets.iter().map(of_set).min().flatten().unwrap_or(0)
+        let members = self.sets.iter().map(of_set).min().flatten().unwrap_or(0);
+        members.min(self.draining_since().unwrap_or(u64::MAX))
     }
 
     pub fn wait(&self) {
         self.follower.wait();
     }
 
+    /// Returns whether any hole was still waiting for the other replicas' logs.
+    pub fn close_holes(&mut self) -> bool {
+        let was_open = self.bricks.iter().any(|it| it.progress.holes.open_since().is_some());
+        self.bricks.iter_mut().for_each(|brick| brick.progress.holes.close());
+        was_open
+    }
+
+    /// Returns whether a hole is left that the other replicas' logs do not cover.
+    fn cover_holes(&mut self, rollover_seconds: Option<u64>) -> bool {
+        let patience = 2 * rollover_seconds.unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
+        let mut bricks = self.bricks.iter_mut().map(|brick| &mut brick.progress);
+        let mut is_uncovered = false;
+        for set in &self.sets {
+            let members = bricks.by_ref().take(set.bricks.len());
+            let mut logs: Vec<_> =
+                members.map(|it| (it.position.epoch().unwrap_or(0), &mut it.holes)).collect();
+            is_uncovered |= coverage::cover(&mut logs, set.needed, patience);
+        }
+        is_uncovered || bricks.any(|leaving| leaving.holes.open_since().is_some())
+    }
+
     /// Reads one batch. Its work must be done before the progress is stored.
-    pub fn read(
-        &mut self,
-        limit_bytes: usize,
-        rollover_seconds: Option<u64>,
-    ) -> Result<Intake, JournalError> {
+    pub fn read(&mut self, source: &dyn Source, limit_bytes: usize) -> io::Result<Intake> {
         let (mut intake, mut draft) = (Intake::default(), Draft::default());
+        let rollover_seconds = source.log_settings().map(|it| it.rollover_seconds);
         // These may have changed in the open interval with no record.
         if !std::mem::replace(&mut self.has_begun, true) {
             self.bricks.iter().for_each(|brick| brick.touch_carry(&mut intake.work));
         }
         while draft.weight_bytes() < limit_bytes.max(1) && !intake.reached_end {
-            let Some((at, event)) = self.follower.poll()? else {
+            let Some((at, event)) = self.follower.poll().map_err(io::Error::other)? else {
                 intake.reached_end = true;
                 continue;
             };
-            let (brick, position) = (&mut self.bricks[at], self.follower.tails()[at].position());
+            let position = self.follower.tails()[at].position();
+            let Some(brick) = self.bricks.get_mut(self.followed[at]) else { continue };
             match event {
                 TailEvent::Piece(piece) => {
-                    brick.note_piece(&piece);
+                    intake.has_moved |= brick.note_piece(&piece, source.now());
                     draft.add_piece(piece);
                 }
                 TailEvent::Gap(gap) => {
                     if gap.cause == GapCause::ClockWentBack {
-                        brick.progress.marks = Marks::default();
+                        (brick.progress.marks, intake.has_gap) = (Marks::default(), true);
                     }
-                    brick.progress.position = position.clone();
-                    draft.add_finding(Finding::Gap(gap));
+                    brick.progress.note_gap(&gap, source.now());
+                    (brick.progress.position, intake.has_moved) = (position.clone(), true);
                 }
                 TailEvent::Rolled => {
-                    if brick.note_rollover(position, rollover_seconds, &mut intake.work) {
-                        let brick = Escaped(brick.progress.brick.as_encoded_bytes());
-                        tracing::warn!(
-                            "{brick} did not roll over for a while; comparing the trees"
-                        );
-                        intake.has_gap = true;
-                    }
-                    intake.has_rollover = true;
+                    brick.note_rollover(position, rollover_seconds, &mut intake.work);
+                    intake.has_moved = true;
                 }
             }
         }
-        let (batch, findings) = draft.parse();
-        for finding in findings.iter().filter(|finding| matches!(finding, Finding::Gap(_))) {
-            tracing::warn!("{finding}; comparing the trees");
-            intake.has_gap = true;
+        intake.has_gap |= self.cover_holes(rollover_seconds);
+        if intake.reached_end && self.bricks.len() > self.member_count() {
+            for drained in self.bricks.split_off(self.member_count()) {
+                let brick = Escaped(drained.progress.brick.as_encoded_bytes());
+                tracing::info!("{brick} has left the volume, and has been drained");
+            }
+            intake.has_moved = true;
         }
-        add_touches(&mut intake.work, &Touched::new(batch));
+        add_touches(&mut intake.work, &Touched::new(draft.parse().0));
         Ok(intake)
     }
 }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Settings, SyncError};
+use super::{Primary, Settings, SyncError};
+use crate::backends::VolumeName;
 use crate::mirror::state::{StateError, seal, unseal};
 
 /// Starts every file but the database, which is of the version that `identity` says.
@@ -36,6 +37,8 @@ pub(super) struct Identity {
     pub volume: Uuid,
     /// Whether the database and the destination have been set up for it.
     pub is_established: bool,
+    /// Its name, unless its bricks were listed.
+    pub name: Option<VolumeName>,
     pub bricks: Vec<OsString>,
     pub to: OsString,
     pub exclude: Vec<String>,
@@ -60,8 +63,10 @@ impl StateFolder {
 
     /// The settings with which it was last used.
     pub fn settings(&self) -> Result<Settings, SyncError> {
-        let Identity { bricks, to, exclude, ignore_deletes, .. } = self.identity()?;
-        Ok(Settings { exclude, ignore_deletes, ..Settings::new(bricks, to, &self.path) })
+        let Identity { name, bricks, to, exclude, ignore_deletes, .. } = self.identity()?;
+        let listed = || Primary::Bricks(bricks.into_iter().map(Into::into).collect());
+        let primary = name.map_or_else(listed, Primary::Volume);
+        Ok(Settings { exclude, ignore_deletes, ..Settings::new(primary, to, &self.path) })
     }
 
     pub(super) fn identity(&self) -> Result<Identity, SyncError> {

@@ -2,9 +2,10 @@
 //! progress. Other processes see it through its [`StateFolder`].
 //!
 //! ```no_run
-//! use bricklog::worker::{Settings, Worker};
+//! use bricklog::worker::{Primary, Settings, Worker};
 //!
-//! let settings = Settings::new(["/bricks/one"], "/backup/volume", "/var/lib/bricklog/volume");
+//! let volume = Primary::Volume("data".parse().unwrap());
+//! let settings = Settings::new(volume, "/backup/data", "/var/lib/bricklog/data");
 //! let stop = settings.stop.clone();
 //! let worker = std::thread::spawn(move || Worker::new(settings)?.run());
 //! stop.request();
@@ -13,6 +14,7 @@
 //! ```
 
 mod admit;
+mod coverage;
 mod error;
 mod feed;
 mod folder;
@@ -27,7 +29,7 @@ mod verify;
 pub use error::SyncError;
 pub use folder::StateFolder;
 pub use run::{Outcome, Worker};
-pub use settings::Settings;
+pub use settings::{Primary, Settings};
 pub use snapshot::{Failure, Walk};
 pub use status::{BrickStatus, Obstacle, Phase, Status};
 pub use verify::{Observer, Verified, dry_run, verify};

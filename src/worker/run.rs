@@ -45,7 +45,7 @@ impl Worker {
         Worker::start(settings, ends, None)
     }
 
-    /// A worker between any source and destination. `settings.bricks` and `settings.to` serve only
+    /// A worker between any source and destination. `settings.primary` and `settings.to` serve only
     /// in messages.
     pub fn between(
         settings: Settings,
@@ -152,6 +152,9 @@ impl Worker {
         let mut has_read_all = false;
         self.run_until(true, |session, _| {
             has_read_all |= session.mirror.is_caught_up || session.mirror.read_through > began;
+            if has_read_all {
+                session.stop_waiting_for_cover()?;
+            }
             Ok(has_read_all && has_settled(session, began)?)
         })
     }

@@ -1,20 +1,16 @@
 //! A worker's life between two outages. Dropping it is like a crash, and as safe.
 
-use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::feed::{Feed, Marks, Progress};
 use crate::format::Escaped;
-use crate::journal::JournalError;
+
 use crate::mirror::state::State;
 use crate::mirror::{Ends, Halt, Mirror, Rules, Tuning};
 
 const PROGRESS: &str = "progress";
 const RULES: &str = "rules";
-/// With less room than this, a brick may fail to log what it has done.
-const BRICK_RESERVE_BYTES: u64 = 256 << 10;
 
 pub(super) struct Session {
     pub mirror: Mirror,
@@ -33,27 +29,15 @@ pub(super) struct Session {
     pub stall: Option<String>,
 }
 
-fn log_failed(error: JournalError) -> Halt {
-    Halt::Source(io::Error::other(error))
-}
-
-fn is_full(brick: &Path) -> bool {
-    let free = rustix::fs::statvfs(brick).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
-    free.is_ok_and(|free| free < BRICK_RESERVE_BYTES)
-}
-
 impl Session {
     pub fn open(settings: &Settings, rules: Rules, ends: Ends, state: State) -> Result<Self, Halt> {
         let stored: Option<Vec<Progress>> = state.note(PROGRESS)?;
-        let durable = stored.clone().unwrap_or_default();
+        let (is_first, durable) = (stored.is_none(), stored.clone().unwrap_or_default());
         // The logs' positions are taken before the first look at the volume.
-        let (feed, has_other_bricks) =
-            Feed::open(ends.source.replica_sets(), durable.clone()).map_err(log_failed)?;
+        let (feed, is_undrained) = Feed::open(&*ends.source, stored).map_err(Halt::Source)?;
         let mut mirror = Mirror::open(ends, state, rules)?;
         let rules = (settings.exclude.clone(), settings.ignore_deletes);
-        if stored.is_some()
-            && (has_other_bricks || mirror.state.note(RULES)?.as_ref() != Some(&rules))
-        {
+        if !is_first && (is_undrained || mirror.state.note(RULES)?.as_ref() != Some(&rules)) {
             tracing::info!("the bricks or the settings have changed; comparing the trees");
             mirror.begin_sweep()?;
         }
@@ -75,14 +59,15 @@ impl Session {
     /// Does a bounded amount of each kind of work. Returns whether more is ready at once.
     pub fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
         self.mirror.ends.probe()?;
-        self.follow_bricks()?;
+
         self.mirror.finish_copies()?;
         if self.mirror.is_saturated() {
             return self.commit_if_due().map(|()| false);
         }
         self.mirror.is_caught_up |= !reads_logs;
         let has_backlog = reads_logs && self.apply_batch()?;
-        let full_brick = self.feed.sets.iter().flat_map(|set| &set.bricks).find(|it| is_full(it));
+        let mut bricks = self.feed.sets.iter().flat_map(|set| &set.bricks);
+        let full_brick = bricks.find(|it| self.mirror.ends.source.condition(it).is_full);
         self.stall = match full_brick {
             Some(brick) => {
                 Some(format!("{} is full, so its log may have holes", Escaped::path(brick)))
@@ -90,7 +75,7 @@ impl Session {
             None => self.mirror.fullness()?.map(|why| format!("the destination: {why}")),
         };
         if full_brick.is_some() {
-            self.mirror.begin_sweep()?;
+            self.sweep()?;
         }
         self.mirror.tidy()?;
         self.mirror.retry_due()?;
@@ -102,35 +87,34 @@ impl Session {
         Ok(has_backlog || is_walking)
     }
 
-    /// Takes up bricks that have joined the volume, and lets go of those that have left.
-    fn follow_bricks(&mut self) -> Result<(), Halt> {
-        let sets = self.mirror.ends.source.replica_sets();
-        if sets != self.feed.sets {
-            let (feed, has_other_bricks) =
-                Feed::open(sets, self.feed.progress()).map_err(log_failed)?;
-            self.feed = feed;
-            if has_other_bricks {
-                tracing::info!("the volume's bricks have changed; comparing the trees");
-                self.mirror.begin_sweep()?;
-            }
-            self.commit()?;
-        }
-        Ok(())
+    /// Compares the trees, which makes good whatever the logs lack so far.
+    fn sweep(&mut self) -> Result<(), Halt> {
+        self.feed.close_holes();
+        self.mirror.begin_sweep()
+    }
+
+    /// Compares the trees, rather than wait for the other replicas' logs to cover a hole.
+    pub fn stop_waiting_for_cover(&mut self) -> Result<(), Halt> {
+        if self.feed.close_holes() { self.mirror.begin_sweep() } else { Ok(()) }
     }
 
     /// Returns whether the logs hold more.
     fn apply_batch(&mut self) -> Result<bool, Halt> {
-        self.rollover_seconds =
-            self.mirror.ends.source.log_settings().map(|it| it.rollover_seconds);
-        let intake =
-            self.feed.read(self.tuning.batch_bytes, self.rollover_seconds).map_err(log_failed)?;
+        let source = self.mirror.ends.source.clone();
+        self.rollover_seconds = source.log_settings().map(|it| it.rollover_seconds);
+        let intake = self.feed.read(&*source, self.tuning.batch_bytes).map_err(Halt::Source)?;
+        if intake.has_moved {
+            // A rollover says nothing of a brick that was added before it and is not yet followed.
+            source.probe().map_err(Halt::Source)?;
+        }
         if intake.has_gap {
-            self.mirror.begin_sweep()?;
+            tracing::warn!("changes may be missing from the logs; comparing the trees");
+            self.sweep()?;
         }
         self.mirror.is_caught_up = intake.reached_end;
         self.mirror.reconcile(intake.work)?;
         self.mirror.read_through = self.feed.read_through();
-        self.has_moved |= intake.has_rollover || intake.has_gap;
+        self.has_moved |= intake.has_moved;
         Ok(!intake.reached_end)
     }
 
@@ -154,9 +138,11 @@ impl Session {
     fn marks(&mut self) -> Result<Vec<Marks>, Halt> {
         let tally = self.mirror.tally()?;
         let walk_since = self.mirror.is_walking()?.then_some(self.mirror.walk_since);
-        let active = tally.active_since.into_iter().chain(walk_since).min().unwrap_or(u64::MAX);
+        let held = [tally.active_since, walk_since, self.feed.draining_since()];
         let parked = tally.oldest_parked.map_or(u64::MAX, |oldest| oldest.cause.since);
-        let marks = |Progress { position, marks, .. }: &Progress| {
+        let marks = |Progress { position, marks, holes, .. }: &Progress| {
+            let active =
+                held.into_iter().flatten().chain(holes.open_since()).min().unwrap_or(u64::MAX);
             let up_to = |limit| position.epoch().min(Some(limit)).filter(|&time| time > 0);
             let complete = marks.complete.max(up_to(active.min(parked)));
             Marks { passed: marks.passed.max(up_to(active)), complete }

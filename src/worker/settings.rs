@@ -5,17 +5,27 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::SyncError;
-use crate::backends::{Bricks, Directory};
+use crate::backends::{Directory, GlusterSource, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
-use crate::mirror::{Ends, Excludes, Rules, Tuning};
+use crate::mirror::{Ends, Excludes, Rules, Source, Tuning};
+
+/// The volume to mirror.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Primary {
+    /// Any volume, with whatever bricks glusterd says that it has.
+    Volume(VolumeName),
+    /// Every brick of a volume that is not replicated, dispersed or sharded.
+    Bricks(Vec<PathBuf>),
+}
 
 /// A worker's settings.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Every brick of the volume.
-    pub bricks: Vec<PathBuf>,
+    /// The volume.
+    pub primary: Primary,
     /// The mirror's directory.
     pub to: PathBuf,
     /// The folder for the worker's state.
@@ -38,14 +48,10 @@ pub struct Settings {
 
 impl Settings {
     /// The defaults for these places.
-    pub fn new(
-        bricks: impl IntoIterator<Item = impl Into<PathBuf>>,
-        to: impl Into<PathBuf>,
-        state: impl Into<PathBuf>,
-    ) -> Self {
+    pub fn new(primary: Primary, to: impl Into<PathBuf>, state: impl Into<PathBuf>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Settings {
-            bricks: bricks.into_iter().map(Into::into).collect(),
+            primary,
             to: to.into(),
             state: state.into(),
             jobs: NonZeroUsize::MIN.saturating_add((cores * 2).min(16) - 1),
@@ -69,13 +75,21 @@ impl Settings {
         Ok(Rules { excludes, ignores_deletes, jobs, tuning, stop: self.stop.clone() })
     }
 
-    /// Resolves the paths, and refuses places that lie in one another.
     pub(super) fn resolved(mut self) -> Result<Self, SyncError> {
-        for path in self.bricks.iter_mut().chain([&mut self.to, &mut self.state]) {
+        let mut paths = vec![&mut self.to, &mut self.state];
+        if let Primary::Bricks(bricks) = &mut self.primary {
+            paths.extend(bricks);
+        }
+        for path in paths {
             *path = resolve(path)?;
         }
+        Ok(self)
+    }
+
+    /// Refuses places that lie in one another.
+    fn check_places(&self, bricks: &[PathBuf]) -> Result<(), SyncError> {
         for (path, what) in [(&self.to, "destination"), (&self.state, "state")] {
-            let given = self.bricks.iter().find(|brick| path.starts_with(brick));
+            let given = bricks.iter().find(|brick| path.starts_with(brick));
             if let Some(brick) =
                 given.map(PathBuf::as_path).or_else(|| Directory::enclosing_brick(path))
             {
@@ -83,20 +97,31 @@ impl Settings {
                 return Err(SyncError::refused(path, why));
             }
         }
-        let inner = self.bricks.iter().chain([&self.state]).find(|it| it.starts_with(&self.to));
-        if let Some(inner) = inner {
-            return Err(SyncError::refused(
+        match bricks.iter().chain([&self.state]).find(|it| it.starts_with(&self.to)) {
+            Some(inner) => Err(SyncError::refused(
                 inner,
                 "it lies inside the destination, and would be deleted",
-            ));
+            )),
+            None => Ok(()),
         }
-        Ok(self)
     }
 
     pub(super) fn connect(&self) -> Result<Ends, SyncError> {
-        let source = Bricks::open(&self.bricks).map_err(SyncError::unfit)?;
-        if source.is_mounted_at(&self.to) {
-            return Err(SyncError::refused(&self.to, "the destination lies on the volume itself"));
+        let source = match &self.primary {
+            Primary::Volume(name) => GlusterSource::named(name),
+            Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
+        };
+        let source = source.map_err(SyncError::unfit)?;
+        let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
+        let local = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
+        self.check_places(&local.collect::<Result<Vec<_>, _>>()?)?;
+        for (path, what) in [(&self.to, "destination"), (&self.state, "state")] {
+            if source.is_mounted_at(path) {
+                return Err(SyncError::refused(
+                    path,
+                    format!("the {what} lies on the volume itself"),
+                ));
+            }
         }
         Ok(Ends { source: Arc::new(source), destination: Arc::new(Directory::new(&self.to)) })
     }

@@ -39,6 +39,8 @@ pub(super) struct Snapshot {
 pub(super) struct BrickSnapshot {
     /// Its position is how far the work has been done, which may be ahead of the last commit.
     pub progress: Progress,
+    /// Why it is known to be down or out of reach.
+    pub outage: Option<String>,
     pub open_bytes: u64,
     pub records_per_second: f64,
     pub bytes_per_second: f64,
@@ -146,6 +148,7 @@ impl Publisher {
                 self.rates.get(at).copied().unwrap_or_default();
             let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
             BrickSnapshot {
+                outage: session.mirror.ends.source.condition(progress.brick.as_ref()).outage,
                 progress,
                 open_bytes: reading.open_bytes,
                 records_per_second,

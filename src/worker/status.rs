@@ -26,7 +26,7 @@ pub enum Phase {
     Behind,
     /// The trees are being compared: the first sync, or a gap.
     Walking,
-    /// It has stopped rolling over: it is down, or its changelog is off.
+    /// It is down or out of reach, or its changelog is off.
     Silent,
     /// The worker waits for the source, the destination or a disk.
     Paused,
@@ -149,6 +149,7 @@ impl BrickStatus {
             .unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
         let is_overdue = |at: u64| now() > at + 2 * interval + SLACK_SECONDS;
         let silence = match (unreadable, last_rollover) {
+            _ if is_running && brick.outage.is_some() => brick.outage.clone(),
             (Some(error), _) => Some(format!("its changelogs cannot be read: {error}")),
             (None, Some(at)) if !is_overdue(at) => None,
             (None, _) if !tail.has_open_file() => {

@@ -74,4 +74,19 @@ scenarios! {
     a_damaged_state_or_mirror_is_mended: "repair" "";
     a_full_or_missing_disk_pauses_the_worker: "outages" "";
     options_do_what_they_say: "options" "";
+    kind_distribute: "kinds" "3";
+    kind_replica: "kinds" "3 replica 3";
+    kind_arbiter: "kinds" "3 replica 3 arbiter 1";
+    kind_distributed_replicate: "kinds" "6 replica 3";
+    kind_disperse: "kinds" "3 disperse 3 redundancy 1";
+    shards_on_distribute: "shards" "2";
+    shards_on_disperse: "shards" "3 disperse 3 redundancy 1";
+    distribute_changes_shape: "reshape" "1";
+    distributed_replicate_changes_shape: "reshape" "3";
+    a_brick_that_left_is_drained: "drain" "";
+    a_distribute_brick_that_is_down_deletes_nothing: "brick_down" "";
+    a_stale_replica_is_never_believed: "heal" "3 replica 3";
+    a_stale_fragment_is_never_believed: "heal" "3 disperse 3 redundancy 1";
+    mishaps_on_replicas: "mishaps" "3 replica 3";
+    mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
 }

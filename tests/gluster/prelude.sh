@@ -65,3 +65,44 @@ eventually() {
 kill_brick() { kill -KILL "$(cat /run/gluster/vols/"$VOLUME"/*"$VOLUME-$1".pid)"; }
 start_bricks() { quietly gluster volume start "$VOLUME" force; }
 set_option() { quietly gluster --mode=script volume set "$VOLUME" "$@"; }
+
+# Like `volume`, but the worker is given the volume's name.
+whole_volume() {
+  volume "$@"
+  SOURCE=(--volume "lab:$1")
+}
+logged() { grep -cE "$1" "$LAB/worker.log" || true; }
+no_mount_process() { ! pgrep -f 'volfile-id=.*/run/bricklog'; }
+healed() { ! gluster volume heal "$VOLUME" info | grep -E '^Number of entries: [^0]'; }
+heal() { eventually gluster volume heal "$VOLUME" && eventually healed; }
+# Of the worker so far: `io_bytes rchar` is what it has read, and `wchar` what it has written.
+io_bytes() { sed -n "s/^$1: //p" "/proc/$WORKER/io"; }
+
+# Its operations may fail, as a user's do in an outage.
+start_writer() {
+  touch "$LAB/writing"
+  for ((seed = 1; ; seed++)); do
+    [ -e "$LAB/writing" ] || break
+    workload busy random 60 $seed || true
+    workload "made$((seed % 3))" create 10 $seed || true
+    sleep 0.2
+  done 2>/dev/null &
+  WRITER=$!
+}
+stop_writer() { rm "$LAB/writing" && wait "$WRITER"; }
+
+# Until stop_watcher, no name that is now below the mirror's folder $1 may be missing or replaced.
+start_watcher() {
+  touch "$LAB/watching"
+  python3 - "$MIRROR/$1" "$LAB/watching" <<'PY' &
+import os, sys, time
+paths = [os.path.join(folder, name) for folder, _, names in os.walk(sys.argv[1]) for name in names]
+inodes = [os.lstat(path).st_ino for path in paths]
+assert paths
+while os.path.exists(sys.argv[2]):
+    assert inodes == [os.lstat(path).st_ino for path in paths]
+    time.sleep(0.01)
+PY
+  WATCHER=$!
+}
+stop_watcher() { rm "$LAB/watching" && wait "$WATCHER"; }

@@ -32,12 +32,16 @@ fn stretches(
     mut visit: impl FnMut(Stretch<'_>) -> Visited,
 ) -> Visited {
     let Range { start: mut at, end } = within;
-    let mut buffer = vec![0; (end - at).min(BLOCK_BYTES) as usize];
+    let mut buffer = vec![0; end.saturating_sub(at).min(BLOCK_BYTES) as usize];
     while at < end {
         let data = if end < PAGE_BYTES { Some(at..end) } else { content.next_data(at)? };
         let data = data.map_or(end..end, |data| data.start.clamp(at, end)..data.end.min(end));
         if at < data.start && visit(Stretch::Hole(at..data.start))?.is_break() {
             return Ok(ControlFlow::Break(()));
+        }
+        if data.is_empty() && at < data.start {
+            at = data.start;
+            continue;
         }
         at = data.start;
         // At least one byte is tried, so that a file that is being changed cannot stall this.
@@ -115,10 +119,15 @@ pub(super) fn is_equal(copy: &FileContent, size: u64, source: &dyn Content) -> i
 
 /// Writes the blocks that differ. The source is confirmed before each change, since a file that
 /// has just left its brick reads as empty, and there is no old version to fall back on.
-pub(super) fn update(copy: &FileContent, size: u64, source: &dyn Content) -> io::Result<()> {
+pub(super) fn update(
+    copy: &FileContent,
+    size: u64,
+    source: &dyn Content,
+    within: &[Range<u64>],
+) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
     let mut writer = Writer { file, unflushed_bytes: 0 };
-    let _ = stretches(source, 0..size, |stretch| match stretch {
+    let mut mend = |stretch: Stretch<'_>| match stretch {
         Stretch::Data(offset, bytes) if has_bytes(file, offset, bytes, &mut buffer)? => GO_ON,
         Stretch::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
         Stretch::Hole(hole)
@@ -135,7 +144,10 @@ pub(super) fn update(copy: &FileContent, size: u64, source: &dyn Content) -> io:
             }
         }
         Stretch::Hole(_) => GO_ON,
-    })?;
+    };
+    for range in within {
+        let _ = stretches(source, range.start.min(size)..range.end.min(size), &mut mend)?;
+    }
     source.confirm()?;
     if file.metadata()?.len() != size { file.set_len(size) } else { Ok(()) }
 }

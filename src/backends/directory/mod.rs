@@ -4,6 +4,7 @@ mod content;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,8 +13,10 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxAttributes, 
 use rustix::io::Errno;
 
 use super::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
+use super::volume::xattrs::VOLUME_ID;
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Kind, NewInode, Owner, Route, Stamp, Tenancy, raced,
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route, Stamp, Tenancy,
+    raced,
 };
 
 /// The one name at the top that is not the source's. A source's own is kept inside it.
@@ -89,8 +92,7 @@ impl Directory {
     /// The brick that `path` lies in, if any. Writing there would corrupt its volume.
     pub fn enclosing_brick(path: &Path) -> Option<&Path> {
         let is_brick = |folder: &&Path| {
-            let id =
-                Handle::top(folder).ok().and_then(|top| top.xattr(super::bricks::VOLUME_ID).ok());
+            let id = Handle::top(folder).ok().and_then(|top| top.xattr(VOLUME_ID).ok());
             id.flatten().is_some() || folder.join(".glusterfs/00/00").is_dir()
         };
         path.ancestors().find(is_brick)
@@ -307,16 +309,23 @@ impl Destination for Directory {
         result
     }
 
-    fn rewrite(&self, route: &Route, stamp: Stamp, body: &Body, to: &Attributes) -> io::Result<()> {
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.stx_mode.into()))
+        let (Body::File { size, content, .. }, Kind::File) =
+            (&from.body, kind_of(stat.stx_mode.into()))
         else {
             return Err(Errno::INVAL.into());
         };
         self.writing(|| {
             let copy = FileContent { file: handle.reopen(OFlags::RDWR)?.fd.into() };
-            content::update(&copy, *size, &**content)?;
-            handle.set_attributes(&handle.stat()?, to)
+            content::update(&copy, *size, &**content, within)?;
+            handle.set_attributes(&handle.stat()?, &from.attributes)
         })
     }
 

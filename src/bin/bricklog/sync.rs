@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use bricklog::backends::VolumeName;
 use bricklog::format::Escaped;
-use bricklog::worker::{self, Settings, SyncError, Worker};
+use bricklog::worker::{self, Primary, Settings, SyncError, Worker};
 use clap::Args;
 use serde::Deserialize;
 
@@ -29,7 +30,10 @@ pub struct Sync {
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Options {
-    /// A brick of the volume; give every one
+    /// The volume to mirror
+    #[arg(long, value_name = "[HOST:]NAME", conflicts_with = "brick")]
+    volume: Option<VolumeName>,
+    /// In place of --volume: a brick of a plain or distributed volume; give every one
     #[arg(long, value_name = "DIR")]
     #[serde(alias = "bricks", deserialize_with = "one_or_many")]
     brick: Vec<PathBuf>,
@@ -112,8 +116,10 @@ impl Options {
     }
 
     fn or(self, file: Options) -> Self {
+        let is_given = self.volume.is_some() || !self.brick.is_empty();
         Options {
-            brick: if self.brick.is_empty() { file.brick } else { self.brick },
+            volume: if is_given { self.volume } else { file.volume },
+            brick: if is_given { self.brick } else { file.brick },
             to: self.to.or(file.to),
             state: self.state.or(file.state),
             once: self.once || file.once,
@@ -127,9 +133,14 @@ impl Options {
 
     fn settings(self) -> anyhow::Result<Settings> {
         let missing = |flag| format!("--{flag} is needed, as a flag or in the --config file");
-        ensure!(!self.brick.is_empty(), missing("brick"));
+        let primary = match (self.volume, self.brick.is_empty()) {
+            (Some(name), true) => Primary::Volume(name),
+            (None, false) => Primary::Bricks(self.brick),
+            (None, true) => bail!(missing("volume or --brick")),
+            (Some(_), false) => bail!("the --config file has both `volume` and `brick`"),
+        };
         let (to, state) = (self.to.context(missing("to"))?, self.state.context(missing("state"))?);
-        let mut settings = Settings::new(self.brick, to, state);
+        let mut settings = Settings::new(primary, to, state);
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.exclude = self.exclude;
         settings.ignore_deletes = self.ignore_deletes;

@@ -2,7 +2,7 @@
 //!
 //! A name brings in its directory, the inode that the source has there and the one that the mirror
 //! has. An inode brings in the names that it claims and those that the mirror has for it. So the
-//! answers reach up to the top, and cover both ends of every move.
+//! answers reach up to the top, and cover both ends of every move. A shard brings in its file.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::Round;
 use crate::format::ROOT_GFID;
-use crate::mirror::state::{HOLDING, Item, StateError};
+use crate::mirror::state::{HOLDING, Item, Needs, StateError};
 use crate::mirror::{Answer, Dirent, Halt, Kind, Mirror};
 
 struct InodeFacts {
@@ -79,6 +79,12 @@ impl Round<'_> {
         let next = first + facts.len();
         for (at, facts) in (first..).zip(facts) {
             let (answer, known) = facts?;
+            if let Some(whole) = self.mirror.ends.source.whole_of(&self.names.keys()[at]) {
+                let inode = self.inodes.entry(whole).or_default();
+                inode.needs = inode.needs.max(Needs::Content);
+                // The record may be of the part's inode, and older than any of the file's own.
+                inode.cause = Some(self.oldest.clone());
+            }
             let parent = Some(self.names.keys()[at].parent).filter(|&parent| parent != HOLDING);
             for gfid in parent.into_iter().chain(known) {
                 self.inodes.entry(gfid).or_default();

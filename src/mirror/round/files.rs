@@ -69,10 +69,11 @@ impl Job {
 
         let inode = transfer::open(ends, self.node, &rules.stop)?;
         if let Some((record, (_, route, held))) = own.zip(seen.first()) {
-            let is_current = record.version.is_some()
-                && record.version == inode.body.version()
-                && held.size == inode.body.size();
-            if self.needs == Needs::Metadata || (self.needs == Needs::Content && is_current) {
+            let is_current = record.version.is_some() && record.version == inode.body.version();
+            let is_whole =
+                self.needs == Needs::Metadata || (self.needs == Needs::Content && is_current);
+            // A sharded file's new size is logged as a change of its metadata.
+            if is_whole && held.size == inode.body.size() {
                 return Ok(destination.set_attributes(route, record.stamp, &inode.attributes)?);
             }
         }
@@ -81,8 +82,7 @@ impl Job {
             return Ok(());
         }
         let holder = seen.first().map(|(_, route, held)| ((*route).clone(), held.stamp));
-        let transfer =
-            Transfer { node: self.node, holder, has_several_names: self.wanted.len() > 1 };
+        let transfer = Transfer { holder, ..self.transfer(mirror, own.is_some())? };
         let done = outcome.transferred.insert(transfer.run(destination, &inode, rules)?);
         // The common case, a new file at a free name, needs nothing decided.
         if let (Some(staged), [(dirent, route)], true) = (&done.staged, &self.wanted[..], is_vacant)
@@ -91,6 +91,17 @@ impl Job {
             done.staged = Some(dirent.clone());
         }
         done.attributes_error.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn transfer(&self, mirror: &Mirror, is_known: bool) -> Result<Transfer, StateError> {
+        let is_trusted = is_known && self.needs != Needs::Reread;
+        let parts = if is_trusted { mirror.state.parts(self.node.gfid)? } else { Vec::new() };
+        Ok(Transfer {
+            node: self.node,
+            holder: None,
+            has_several_names: self.wanted.len() > 1,
+            parts,
+        })
     }
 
     /// A file that the state does not know, as after a crash or with `--adopt`, is compared and
@@ -124,8 +135,7 @@ impl Round<'_> {
             let mut outcome = outcome?;
             let is_staged = self.record_outcome(job, &mut outcome)?;
             if outcome.is_long {
-                let has_several_names = job.wanted.len() > 1;
-                long.push(Transfer { node: job.node, holder: None, has_several_names });
+                long.push(job.transfer(self.mirror, !outcome.is_adopted)?);
             }
             if outcome.has_looked {
                 unnamed.push((job, is_staged));

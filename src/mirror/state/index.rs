@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{State, StateError, gfid_at};
 use crate::format::ROOT_GFID;
-use crate::mirror::{Area, Dirent, Kind, Route, Stamp};
+use crate::mirror::{Area, Dirent, Kind, Part, Route, Stamp};
 
 /// The parent of the names in [`Area::Holding`]. No inode has this GFID.
 pub(crate) const HOLDING: Uuid = Uuid::nil();
@@ -32,6 +32,19 @@ fn place_key(gfid: Uuid, dirent: &Dirent) -> Vec<u8> {
 impl State {
     pub fn record(&self, gfid: Uuid) -> Result<Option<Record>, StateError> {
         self.inodes.get(gfid.as_bytes())
+    }
+
+    pub fn parts(&self, gfid: Uuid) -> Result<Vec<Part>, StateError> {
+        Ok(self.parts.get(gfid.as_bytes())?.unwrap_or_default())
+    }
+
+    pub fn set_parts(&mut self, gfid: Uuid, parts: &[Part]) -> Result<(), StateError> {
+        if !parts.is_empty() {
+            self.parts.set(gfid.as_bytes(), parts.into());
+        } else if self.parts.get(gfid.as_bytes())?.is_some() {
+            self.parts.remove(gfid.as_bytes());
+        }
+        Ok(())
     }
 
     pub fn owner_of(&self, stamp: Stamp) -> Result<Option<Uuid>, StateError> {
@@ -147,6 +160,7 @@ impl State {
             self.names_of(gfid, usize::MAX)?.iter().for_each(|dirent| self.detach(dirent, gfid));
             let Some(record) = self.record(gfid)? else { continue };
             self.inodes.remove(gfid.as_bytes());
+            self.set_parts(gfid, &[])?;
             self.stamps.remove(&record.stamp.0.to_be_bytes());
             if record.kind == Kind::Directory {
                 self.unlisted.remove(gfid.as_bytes());

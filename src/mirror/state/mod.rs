@@ -16,7 +16,7 @@ pub(crate) use backlog::{Cause, Depth, Item, Needs, Trouble, Waiting};
 pub(crate) use index::{HOLDING, Record};
 use table::{AnyTable, Table};
 
-use super::Dirent;
+use super::{Dirent, Part};
 
 const CACHE_BYTES: usize = 96 << 20;
 
@@ -36,6 +36,8 @@ pub(crate) struct State {
     places: Table<()>,
     inodes: Table<Record>,
     stamps: Table<Uuid>,
+    /// The versions of the parts that were copied, for files that have parts.
+    parts: Table<Vec<Part>>,
     /// Where each directory may have been moved since the last commit.
     moves: Table<Vec<Dirent>>,
     /// Directories whose children have yet to be compared.
@@ -57,6 +59,7 @@ impl State {
             places: Table::new("places"),
             inodes: Table::new("inodes"),
             stamps: Table::new("stamps"),
+            parts: Table::new("parts"),
             moves: Table::new("moves"),
             unlisted: Table::new("unlisted"),
             waiting: Table::new("waiting"),
@@ -67,9 +70,10 @@ impl State {
         Ok(state)
     }
 
-    fn tables(&mut self) -> [&mut dyn AnyTable; 8] {
-        let State { names, places, inodes, stamps, moves, unlisted, waiting, notes, .. } = self;
-        [names, places, inodes, stamps, moves, unlisted, waiting, notes]
+    fn tables(&mut self) -> [&mut dyn AnyTable; 9] {
+        let State { names, places, inodes, stamps, parts, moves, unlisted, waiting, notes, .. } =
+            self;
+        [names, places, inodes, stamps, parts, moves, unlisted, waiting, notes]
     }
 
     pub fn changed_rows(&mut self) -> usize {

@@ -1,9 +1,11 @@
 //! The real worker, journal, engine, mirror and state, between a model volume and a model disk.
 //!
 //! The volume runs ahead of the log, even between two calls. Batches are cut anywhere, calls fail,
-//! disks fill, bricks go down, logs get gaps, and crashes drop what was not yet durable.
+//! disks fill, bricks go down, come and leave, logs get gaps, and crashes drop what was not yet durable.
 //! `BRICKLOG_SEEDS=0..100000 cargo test --release simulation` runs more seeds.
 
+mod bricks;
+mod source;
 mod tree;
 mod volume;
 mod world;
@@ -13,7 +15,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bricklog::worker::{Settings, StateFolder, SyncError, Worker};
+use bricklog::worker::{Primary, Settings, StateFolder, SyncError, Worker};
 use fastrand::Rng;
 use tree::{File, Tree};
 use world::{HOLDING, Odds, Sabotage, World};
@@ -102,20 +104,25 @@ impl Simulation {
     fn disturb(&mut self) {
         let (state, rng) = (&mut *self.world.state(), &mut self.rng);
         let bricks = state.volume.bricks.len();
-        match rng.u8(..100) {
+        match rng.u8(..104) {
             0..45 => (0..rng.usize(..12)).for_each(|_| state.operate()),
-            45..85 => state.volume.roll(rng.usize(..bricks), true, rng),
-            85..87 => state.down_brick = Some(rng.usize(..bricks)),
+            45..85 => (0..state.volume.replicas)
+                .for_each(|_| state.volume.roll(rng.usize(..bricks), true, rng)),
+            85..87 => state.down_set = Some(state.volume.some_set(rng)),
             87 => state.is_full = true,
             88..90 => state.cursed = rng.choice(state.volume.tree.files.keys().copied()),
             90 => state.is_crashed = true,
-            _ => (state.down_brick, state.is_full, state.cursed) = (None, false, None),
+            91 => state.volume.add_set(),
+            92 => state.volume.remove_set(rng.bool(), rng),
+            93..95 => state.volume.lose_replica(rng.u8(..3) == 0, rng),
+            _ => (state.down_set, state.is_full, state.cursed) = (None, false, None),
         }
+        state.note_changes();
     }
 
     fn settle(&mut self) -> Result<(), String> {
         let mut state = self.world.state();
-        (state.odds, state.down_brick, state.is_full, state.cursed) = Default::default();
+        (state.odds, state.down_set, state.is_full, state.cursed) = Default::default();
         let time = state.volume.clock + 1;
         drop(state);
         for round in 0..500 {
@@ -164,7 +171,7 @@ impl Simulation {
 
 fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
     let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
-    let mut settings = Settings::new(["volume"], "mirror", folder.path());
+    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", folder.path());
     settings.jobs = NonZeroUsize::MIN;
     let tuning = &mut settings.tuning;
     (tuning.batch_bytes, tuning.walk_items) = (rng.usize(..3000), rng.usize(1..20));
@@ -200,6 +207,8 @@ fn breaking_a_rule_of_the_design_is_noticed() {
         (Sabotage::NoSync, "is early"),
         (Sabotage::AbsenceWithoutProof, "left the mirror"),
         (Sabotage::TrustSize, "is early"),
+        (Sabotage::NoQuorum, "is early"),
+        (Sabotage::DrainOnly, "is early"),
     ] {
         let mut failures =
             (0..200).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());

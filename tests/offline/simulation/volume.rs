@@ -1,4 +1,4 @@
-//! A distribute volume that changes at random, and whose bricks log as real ones do.
+//! A volume that changes at random, and whose bricks log as real ones do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,22 +7,21 @@ use bricklog::mirror::Kind;
 use fastrand::Rng;
 use uuid::Uuid;
 
+use super::bricks::Brick;
 use super::tree::{File, Found, Name, TOP, Tree};
-use crate::support::{FakeBrick, append};
 
 pub const START: u64 = 100;
 
-pub struct Brick {
-    pub log: FakeBrick,
-    pub is_logging: bool,
-    /// The inodes whose content, or metadata, has been logged in this interval.
-    logged: BTreeSet<(u128, bool)>,
-    last_logged: Option<(u128, bool)>,
-}
+/// The folder of the shards. A shard's GFID is its file's, with its number in the upper half.
+pub const SHARDS: u128 = 4;
 
 pub struct Volume {
     pub tree: Tree,
     pub bricks: Vec<Brick>,
+    pub replicas: usize,
+    /// Bricks that have left, and whether they were emptied first.
+    pub departed: Vec<(Brick, bool)>,
+    dice: Rng,
     pub clock: u64,
     /// How many operations there have been: a clock fine enough for a ctime.
     pub ticks: u128,
@@ -37,6 +36,15 @@ pub struct Volume {
     pub story: Vec<String>,
 }
 
+/// Each byte of such a file is a shard, and the first is the file itself.
+pub fn is_sharded(id: u128) -> bool {
+    id.is_multiple_of(3)
+}
+
+pub fn shard(id: u128, number: usize) -> u128 {
+    (number as u128) << 64 | id
+}
+
 fn place(name: &Name) -> Place<'_> {
     Place::new(Uuid::from_u128(name.0), &name.1)
 }
@@ -46,16 +54,13 @@ fn pick<T>(rng: &mut Rng, items: impl Iterator<Item = T>) -> Option<T> {
 }
 
 impl Volume {
-    pub fn new(bricks: usize) -> Self {
-        let brick = |_| Brick {
-            log: FakeBrick::new(START),
-            is_logging: true,
-            logged: BTreeSet::new(),
-            last_logged: None,
-        };
+    pub fn new(sets: usize, replicas: usize) -> Self {
         let mut volume = Volume {
             tree: Tree::with_tops(&[TOP]),
-            bricks: (0..bricks).map(brick).collect(),
+            bricks: Vec::new(),
+            replicas,
+            departed: Vec::new(),
+            dice: Rng::with_seed(sets as u64),
             clock: START,
             ticks: 1000,
             ctimes: BTreeMap::new(),
@@ -66,11 +71,13 @@ impl Volume {
             changed_at: BTreeMap::new(),
             story: Vec::new(),
         };
+        (0..sets).for_each(|_| volume.add_set());
         volume.note_changes();
         volume
     }
 
-    /// A directory's records go to every brick, and a file's to the one that has its data.
+    /// A directory's records go to every set, and a file's to the one that has its data. Any
+    /// replica may miss a change, if the other two get it.
     fn log(&mut self, id: u128, change: Change<'_>) {
         self.ctimes.insert(id, self.ticks);
         self.story.push(
@@ -79,16 +86,19 @@ impl Volume {
         let mut encoder = Encoder::new(Encoding::Ascii);
         encoder.push(Uuid::from_u128(id), &change).unwrap();
         let once = (!matches!(change, Change::Entry(_))).then_some((id, change == Change::Data));
-        for (number, brick) in self.bricks.iter_mut().enumerate() {
-            let is_here = self.homes.get(&id).is_none_or(|&home| home == number);
-            if is_here && brick.is_logging && once.is_none_or(|once| brick.logged.insert(once)) {
-                append(&brick.log.file("CHANGELOG"), &encoder.bytes()[51..]);
-                brick.last_logged = once;
+        for set in self.bricks.chunks_mut(self.replicas) {
+            let missed = set.iter().position(|brick| brick.is_down);
+            let missed = missed.or((set.len() > 1).then(|| self.dice.usize(..6)));
+            for (number, brick) in set.iter_mut().enumerate() {
+                let is_here = self.homes.get(&id).is_none_or(|&home| home == brick.set);
+                if is_here && missed != Some(number) {
+                    brick.write(&encoder.bytes()[51..], once);
+                }
             }
         }
     }
 
-    fn note_changes(&mut self) {
+    pub fn note_changes(&mut self) {
         let new = self.tree.flatten();
         for path in new.keys().chain(self.flat.keys()) {
             let (before, after) = (self.flat.get(path), new.get(path));
@@ -129,14 +139,13 @@ impl Volume {
             }
             // A rebalance moves a file with no record, and logs UNLINK for a name that stays.
             (_, Some((name, id))) if !self.tree.is_directory(id) => {
-                self.homes.insert(id, rng.usize(..self.bricks.len()));
+                self.homes.insert(id, self.some_set(rng));
                 if rng.bool() {
                     self.log(id, Change::Entry(Entry::Unlink { place: place(&name), path: None }));
                 }
             }
             _ => {}
         }
-        self.note_changes();
     }
 
     fn make(&mut self, kind: Kind, name: &Name, rng: &mut Rng) {
@@ -150,7 +159,7 @@ impl Volume {
         if kind == Kind::Directory {
             return self.log(id, Change::Entry(Entry::Mkdir { place: place(name), ownership }));
         }
-        self.homes.insert(id, rng.usize(..self.bricks.len()));
+        self.homes.insert(id, self.some_set(rng));
         self.log(id, Change::Entry(Entry::Mknod { place: place(name), ownership }));
         if rng.bool() {
             self.write(id, rng);
@@ -160,7 +169,13 @@ impl Volume {
     /// Often with the same size and mtime.
     fn write(&mut self, id: u128, rng: &mut Rng) {
         if let Some(file) = self.tree.files.get_mut(&id).filter(|file| file.kind == Kind::File) {
+            if is_sharded(id) && file.data.len() > 1 && rng.u8(..4) > 0 {
+                let number = rng.usize(1..file.data.len());
+                file.data[number] = rng.u8(..);
+                return self.log(shard(id, number), Change::Data);
+            }
             file.data = (0..rng.usize(..4)).map(|_| rng.u8(..)).collect();
+            self.ctimes.extend((1..4).map(|number| (shard(id, number), self.ticks)));
             self.log(id, Change::Data);
         }
     }
@@ -197,35 +212,5 @@ impl Volume {
             };
             self.log(id, Change::Entry(entry));
         }
-    }
-
-    /// Ends a brick's interval. If `may_lose`, sometimes in one of the ways that lose records.
-    pub fn roll(&mut self, number: usize, may_lose: bool, rng: &mut Rng) {
-        self.clock += 1;
-        let (brick, epoch) = (&mut self.bricks[number], self.clock);
-        let event = if may_lose { rng.u8(..40) } else { u8::MAX };
-        self.story.push(format!("{epoch}: brick {number} rolls over ({event})"));
-        brick.logged.clear();
-        match event {
-            _ if !brick.is_logging => {
-                brick.log.switch_on(epoch);
-                brick.is_logging = true;
-            }
-            0 => {
-                brick.log.list(epoch, brick.log.close(epoch));
-                brick.is_logging = false;
-            }
-            1 => brick.log.restart(epoch),
-            2 => {
-                brick.log.roll(epoch);
-                std::fs::remove_file(brick.log.rolled(epoch)).ok();
-            }
-            _ => {
-                brick.log.roll(epoch);
-                // An inode that was logged at the very end can stay silent through the next interval.
-                brick.logged.extend(brick.last_logged.filter(|_| rng.bool()));
-            }
-        }
-        brick.last_logged = None;
     }
 }

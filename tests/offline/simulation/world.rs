@@ -1,17 +1,16 @@
-//! The volume and the mirror behind the two seams, with faults, and the invariants on them.
+//! Faults, the model mirror behind the `Destination` seam, and the invariants on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bricklog::mirror::{
-    Answer, Area, Attributes, Body, Content, Destination, Dirent, Held, Hints, Inode, Kind,
-    LogSettings, NewInode, Node, Owner, ReplicaSet, Route, Source, Stamp, Tenancy,
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, ReplicaSet, Route,
+    Stamp, Tenancy,
 };
 use fastrand::Rng;
 use rustix::io::Errno;
-use uuid::Uuid;
 
 use super::tree::{File, Name, TOP, Tree};
 use super::volume::Volume;
@@ -28,6 +27,10 @@ pub enum Sabotage {
     AbsenceWithoutProof,
     /// Equal size is taken for equal content.
     TrustSize,
+    /// One replica's log is taken to hold every change.
+    NoQuorum,
+    /// A brick that left with its files is only drained.
+    DrainOnly,
 }
 
 /// Chances, in a thousand, for each call through a seam.
@@ -43,7 +46,9 @@ pub struct State {
     pub odds: Odds,
     pub sabotage: Option<Sabotage>,
     pub volume: Volume,
-    pub down_brick: Option<usize>,
+    pub down_set: Option<usize>,
+    /// The bricks that the worker was last told of.
+    pub announced: Vec<ReplicaSet>,
     pub mirror: Tree,
     /// The mirror as it was at the last sync, and after each change since.
     pub history: Vec<Tree>,
@@ -60,22 +65,6 @@ pub struct State {
 
 #[derive(Clone)]
 pub struct World(Arc<Mutex<State>>);
-
-struct Bytes(Vec<u8>);
-
-impl Content for Bytes {
-    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
-        Ok(Some(from..u64::MAX))
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        io::Read::read(&mut &self.0[offset as usize..], buffer)
-    }
-
-    fn confirm(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 fn data_of(body: &Body) -> io::Result<Vec<u8>> {
     Ok(match body {
@@ -94,11 +83,12 @@ impl World {
     pub fn new(mut rng: Rng, sabotage: Option<Sabotage>) -> Self {
         let mirror = Tree::with_tops(&[TOP, HOLDING, KEPT]);
         World(Arc::new(Mutex::new(State {
-            volume: Volume::new(rng.usize(1..4)),
+            volume: Volume::new(rng.usize(1..4), [1, 1, 3][rng.usize(..3)]),
             rng,
             odds: Odds::default(),
             sabotage,
-            down_brick: None,
+            down_set: None,
+            announced: Vec::new(),
             history: vec![mirror.clone()],
             mirror,
             is_crashed: false,
@@ -130,10 +120,10 @@ impl World {
         Ok(state)
     }
 
-    fn ask(&self) -> io::Result<MutexGuard<'_, State>> {
+    pub fn ask(&self) -> io::Result<MutexGuard<'_, State>> {
         let state = self.enter()?;
         let is_unsure =
-            state.down_brick.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
+            state.down_set.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
         if is_unsure { Err(Errno::NOTCONN.into()) } else { Ok(state) }
     }
 
@@ -157,6 +147,11 @@ impl World {
 impl State {
     pub fn operate(&mut self) {
         self.volume.operate(&mut self.rng);
+        self.note_changes();
+    }
+
+    pub fn note_changes(&mut self) {
+        self.volume.note_changes();
         let flat = &self.volume.flat;
         self.protected
             .retain(|path, lineage| flat.get(path).is_some_and(|it| it.lineage == *lineage));
@@ -188,21 +183,6 @@ impl State {
         }
         self.history = vec![self.mirror.clone()];
         self.volume.story.push("    the power is cut".into());
-    }
-
-    /// A live directory with no handle is found only by way of a hint, and so is all below it.
-    fn reaches(&self, id: u128, hints: Hints<'_>) -> bool {
-        let Some((parent, name)) = self.volume.tree.names_of(id).next() else { return id == TOP };
-        let is_hinted = || {
-            hints(Uuid::from_u128(id)) == Some(Dirent::new(Uuid::from_u128(*parent), name.clone()))
-        };
-        (!self.volume.lost_handles.contains(&id) || is_hinted()) && self.reaches(*parent, hints)
-    }
-
-    fn visible(&self, id: u128) -> Option<&File> {
-        let is_down =
-            self.down_brick.is_some() && self.volume.homes.get(&id).copied() == self.down_brick;
-        self.volume.tree.files.get(&id).filter(|_| !is_down)
     }
 
     fn name_at(&self, route: &Route) -> io::Result<Name> {
@@ -242,78 +222,6 @@ fn top_of(route: &Route) -> u128 {
 
 fn show(route: &Route) -> String {
     format!("{:?}/{}", route.area, route.path.escape_ascii())
-}
-
-impl Source for World {
-    fn volume(&self) -> Uuid {
-        Uuid::max()
-    }
-
-    fn replica_sets(&self) -> Vec<ReplicaSet> {
-        let set = |path: &std::path::Path| ReplicaSet { bricks: vec![path.into()], needed: 1 };
-        self.state().volume.bricks.iter().map(|brick| set(brick.log.path())).collect()
-    }
-
-    fn probe(&self) -> io::Result<()> {
-        let state = self.state();
-        let is_down =
-            state.down_brick.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
-        if is_down || state.is_crashed { Err(Errno::NOTCONN.into()) } else { Ok(()) }
-    }
-
-    fn log_settings(&self) -> Option<LogSettings> {
-        // The clock ticks at every brick's rollover, so that one brick's are far apart.
-        Some(LogSettings { is_on: true, rollover_seconds: 1000 })
-    }
-
-    fn now(&self) -> u64 {
-        self.state().volume.clock
-    }
-
-    fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
-        let (state, parent) = (self.ask()?, dirent.parent.as_u128());
-        if !state.reaches(parent, hints) {
-            return Ok(Answer::NoParent);
-        }
-        let id = state.volume.tree.names.get(&(parent, dirent.name.clone()));
-        let node = |file: &File| Node { gfid: Uuid::from_u128(file.gfid), kind: file.kind };
-        Ok(id.and_then(|&id| state.visible(id)).map(node).map_or(Answer::Absent, Answer::Present))
-    }
-
-    fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        let (state, id) = (self.ask()?, gfid.as_u128());
-        let Volume { tree, stale_claims, lost_handles, .. } = &state.volume;
-        let stale = stale_claims.iter().filter(|it| it.0 == id).map(|it| &it.1);
-        let names = tree.names_of(id).chain(stale).collect::<BTreeSet<_>>().into_iter();
-        let names = names.map(|(parent, name)| Dirent::new(Uuid::from_u128(*parent), name.clone()));
-        Ok((state.visible(id).is_some() && !lost_handles.contains(&id)).then(|| names.collect()))
-    }
-
-    fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
-        let (state, id) = (self.ask()?, directory.as_u128());
-        let names = state.volume.tree.children(id).map(|(name, _)| name.1.clone());
-        Ok(state.reaches(id, hints).then(|| names.collect()))
-    }
-
-    fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
-        let (state, id) = (self.ask()?, node.gfid.as_u128());
-        let file =
-            state.visible(id).filter(|it| it.kind != Kind::Directory || state.reaches(id, hints));
-        Ok(file.cloned().map(|File { kind, attributes, data, .. }| {
-            let size = data.len() as u64;
-            let version = match state.sabotage {
-                Some(Sabotage::TrustSize) => Some(size.into()),
-                _ => state.volume.ctimes.get(&id).copied(),
-            };
-            let body = match kind {
-                Kind::Directory => Body::Directory,
-                Kind::Symlink => Body::Symlink(data),
-                Kind::Special => Body::Special(data[0].into()),
-                Kind::File => Body::File { size, version, content: Box::new(Bytes(data)) },
-            };
-            Inode { attributes, body }
-        }))
-    }
 }
 
 impl Destination for World {
@@ -383,17 +291,29 @@ impl Destination for World {
         })
     }
 
-    fn rewrite(&self, route: &Route, stamp: Stamp, body: &Body, to: &Attributes) -> io::Result<()> {
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
+        let new = data_of(&from.body)?;
         // In two steps, so that a failure can leave half of it.
-        for data in [vec![0xEE], data_of(body)?] {
-            if !self.holds(route, stamp, body)? {
-                self.change(format!("write {}", show(route)), |state| {
+        for is_half_done in [true, false] {
+            if !self.holds(route, stamp, &from.body)? {
+                self.change(format!("write {} {within:?}", show(route)), |state| {
                     state.needs_room()?;
-                    state.file_at(route, stamp).map(|file| file.data = data)
+                    let data = &mut state.file_at(route, stamp)?.data;
+                    data.resize(new.len(), 0);
+                    for at in within.iter().cloned().flatten().map(|at| at as usize) {
+                        data[at] = if is_half_done { 0xEE } else { new[at] };
+                    }
+                    Ok(())
                 })?;
             }
         }
-        self.set_attributes(route, stamp, to)
+        self.set_attributes(route, stamp, &from.attributes)
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {

@@ -1,0 +1,252 @@
+//! A brick on this host, and its layout there: GFID xattrs, handles, link files and times.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use hashbrown::HashSet;
+use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
+use uuid::Uuid;
+
+use super::brick::{
+    Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, is_link_mode, is_migration_mode,
+};
+use super::xattrs::{self, LINK_TO, VOLUME_ID, gfid_of};
+use crate::backends::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
+use crate::format::ROOT_GFID;
+use crate::journal::{Live, Position};
+use crate::mirror::{Content, Dirent, Kind, Node, local_log, raced};
+
+/// With less room than this, a brick may fail to log what it has done.
+const RESERVE_BYTES: u64 = 256 << 10;
+const LISTABLE: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
+
+#[derive(Debug)]
+pub(crate) struct Disk {
+    pub path: PathBuf,
+    pub volume: Uuid,
+    pub(in crate::backends) top: Handle,
+}
+
+fn handle_path(gfid: Uuid) -> String {
+    let [first, second, ..] = *gfid.as_bytes();
+    format!(".glusterfs/{first:02x}/{second:02x}/{gfid}")
+}
+
+/// Reads `<parent GFID>/<name>`.
+fn parse_dirent(text: &[u8]) -> Option<Dirent> {
+    let (parent, name) = text.split_at_checked(36)?;
+    Some(Dirent::new(Uuid::try_parse_ascii(parent).ok()?, plain(name.strip_prefix(b"/")?).ok()?))
+}
+
+fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
+    let mode = stat.stx_mode.into();
+    Ok(kind_of(mode) == Kind::File && is_link_mode(mode) && handle.xattr(LINK_TO)?.is_some())
+}
+
+fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
+    Ok((gfid_of(&handle)? == Some(gfid)).then_some(handle))
+}
+
+fn entry(parent: &Handle, name: &[u8]) -> io::Result<Option<Entry>> {
+    let opened = match plain(name).and_then(|name| Handle::open(parent, name, OFlags::PATH)) {
+        Err(rustix::io::Errno::NAMETOOLONG) => None,
+        opened => if_there(opened)?,
+    };
+    let Some(handle) = opened else { return Ok(None) };
+    let stat = handle.stat()?;
+    if is_link_file(&handle, &stat)? {
+        return Ok(None);
+    }
+    let (gfid, mode) = (gfid_of(&handle)?, stat.stx_mode.into());
+    Ok(Some(Entry { gfid, kind: kind_of(mode), has_migration_mode: is_migration_mode(mode) }))
+}
+
+impl Disk {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let top = Handle::top(path).map_err(at(path))?;
+        let volume = top.xattr(VOLUME_ID).map_err(at(path))?;
+        let Some(volume) = volume.and_then(|bytes| Uuid::from_slice(&bytes).ok()) else {
+            let why = if !rustix::process::geteuid().is_root() {
+                "only root can read a brick"
+            } else if top.names()?.is_empty() {
+                "it is empty, so it is not a brick (is its file system mounted?)"
+            } else {
+                "not a brick: it has no volume ID"
+            };
+            return Err(refusal(path, why));
+        };
+        let brick = Disk { path: path.into(), volume, top };
+        brick.probe().map(|_| brick)
+    }
+
+    /// Opens a brick that must be of `volume`.
+    pub fn open_of(volume: Uuid, path: &Path) -> io::Result<Self> {
+        let disk = Some(Disk::open(path)?).filter(|disk| disk.volume == volume);
+        disk.ok_or_else(|| refusal(path, "it holds a brick of another volume"))
+    }
+
+    /// Opens the handle itself: for a directory, a symbolic link.
+    pub(super) fn handle(&self, gfid: Uuid, flags: OFlags) -> io::Result<Option<Handle>> {
+        if_there(Handle::open(&self.top, handle_path(gfid).as_bytes(), flags))
+    }
+
+    /// Whether anything but directories and link files is left on it.
+    pub(super) fn holds_files(&self) -> io::Result<bool> {
+        let mut names = self.top.names()?;
+        names.retain(|name| name != b".glusterfs");
+        let mut stack = vec![(Handle::open(&self.top, b".", LISTABLE)?, names)];
+        while let Some((parent, names)) = stack.last_mut() {
+            let Some(name) = names.pop() else {
+                stack.pop();
+                continue;
+            };
+            match entry(parent, &name)? {
+                Some(entry) if entry.kind != Kind::Directory => return Ok(true),
+                Some(_) => {
+                    let directory = Handle::open(&*parent, &name, LISTABLE)?;
+                    let names = directory.names()?;
+                    stack.push((directory, names));
+                }
+                None => {}
+            }
+        }
+        Ok(false)
+    }
+
+    /// Lets the kernel follow the chain of handles. That fails for a lost handle, a deep tree or an
+    /// old kernel, and a stale handle can lead elsewhere, so `None` proves nothing.
+    fn directory_by_handle(&self, gfid: Uuid) -> io::Result<Option<Handle>> {
+        if gfid == ROOT_GFID {
+            return Ok(Some(Handle::open(&self.top, b".", LISTABLE)?));
+        }
+        let (path, flags) = (handle_path(gfid), LISTABLE | OFlags::CLOEXEC);
+        let opened = fs::openat2(&self.top, path, flags, Mode::empty(), ResolveFlags::BENEATH);
+        opened.ok().map_or(Ok(None), |fd| if_it_is(Handle::opened(fd), gfid))
+    }
+
+    /// `tried` is left with the directories that could not be found.
+    fn directory(
+        &self,
+        gfid: Uuid,
+        places: &Places,
+        tried: &mut HashSet<Uuid>,
+    ) -> io::Result<Option<Handle>> {
+        if let Some(directory) = self.directory_by_handle(gfid)? {
+            return Ok(Some(directory));
+        }
+        // Stale handles and places may go round in a circle.
+        if !tried.insert(gfid) {
+            return Ok(None);
+        }
+        let given = places.iter().filter(|(of, _)| *of == gfid).map(|(_, place)| place.clone());
+        let own = self.trace(gfid)?.into_iter().flat_map(|trace| trace.names);
+        let candidates = Vec::from_iter(BTreeSet::from_iter(given.chain(own)));
+        for siblings in candidates.chunk_by(|a, b| a.parent == b.parent) {
+            let Some(parent) = self.directory(siblings[0].parent, places, tried)? else { continue };
+            for place in siblings {
+                let opened = plain(&place.name).and_then(|it| Handle::open(&parent, it, LISTABLE));
+                if let Some(found) = if_there(opened)?.map_or(Ok(None), |it| if_it_is(it, gfid))? {
+                    tried.remove(&gfid);
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Brick for Disk {
+    /// An emptied or unmounted brick would say that everything has been deleted.
+    fn probe(&self) -> io::Result<Vitals> {
+        let now = fs::stat(&self.path).map_err(at(&self.path))?;
+        let held = fs::fstat(&self.top).map_err(at(&self.path))?;
+        let volume = self.top.xattr(VOLUME_ID).map_err(at(&self.path))?;
+        if (now.st_dev, now.st_ino) != (held.st_dev, held.st_ino)
+            || volume.as_deref() != Some(self.volume.as_bytes())
+        {
+            return Err(refusal(&self.path, "the brick has been unmounted or replaced"));
+        }
+        if self.handle(ROOT_GFID, OFlags::PATH).map_err(at(&self.path))?.is_none() {
+            return Err(refusal(&self.path, "the brick is empty, or was never started"));
+        }
+        let free = fs::fstatvfs(&self.top).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
+        Ok(Vitals {
+            is_full: free.is_ok_and(|free| free < RESERVE_BYTES),
+            layout: xattrs::layout(&self.top).map_err(at(&self.path))?,
+        })
+    }
+
+    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+        let mut tried = HashSet::new();
+        let Some(handle) = self.directory(directory, places, &mut tried)? else {
+            return Ok(Inside::Lost(tried.into_iter().collect()));
+        };
+        Ok(match want {
+            Want::Entry(name) => Inside::Entry(entry(&handle, name)?),
+            Want::Names => Inside::Names(handle.names()?),
+            Want::Facts => Inside::Facts(xattrs::facts(&handle)?.into()),
+        })
+    }
+
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
+        let Some(handle) = self.handle(gfid, OFlags::PATH)? else { return Ok(None) };
+        let stat = handle.stat()?;
+        // A directory's handle is `../../xx/yy/<parent>/<name>`. Any other is a hard link.
+        if kind_of(stat.stx_mode.into()) == Kind::Symlink && gfid_of(&handle)?.is_none() {
+            let names = Vec::from_iter(handle.link_target()?.get(12..).and_then(parse_dirent));
+            return Ok(Some(Trace { is_alive: !names.is_empty(), names }));
+        }
+        let mut names = Vec::new();
+        for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(b"trusted.gfid2path."))
+        {
+            names.extend(handle.xattr(xattr)?.as_deref().and_then(parse_dirent));
+        }
+        Ok(Some(Trace { names, is_alive: stat.stx_nlink > 1 && !is_link_file(&handle, &stat)? }))
+    }
+
+    fn open(&self, node: Node) -> io::Result<Option<Copy>> {
+        // By path first: opening a device or a FIFO would have effects.
+        let Some(mut handle) = self.handle(node.gfid, OFlags::PATH)? else { return Ok(None) };
+        // A symbolic link's link file is a regular file.
+        let is_file = kind_of(handle.stat()?.stx_mode.into()) == Kind::File;
+        if is_file {
+            handle = handle.reopen(OFlags::RDONLY | OFlags::NOATIME)?;
+        }
+        let facts = xattrs::facts(&handle)?;
+        let had_migration_mode = is_migration_mode(facts.attributes.mode);
+        let file = BrickFile { file: FileContent { file: handle.fd.into() }, had_migration_mode };
+        Ok(Some(Copy { facts, content: is_file.then(|| Box::new(file) as _) }))
+    }
+
+    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+        local_log(&self.path, position)
+    }
+}
+
+/// A file that a migration may begin to empty while it is read.
+struct BrickFile {
+    file: FileContent,
+    had_migration_mode: bool,
+}
+
+impl Content for BrickFile {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        self.file.next_data(from)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        let file = &self.file.file;
+        let mode = stat_at(file, b"")?.stx_mode.into();
+        let points_elsewhere = || fs::fgetxattr(file, LINK_TO, &mut [0u8; 0][..]).is_ok();
+        if is_migration_mode(mode) && (!self.had_migration_mode || points_elsewhere()) {
+            return Err(raced("it is moving to another brick"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Whether a volume is still what it was when it was opened, and how its bricks are.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::disk::Disk;
+use super::given::Given;
+use super::set::Set;
+use super::{Volume, covers_all};
+use crate::backends::glusterd::{Description, Shape, Store};
+use crate::format::Escaped;
+use crate::mirror::{Condition, LogSettings};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Who says which bricks there are.
+pub(super) enum Registry {
+    Operator { given: Given, store: Option<Store> },
+    Glusterd { store: Store, shape: Shape },
+}
+
+pub(super) struct Health {
+    registry: Mutex<Registry>,
+    has_client_times: AtomicBool,
+    seen: Mutex<Seen>,
+}
+
+/// What the last probe and the watch have found.
+#[derive(Default)]
+struct Seen {
+    log: Option<LogSettings>,
+    full: Vec<PathBuf>,
+    /// The bricks that the mount is not connected to, or why it cannot tell.
+    down: Option<Result<Vec<PathBuf>, String>>,
+    /// A brick that could not be opened, and now can.
+    returned: Option<PathBuf>,
+}
+
+impl Health {
+    pub fn new(registry: Registry) -> Self {
+        Health { registry: registry.into(), has_client_times: true.into(), seen: Mutex::default() }
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_client_times(&self) -> bool {
+        self.has_client_times.load(Ordering::Relaxed)
+    }
+
+    pub fn log_settings(&self) -> Option<LogSettings> {
+        self.seen().log
+    }
+}
+
+impl Volume {
+    pub(super) fn probe(&self) -> io::Result<()> {
+        let (mut full, mut layouts) = (Vec::new(), Vec::new());
+        let mut probe_bricks = || {
+            for (member, brick) in self.sets.iter().flat_map(Set::readable) {
+                let vitals = brick.probe()?;
+                full.extend(vitals.is_full.then(|| member.name.clone()));
+                layouts.extend(vitals.layout);
+            }
+            io::Result::Ok(())
+        };
+        probe_bricks()?;
+        let description = self.check_registry()?;
+        if let Some(description) = &description {
+            self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
+        }
+        let mut seen = self.health.seen();
+        (seen.log, seen.full) = (description.map(|it| it.log), full);
+        if let Some(brick) = &seen.returned {
+            return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));
+        }
+        drop(seen);
+        for set in self.sets.iter().filter(|set| set.readable().count() < set.needed) {
+            let mut reasons = set.members.iter().filter_map(|it| it.brick.clone().err());
+            reasons.next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
+        }
+        let Some(client) = &self.client else { return Ok(()) };
+        // This host's glusterd may have been down when a brick was added.
+        if !layouts.is_empty() && !covers_all(&layouts) {
+            // After a forced removal, a client's first look mends the layout.
+            client.mount()?.top()?;
+            return Err(io::Error::other("the bricks' hash ranges do not add up"));
+        }
+        self.check_fragments()
+    }
+
+    fn check_registry(&self) -> io::Result<Option<Description>> {
+        match &mut *self.health.registry.lock().unwrap_or_else(PoisonError::into_inner) {
+            Registry::Operator { given, store } => {
+                let known = store.as_mut().and_then(|store| store.describe().ok());
+                let known = known.filter(|known| known.shape.id == self.id);
+                given.check(self.name.as_deref(), known.as_ref()).map(|()| known)
+            }
+            Registry::Glusterd { store, shape } => match store.describe()? {
+                now if now.shape == *shape => Ok(Some(now)),
+                _ => Err(io::Error::other("the volume's bricks have changed")),
+            },
+        }
+    }
+
+    /// Only the mount can put a dispersed file together, and only from enough running bricks.
+    fn check_fragments(&self) -> io::Result<()> {
+        let client = self.client()?;
+        for set in self.sets.iter().filter(|set| set.is_dispersed) {
+            if client.has_failed.swap(false, Ordering::Relaxed) {
+                self.look_at_mount();
+            }
+            let down = self.health.seen().down.clone().transpose().map_err(io::Error::other)?;
+            let mut down = down.unwrap_or_default();
+            down.retain(|name| set.members.iter().any(|member| member.name == *name));
+            if down.len() >= set.needed {
+                let names: Vec<_> = down.iter().map(|it| Escaped::path(it).to_string()).collect();
+                return Err(io::Error::other(format!("{} are down", names.join(" and "))));
+            }
+        }
+        Ok(())
+    }
+
+    fn look_at_mount(&self) {
+        let look = || -> io::Result<Vec<PathBuf>> {
+            let (mount, mut down) = (self.client()?.mount()?, Vec::new());
+            for member in self.members() {
+                if mount.reaches(&member.id)? == Some(false) {
+                    down.push(member.name.clone());
+                }
+            }
+            Ok(down)
+        };
+        // The second try is with a new mount, if the first found that its process had ended.
+        let down = look().or_else(|_| look()).map_err(|error| error.to_string());
+        self.health.seen().down = Some(down);
+    }
+
+    /// On a thread, since a mount or a host that does not answer can take long to say so.
+    pub(super) fn keep_watch(volume: &Arc<Volume>) -> io::Result<()> {
+        let volume = Arc::downgrade(volume);
+        let look = move || {
+            let volume = volume.upgrade()?;
+            volume.look_at_mount();
+            let mut lost = volume.members().filter(|member| member.brick.is_err());
+            let returned = lost.find(|member| Disk::open_of(volume.id, &member.name).is_ok());
+            volume.health.seen().returned = returned.map(|member| member.name.clone());
+            Some(())
+        };
+        let watch = move || {
+            while look().is_some() {
+                std::thread::sleep(WATCH_INTERVAL);
+            }
+        };
+        std::thread::Builder::new().spawn(watch).map(drop)
+    }
+
+    pub(super) fn condition(&self, brick: &Path) -> Condition {
+        let member = self.members().find(|member| member.name == brick);
+        let seen = self.health.seen();
+        let is_down = seen.down.iter().flatten().flatten().any(|name| name == brick);
+        let unreadable = member.and_then(|member| member.brick.clone().err());
+        Condition {
+            outage: unreadable.or_else(|| is_down.then(|| "it is down".into())),
+            is_full: seen.full.iter().any(|name| name == brick),
+        }
+    }
+}

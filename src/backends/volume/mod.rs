@@ -1,0 +1,163 @@
+//! A GlusterFS volume as a source.
+//!
+//! A [`brick`] says what is on its disk. A [`set`] of replicas weighs its bricks' words, and the
+//! volume finds a name or a file among its sets. What they cannot prove is asked of the mount.
+
+pub(super) mod brick;
+mod client;
+pub(super) mod disk;
+mod file;
+mod given;
+mod health;
+mod names;
+mod open;
+mod set;
+mod shards;
+pub(super) mod xattrs;
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use brick::{Brick, Facts};
+use client::Client;
+use disk::Disk;
+use health::Health;
+use set::{Member, Set};
+
+use super::posix::Handle;
+use crate::journal::{Live, Position};
+use crate::mirror::{
+    Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet,
+    SHARD_FOLDER_GFID, Source,
+};
+
+/// A volume with the bricks that it had when it was opened. It needs root.
+///
+/// Once its bricks change, or one comes into or goes out of reach, it must be opened again.
+pub struct GlusterSource(Arc<Volume>);
+
+struct Volume {
+    id: Uuid,
+    name: Option<String>,
+    sets: Vec<Set>,
+    client: Option<Client>,
+    health: Health,
+}
+
+/// Whether every name has a brick to go to.
+fn covers_all(layouts: &[Option<RangeInclusive<u32>>]) -> bool {
+    let mut ranges: Vec<_> = layouts.iter().flatten().map(|it| (*it.start(), *it.end())).collect();
+    ranges.sort_unstable();
+    let extend = |next: u64, &(start, end): &(u32, u32)| {
+        (u64::from(start) <= next).then_some(next.max(u64::from(end) + 1))
+    };
+    ranges.iter().try_fold(0, extend) == Some(1 << 32)
+}
+
+impl Volume {
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.sets.iter().flat_map(|set| &set.members)
+    }
+
+    /// A file that moves can be missed on both its sets in one pass, but not in two.
+    fn passes(&self) -> usize {
+        self.sets.len().min(2)
+    }
+
+    fn client(&self) -> io::Result<&Client> {
+        self.client.as_ref().ok_or_else(|| io::Error::other("it takes the mount; use --volume"))
+    }
+
+    fn use_client_time(&self, facts: &mut Facts) {
+        if let Some(mtime) = facts.client_mtime.filter(|_| self.health.has_client_times()) {
+            facts.attributes.mtime = mtime;
+        }
+    }
+}
+
+impl GlusterSource {
+    /// Whether `path` lies on a mount of this volume, where a mirror would feed on itself.
+    pub fn is_mounted_at(&self, path: &Path) -> bool {
+        let existing = path.ancestors().find_map(|folder| Handle::top(folder).ok());
+        let info = existing.and_then(|it| it.xattr(b"trusted.glusterfs.pathinfo").ok().flatten());
+        let names = |info: &[u8], member: &Member| {
+            // On another host, the same path can be another volume's.
+            let name = member.name.as_os_str().as_encoded_bytes();
+            let colon = memchr::memmem::find(name, b":/").filter(|_| !member.name.is_absolute());
+            let (host, path) = colon.map_or((&[][..], name), |at| (&name[..at], &name[at + 1..]));
+            memchr::memmem::find(info, &[b"<POSIX(", path, b"):", host].concat()).is_some()
+        };
+        info.is_some_and(|info| self.0.members().any(|member| names(&info, member)))
+    }
+}
+
+impl Source for GlusterSource {
+    fn volume(&self) -> Uuid {
+        self.0.id
+    }
+
+    fn name(&self) -> Option<String> {
+        self.0.name.clone()
+    }
+
+    fn replica_sets(&self) -> Vec<ReplicaSet> {
+        let names = |set: &Set| set.members.iter().map(|member| member.name.clone()).collect();
+        self.0
+            .sets
+            .iter()
+            .map(|set| ReplicaSet { bricks: names(set), needed: set.needed })
+            .collect()
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.0.probe()
+    }
+
+    fn condition(&self, brick: &Path) -> Condition {
+        self.0.condition(brick)
+    }
+
+    fn log_settings(&self) -> Option<LogSettings> {
+        self.0.health.log_settings()
+    }
+
+    fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
+        match self.0.members().find(|member| member.name == brick) {
+            Some(member) => member.brick.as_ref().ok().map(|it| it.log(position)).transpose(),
+            None => {
+                let disk = Disk::open_of(self.0.id, brick).ok().filter(|_| brick.is_absolute());
+                let emptied = disk.filter(|disk| matches!(disk.holds_files(), Ok(false)));
+                Ok(emptied.and_then(|disk| disk.log(position).ok()))
+            }
+        }
+    }
+
+    fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
+        self.0.answer(dirent, hints, &[])
+    }
+
+    fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
+        let name = Some(&dirent.name).filter(|_| dirent.parent == SHARD_FOLDER_GFID)?;
+        shards::parse_name(name).map(|(file, _)| file)
+    }
+
+    fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        self.0.names_of(gfid)
+    }
+
+    fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
+        self.0.names_in(directory, hints)
+    }
+
+    fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
+        if node.kind != Kind::Directory {
+            return self.0.open_file(node);
+        }
+        let attributes = self.0.directory_attributes(node.gfid, hints)?;
+        Ok(attributes.map(|attributes| Inode { attributes, body: Body::Directory }))
+    }
+}

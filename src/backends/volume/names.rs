@@ -1,0 +1,262 @@
+//! Names and directories, from the bricks of every set.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use hashbrown::HashSet;
+use uuid::Uuid;
+
+use super::Volume;
+use super::brick::{Entry, Facts, Inside, Want};
+use super::set::{Word, is_blamed, is_same};
+use crate::format::ROOT_GFID;
+use crate::mirror::{Answer, Attributes, Dirent, HEAL_FOLDER_PREFIX, Hints, Node, raced};
+
+/// A directory is made, renamed and removed on one brick after another. This outlasts a step.
+const SETTLING: Duration = Duration::from_millis(20);
+
+/// At a brick's top, these have no GFID and are no part of the volume.
+const BRICKS_OWN: [&[u8]; 2] = [b".glusterfs", b"lost+found"];
+
+/// For each set, the word of those of its bricks that have a directory.
+type Survey<'a> = Vec<Vec<Word<'a, Inside>>>;
+
+fn facts_in<'a>(words: &'a [Word<'_, Inside>]) -> Vec<Word<'a, &'a Facts>> {
+    let facts = |(member, inside): &'a Word<'_, Inside>| match inside {
+        Inside::Facts(facts) => Some((*member, &**facts)),
+        _ => None,
+    };
+    words.iter().filter_map(facts).collect()
+}
+
+impl Volume {
+    /// Asks every brick. One that cannot find the directory is told where the others have it.
+    fn survey(&self, directory: Uuid, hints: Hints<'_>, want: &Want) -> io::Result<Survey<'_>> {
+        let (mut places, mut traced) = (Vec::new(), HashSet::new());
+        loop {
+            let (mut survey, mut lost) = (Vec::new(), Vec::new());
+            for set in &self.sets {
+                let mut words = Vec::new();
+                for (member, brick) in set.readable() {
+                    match brick.look_in(directory, &places, want)? {
+                        Inside::Lost(gfids) => lost.extend(gfids),
+                        mut inside => {
+                            if let Inside::Facts(facts) = &mut inside {
+                                self.use_client_time(facts);
+                            }
+                            words.push((member, inside));
+                        }
+                    }
+                }
+                survey.push(words);
+            }
+            let count = places.len();
+            for gfid in lost.into_iter().filter(|&gfid| traced.insert(gfid)) {
+                places.extend(self.places_of(gfid, hints)?.into_iter().map(|it| (gfid, it)));
+            }
+            if places.len() == count {
+                return Ok(survey);
+            }
+        }
+    }
+
+    fn places_of(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<BTreeSet<Dirent>> {
+        let mut places = BTreeSet::from_iter(hints(gfid));
+        for (_, brick) in self.sets.iter().flat_map(|set| set.readable()) {
+            places.extend(brick.trace(gfid)?.into_iter().flat_map(|trace| trace.names));
+        }
+        Ok(places)
+    }
+
+    /// Whether one of an inode's places is truly its own. `below` waits for this answer.
+    fn is_placed(&self, gfid: Uuid, hints: Hints<'_>, below: &[Uuid]) -> io::Result<bool> {
+        if gfid == ROOT_GFID || below.contains(&gfid) {
+            return Ok(gfid == ROOT_GFID);
+        }
+        let below = [below, &[gfid]].concat();
+        for place in self.places_of(gfid, hints)? {
+            let answer = self.answer(&place, hints, &below)?;
+            if matches!(answer, Answer::Present(node) if node.gfid == gfid) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Like `survey`, but empty where only replicas that missed its removal have the directory.
+    fn survey_living(
+        &self,
+        directory: Uuid,
+        hints: Hints<'_>,
+        want: &Want,
+        below: &[Uuid],
+    ) -> io::Result<Option<Survey<'_>>> {
+        let survey = self.survey(directory, hints, want)?;
+        let is_sure = self.sets.iter().zip(&survey).any(|(set, words)| words.len() >= set.needed);
+        let is_found = survey.iter().any(|words| !words.is_empty());
+        Ok((is_sure || (is_found && self.is_placed(directory, hints, below)?)).then_some(survey))
+    }
+
+    /// Where a heal keeps things for a while. Each replica has its own.
+    fn is_heals_own(&self, dirent: &Dirent) -> bool {
+        let mut folder = *self.id.as_bytes();
+        folder[0] ^= 1;
+        dirent.parent == Uuid::from_bytes(folder)
+            || (dirent.parent == ROOT_GFID
+                && dirent.name.strip_prefix(HEAL_FOLDER_PREFIX).map(Uuid::try_parse_ascii)
+                    == Some(Ok(self.id)))
+    }
+
+    pub(super) fn answer(
+        &self,
+        dirent: &Dirent,
+        hints: Hints<'_>,
+        below: &[Uuid],
+    ) -> io::Result<Answer> {
+        if self.is_heals_own(dirent) {
+            return Ok(if dirent.parent == ROOT_GFID { Answer::Absent } else { Answer::NoParent });
+        }
+        let (want, mut is_partial) = (Want::Entry(dirent.name.clone()), false);
+        for _ in 0..self.passes() {
+            if is_partial {
+                std::thread::sleep(SETTLING);
+            }
+            let Some(survey) = self.survey_living(dirent.parent, hints, &want, below)? else {
+                return Ok(Answer::NoParent);
+            };
+            is_partial = survey.iter().any(Vec::is_empty);
+            let Some(mut entries) = self.entries(&survey, dirent.parent, hints)? else {
+                return self.ask_mount(dirent, "its replicas differ, and no heal has settled it");
+            };
+            // A link file is made first, and marked as one a moment later.
+            entries.sort_by_key(|entry| entry.has_migration_mode);
+            let mut nodes =
+                entries.iter().filter_map(|it| Some(Node { gfid: it.gfid?, kind: it.kind }));
+            let is_bricks_own =
+                dirent.parent == ROOT_GFID && BRICKS_OWN.contains(&&dirent.name[..]);
+            match nodes.next() {
+                Some(node) if nodes.all(|other| other.gfid == node.gfid) => {
+                    return Ok(Answer::Present(node));
+                }
+                Some(_) => {
+                    return self
+                        .ask_mount(dirent, "the bricks have different files under this name");
+                }
+                None if entries.is_empty() || is_bricks_own => {}
+                None => return Err(raced("it has no GFID yet; `stat` it through a mount")),
+            }
+        }
+        Ok(Answer::Absent)
+    }
+
+    /// What each set has, or `None` if the bricks of one cannot settle that.
+    fn entries(
+        &self,
+        survey: &Survey<'_>,
+        parent: Uuid,
+        hints: Hints<'_>,
+    ) -> io::Result<Option<Vec<Entry>>> {
+        let mut all = Vec::new();
+        for (at, words) in survey.iter().enumerate() {
+            let entries = words.iter().filter_map(|(member, inside)| match inside {
+                Inside::Entry(entry) => Some((*member, *entry)),
+                _ => None,
+            });
+            let entries: Vec<_> = entries.collect();
+            let Some(&(_, first)) = entries.first() else { continue };
+            if entries.iter().all(|&(_, other)| is_same(first, other)) {
+                all.extend(first);
+                continue;
+            }
+            let directory = self.survey(parent, hints, &Want::Facts)?;
+            match self.sets[at].vote(&entries, &facts_in(&directory[at])) {
+                Some(entry) => all.extend(entry),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(all))
+    }
+
+    /// The mount can show that a name is there, but it also denies those on a brick that is down.
+    fn ask_mount(&self, dirent: &Dirent, doubt: &'static str) -> io::Result<Answer> {
+        let node = self.client.as_ref().map_or(Ok(None), |client| client.lookup(dirent))?;
+        node.map(Answer::Present).ok_or_else(|| raced(doubt))
+    }
+
+    pub(super) fn names_of(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        for _ in 0..self.passes() {
+            let (mut names, mut is_found, mut is_sure) = (BTreeSet::new(), false, false);
+            for set in &self.sets {
+                let mut alive = 0;
+                for trace in set.readable().filter_map(|(_, it)| it.trace(gfid).transpose()) {
+                    let trace = trace?;
+                    alive += usize::from(trace.is_alive);
+                    names.extend(trace.names);
+                }
+                (is_found, is_sure) = (is_found || alive > 0, is_sure || alive >= set.needed);
+            }
+            if !names.is_empty() && names.iter().all(|name| self.is_heals_own(name)) {
+                return Ok(None);
+            }
+            if is_found && names.is_empty() {
+                names.extend(self.shard_with(gfid)?);
+            }
+            // With no name to check, it is kept.
+            if is_sure
+                || (is_found && (names.is_empty() || self.is_placed(gfid, &|_| None, &[])?))
+            {
+                return Ok(Some(names.into_iter().collect()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn names_in(
+        &self,
+        directory: Uuid,
+        hints: Hints<'_>,
+    ) -> io::Result<Option<Vec<Vec<u8>>>> {
+        let (mut names, mut is_partial) = (BTreeSet::new(), false);
+        for _ in 0..self.passes() {
+            if is_partial {
+                std::thread::sleep(SETTLING);
+            }
+            let Some(survey) = self.survey_living(directory, hints, &Want::Names, &[])? else {
+                return Ok(None);
+            };
+            is_partial = survey.iter().any(Vec::is_empty);
+            for (_, inside) in survey.into_iter().flatten() {
+                if let Inside::Names(more) = inside {
+                    names.extend(more);
+                }
+            }
+        }
+        names.retain(|name| directory != ROOT_GFID || name != b".glusterfs");
+        Ok(Some(names.into_iter().collect()))
+    }
+
+    pub(super) fn directory_attributes(
+        &self,
+        gfid: Uuid,
+        hints: Hints<'_>,
+    ) -> io::Result<Option<Attributes>> {
+        let Some(survey) = self.survey_living(gfid, hints, &Want::Facts, &[])? else {
+            return Ok(None);
+        };
+        let mut of_sets = Vec::new();
+        for copies in survey.iter().map(|words| facts_in(words)).filter(|it| !it.is_empty()) {
+            let mut sound = copies.iter().filter(|(member, _)| !is_blamed(member, &copies));
+            match sound.next() {
+                Some(&(_, first)) if sound.all(|(_, it)| it.attributes == first.attributes) => {
+                    of_sets.push(first);
+                }
+                _ => return self.client()?.directory_attributes(gfid),
+            }
+        }
+        // One set is the authority on a directory's metadata, and any can be the newest.
+        let newest = of_sets.iter().map(|facts| facts.attributes.mtime).max();
+        let chosen = of_sets.iter().find(|facts| facts.is_authority).or(of_sets.first());
+        Ok(chosen.zip(newest).map(|(it, mtime)| Attributes { mtime, ..it.attributes.clone() }))
+    }
+}

@@ -1,0 +1,157 @@
+//! A sharded file as one content. Shard N, from 1, is the file `.shard/<GFID>.<N>` on any set.
+//!
+//! The mount cannot be left to join them: it reads a shard on a brick that is down as zeros.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::Volume;
+use super::file::joint_version;
+use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Part, SHARD_FOLDER_GFID, raced};
+
+/// For a file of more shards, listing those that exist is quicker than asking for each.
+const MAX_ASKED_SHARDS: u64 = 1 << 14;
+
+struct Sharded {
+    volume: Arc<Volume>,
+    shard_bytes: u64,
+    base: Box<dyn Content>,
+    /// Any other is a hole.
+    shards: BTreeMap<u64, Node>,
+    parts: Vec<Part>,
+    /// A file can have more shards than a process has descriptors.
+    open: RefCell<Option<(u64, Box<dyn Content>)>>,
+}
+
+/// The file and the number of the shard that has this name.
+pub(super) fn parse_name(name: &[u8]) -> Option<(Uuid, u64)> {
+    let (file, number) = str::from_utf8(name).ok()?.split_once('.')?;
+    Some((file.parse().ok()?, number.parse().ok()?))
+}
+
+fn open_shard(volume: &Volume, node: Node) -> io::Result<(Option<u128>, Box<dyn Content>)> {
+    match volume.open_unsharded(node)? {
+        Some((Inode { body: Body::File { version, content, .. }, .. }, _)) => {
+            Ok((version, content))
+        }
+        _ => Err(raced("one of its shards has gone")),
+    }
+}
+
+pub(super) fn assemble(
+    volume: &Arc<Volume>,
+    gfid: Uuid,
+    Inode { attributes, body }: Inode,
+    shard_bytes: u64,
+) -> io::Result<Inode> {
+    let (size, version, base) = match body {
+        Body::File { size, version, content } if size > shard_bytes => (size, version, content),
+        body => return Ok(Inode { attributes, body }),
+    };
+    let count = size.div_ceil(shard_bytes);
+    let numbers: Vec<u64> = if count <= MAX_ASKED_SHARDS {
+        (1..count).collect()
+    } else {
+        let names = volume.names_in(SHARD_FOLDER_GFID, &|_| None)?.unwrap_or_default();
+        let own = names.iter().filter_map(|name| parse_name(name)).filter(|(of, _)| *of == gfid);
+        own.map(|(_, number)| number).filter(|number| (1..count).contains(number)).collect()
+    };
+    let (mut shards, mut versions) = (BTreeMap::new(), BTreeMap::from([(0, version)]));
+    for number in numbers {
+        let name = Dirent::new(SHARD_FOLDER_GFID, format!("{gfid}.{number}"));
+        if let Answer::Present(node) = volume.answer(&name, &|_| None, &[])? {
+            versions.insert(number, open_shard(volume, node)?.0);
+            shards.insert(number, node);
+        }
+    }
+    let part = |(&number, version): (&u64, &Option<u128>)| {
+        let start = number * shard_bytes;
+        Some(Part {
+            range: start..start.saturating_add(shard_bytes).min(size),
+            version: (*version)?,
+        })
+    };
+    let parts = versions.iter().filter_map(part).collect();
+    let (volume, open) = (volume.clone(), RefCell::default());
+    let content = Box::new(Sharded { volume, shard_bytes, base, shards, parts, open });
+    let version = joint_version(versions.into_values());
+    Ok(Inode { attributes, body: Body::File { size, version, content } })
+}
+
+impl Volume {
+    /// Without `storage.gfid2path`, only a search tells whose shard an inode is.
+    pub(super) fn shard_with(&self, gfid: Uuid) -> io::Result<Option<Dirent>> {
+        for name in self.names_in(SHARD_FOLDER_GFID, &|_| None)?.unwrap_or_default() {
+            let name = Dirent::new(SHARD_FOLDER_GFID, name);
+            if matches!(self.answer(&name, &|_| None, &[])?, Answer::Present(it) if it.gfid == gfid)
+            {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Sharded {
+    /// `None` for a hole.
+    fn with_shard<T>(
+        &self,
+        number: u64,
+        visit: impl FnOnce(&dyn Content) -> io::Result<T>,
+    ) -> io::Result<Option<T>> {
+        let Some(&node) = self.shards.get(&number) else {
+            return (number == 0).then(|| visit(&*self.base)).transpose();
+        };
+        let mut open = self.open.borrow_mut();
+        if let Some((_, last)) = open.take_if(|(open, _)| *open != number) {
+            last.confirm()?;
+        }
+        let (_, content) = match &mut *open {
+            Some(open) => open,
+            none => none.insert((number, open_shard(&self.volume, node)?.1)),
+        };
+        visit(&**content).map(Some)
+    }
+}
+
+impl Content for Sharded {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        let (number, within) = (from / self.shard_bytes, from % self.shard_bytes);
+        let data = self.with_shard(number, |shard| shard.next_data(within))?.flatten();
+        let whole = |at: u64| (from - within).saturating_add(at.min(self.shard_bytes));
+        Ok(match data.filter(|data| data.start < self.shard_bytes) {
+            Some(data) => Some(whole(data.start)..whole(data.end)),
+            None => self.shards.range(number + 1..).next().map(|(&next, _)| {
+                let start = next * self.shard_bytes;
+                start..start
+            }),
+        })
+    }
+
+    /// A shard that is shorter than its place does not end the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let (number, within) = (offset / self.shard_bytes, offset % self.shard_bytes);
+        let length = (self.shard_bytes - within).min(buffer.len() as u64) as usize;
+        match self.with_shard(number, |shard| shard.read_at(&mut buffer[..length], within))? {
+            None | Some(0) => {
+                buffer[..length].fill(0);
+                Ok(length)
+            }
+            Some(length) => Ok(length),
+        }
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        self.open.borrow().iter().try_for_each(|(_, shard)| shard.confirm())?;
+        self.base.confirm()
+    }
+
+    fn parts(&self) -> Option<&[Part]> {
+        Some(&self.parts)
+    }
+}

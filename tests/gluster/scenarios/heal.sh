@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Arguments: the number of bricks, and the options of `volume create`. The first brick is the one
+# that would be read, were it not stale.
+whole_volume v "$@"
+workload stays create 30
+mkdir -p doomed/deep moves && touch doomed/deep/file moves/file renamed deleted victim
+echo old >changes && echo old >same-size
+started
+in_sync
+start_watcher stays
+
+written=$(io_bytes wchar)
+head -c 30000000 /dev/urandom >"$LAB/once"
+cp "$LAB/once" once.tmp && mv once.tmp once
+in_sync
+# What was caught in mid-write is copied again, but the three logs do not make three copies.
+(($(io_bytes wchar) - written < 75000000))
+
+quietly gluster volume heal v disable
+kill_brick 1
+start_writer
+echo newer >changes && echo new >same-size && chmod 600 renamed && mv renamed other && rm -r deleted doomed
+mv moves moved && mkdir -p new/deep && echo made >new/deep/file && ln new/deep/file link
+echo over >over && mv over victim && setfattr -n user.a -v 1 moved
+checkpoint
+says 1 'v-1: it is down' on_state status
+stop_writer
+in_sync
+settled() { find "$MIRROR" -name .bricklog -prune -o ! -type d -printf '%P %i %s %m %T@\n' | sort | md5sum; }
+before=$(settled)
+
+# The brick is back, and stale. A comparison of everything must not fall for it.
+start_bricks
+checkpoint
+[ "$(logged comparing)" = 0 ]
+says 0 ' 0 differences' on_state verify
+stop_worker
+OPTIONS=(--exclude nothing)
+started
+checkpoint
+[ "$(settled)" = "$before" ]
+
+quietly gluster volume heal v enable
+heal
+in_sync
+[ "$(settled)" = "$before" ]
+
+# A replica's disk goes, and comes back.
+mount -t tmpfs tmpfs "$LAB/bricks/v-2"
+echo later >changes
+eventually says 1 'silent: .*v-2: .*empty' on_state status
+checkpoint
+umount "$LAB/bricks/v-2"
+eventually says 0 healthy on_state status
+in_sync
+stop_watcher
+says 1 '^$' compgen -G "$MIRROR/.glusterfs*"

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Argument: the number of replicas. The worker runs throughout.
+replicas=$1 layout=()
+((replicas == 1)) || layout=(replica "$replicas")
+whole_volume v $((2 * replicas)) "${layout[@]}"
+# The bricks of the set with this number, from 0.
+bricks_of() { seq -f "lab:$LAB/bricks/v-%g" $(($1 * replicas + 1)) $((($1 + 1) * replicas)); }
+change() {
+  local bricks
+  mapfile -t bricks < <(bricks_of "$2")
+  gluster --mode=script volume "$1" v "${bricks[@]}" "$3"
+}
+workload stays fops 8
+head -c 20000000 /dev/urandom >stays/large
+started
+in_sync
+start_watcher stays
+start_writer
+
+change add-brick 2 force
+eventually says 0 'v-3.*healthy' on_state status
+quietly gluster volume rebalance v start force
+eventually says 0 completed gluster volume rebalance v status
+checkpoint
+
+if ((replicas > 1)); then
+  comparisons=$(logged comparing)
+  quietly gluster volume replace-brick v "lab:$LAB/bricks/v-4" "lab:$LAB/bricks/v-new" commit force
+  eventually says 0 v-new on_state status
+  checkpoint
+  stop_writer
+  heal
+  in_sync
+  [ "$(logged comparing)" = "$comparisons" ]
+  start_writer
+fi
+
+change remove-brick 0 start
+eventually says 0 completed change remove-brick 0 status
+stop_writer
+change remove-brick 0 commit
+in_sync
+[ "$(logged 'v-1 has left the volume')" -ge 1 ]
+stop_watcher
+
+# A brick that leaves unread takes its files with it, and no record says so.
+stop_worker
+workload late create 50
+change remove-brick 2 force
+mv "$LAB/bricks/v-$((2 * replicas + 1))" "$LAB/bricks/gone"
+start_worker
+in_sync
+[ "$(logged 'cannot be drained')" -ge 1 ]
