@@ -51,7 +51,8 @@ impl Round<'_> {
                 Ok(claims) => claims,
                 Err(error) => self.fail(Item::Inode(gfid), &error).map(|()| Some(Vec::new()))?,
             };
-            self.inodes[at].has_handle = claims.is_some();
+            let is_part = |name| self.mirror.ends.source.whole_of(name).is_some();
+            self.inodes[at].has_handle = claims.as_ref().is_some_and(|it| !it.iter().any(is_part));
             for dirent in claims.into_iter().flatten().chain(known) {
                 if dirent.parent != HOLDING {
                     let entry = self.names.entry(dirent);
@@ -71,7 +72,7 @@ impl Round<'_> {
             None => state.place_of(gfid).ok().flatten(),
         };
         let facts = rules.map(&dirents, |&dirent| -> Result<_, StateError> {
-            if dirent.parent == HOLDING {
+            if dirent.parent == HOLDING || ends.source.whole_of(dirent).is_some() {
                 return Ok((Ok(Answer::NoParent), None));
             }
             Ok((ends.source.lookup(dirent, &hints), state.child(dirent)?))

@@ -50,7 +50,7 @@ mount -t tmpfs tmpfs "$LAB/bricks/v-2"
 echo later >changes
 eventually says 1 'silent: .*v-2: .*empty' on_state status
 checkpoint
-umount "$LAB/bricks/v-2"
+umount -l "$LAB/bricks/v-2"
 eventually says 0 healthy on_state status
 in_sync
 stop_watcher

@@ -38,7 +38,8 @@ fi
 change remove-brick 0 start
 eventually says 0 completed change remove-brick 0 status
 stop_writer
-change remove-brick 0 commit
+# A file that was renamed or removed while it was moved counts as a failure, which takes force.
+change remove-brick 0 commit || change remove-brick 0 force
 in_sync
 [ "$(logged 'v-1 has left the volume')" -ge 1 ]
 stop_watcher
