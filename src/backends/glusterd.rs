@@ -106,8 +106,19 @@ impl Store {
         Store { folder: Path::new(STORE).join("vols").join(name), last: None }
     }
 
-    /// The names of the volumes that this host knows.
-    pub fn names() -> Vec<String> {
+    /// Refuses a volume that this host does not know.
+    pub fn open(name: &str) -> io::Result<Self> {
+        let (mut store, names) = (Store::of(name), Store::names());
+        if !rustix::process::geteuid().is_root() {
+            return Err(io::Error::other("only root can read a volume"));
+        } else if !names.iter().any(|known| known == name) {
+            let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+            return Err(io::Error::other(format!("glusterd has no volume {name}: it has {known}")));
+        }
+        store.describe().map(|_| store)
+    }
+
+    fn names() -> Vec<String> {
         let entries = fs::read_dir(Path::new(STORE).join("vols")).into_iter().flatten().flatten();
         let mut names: Vec<_> =
             entries.filter_map(|it| it.file_name().into_string().ok()).collect();

@@ -15,11 +15,11 @@ use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 use uuid::Uuid;
 
-use super::posix::Handle;
+use super::posix::{Handle, if_there};
 
 /// It stays empty outside the client's namespace.
 const MOUNT_POINT: &str = "/run/bricklog";
-const FUSE_MAGIC: u32 = 0x6573_5546;
+
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// With any of these left out, an answer can be older than the last change by another client.
@@ -40,9 +40,21 @@ const UNCACHED: [&str; 14] = [
     "--xlator-option=*-nl-cache.pass-through=on",
 ];
 
+/// Names and metadata may be cached for a second, but no content.
+const SOLE_WRITER: [&str; 6] = [
+    // `features.read-only` lets any negative ID through. With gsyncd's -1, files are not sharded.
+    "--client-pid=-100",
+    "--fopen-keep-cache=off",
+    "--use-readdirp=no",
+    "--xlator-option=*-quick-read.max-file-size=0",
+    "--xlator-option=*-io-cache.pass-through=on",
+    "--xlator-option=*-nl-cache.pass-through=on",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
     Read,
+    Write,
 }
 
 #[derive(Debug)]
@@ -89,6 +101,7 @@ impl Mount {
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);
         match access {
             Access::Read => command.arg("--read-only").args(UNCACHED),
+            Access::Write => command.args(SOLE_WRITER),
         };
         // In a group of its own, Ctrl-C does not end it before the work has stopped.
         command.arg(MOUNT_POINT).process_group(0);
@@ -122,10 +135,8 @@ impl Mount {
                 return Ok(top);
             }
             let path = format!("/proc/{}/root{MOUNT_POINT}", self.child().id());
-            let is_mounted = |top: &Handle| {
-                rustix::fs::fstatfs(top).is_ok_and(|stat| stat.f_type as u32 == FUSE_MAGIC)
-            };
-            if let Some(top) = Handle::top(path.as_ref()).ok().filter(is_mounted) {
+
+            if let Some(top) = Handle::top(path.as_ref()).ok().filter(Handle::is_on_fuse) {
                 return Ok(self.top.get_or_init(|| top));
             }
             if !self.is_running() || began.elapsed() > START_TIMEOUT {
@@ -140,17 +151,22 @@ impl Mount {
         }
     }
 
-    /// Whether the client is connected to the brick with this ID, if it knows of one.
-    pub fn reaches(&self, brick: &str) -> io::Result<Option<bool>> {
-        let path = format!(".meta/graphs/active/{brick}/private");
-        let Some(file) =
-            super::posix::if_there(Handle::open(self.top()?, path.as_bytes(), OFlags::RDONLY))?
+    /// One of the files in which the client describes itself.
+    pub fn graph_file(&self, name: &str) -> io::Result<Option<String>> {
+        let path = format!(".meta/graphs/active/{name}");
+        let Some(file) = if_there(Handle::open(self.top()?, path.as_bytes(), OFlags::RDONLY))?
         else {
             return Ok(None);
         };
         let mut text = Vec::new();
         std::fs::File::from(file.fd).read_to_end(&mut text)?;
-        Ok(Some(text.split(|&byte| byte == b'\n').any(|line| line == b"connected = 1")))
+        Ok(Some(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    /// Whether the client is connected to the brick with this ID, if it knows of one.
+    pub fn reaches(&self, brick: &str) -> io::Result<Option<bool>> {
+        let text = self.graph_file(&format!("{brick}/private"))?;
+        Ok(text.map(|text| text.lines().any(|line| line == "connected = 1")))
     }
 }
 

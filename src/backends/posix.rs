@@ -105,7 +105,7 @@ impl Handle {
         Ok(Handle { fd, is_path_only: flags.contains(OFlags::PATH) })
     }
 
-    fn proc_path(&self) -> String {
+    pub fn proc_path(&self) -> String {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd())
     }
 
@@ -116,6 +116,11 @@ impl Handle {
 
     pub fn stat(&self) -> io::Result<Statx> {
         Ok(stat_at(self, b"")?)
+    }
+
+    pub fn is_on_fuse(&self) -> bool {
+        const FUSE_MAGIC: u32 = 0x6573_5546;
+        fs::fstatfs(self).is_ok_and(|stat| stat.f_type as u32 == FUSE_MAGIC)
     }
 
     pub fn link_target(&self) -> io::Result<Vec<u8>> {
@@ -180,9 +185,15 @@ impl Handle {
         })
     }
 
-    /// Changes what differs. A change of owner or ACL disturbs the mode, which therefore follows.
     pub fn set_attributes(&self, stat: &Statx, to: &Attributes) -> io::Result<()> {
-        let from = self.attributes(stat, &self.xattr_names()?)?;
+        self.change_attributes(&self.attributes(stat, &self.xattr_names()?)?, to)
+    }
+
+    /// Changes what differs. A change of owner or ACL disturbs the mode, which therefore follows.
+    pub fn change_attributes(&self, from: &Attributes, to: &Attributes) -> io::Result<()> {
+        if !to.xattrs.keys().all(|name| is_mirrored(name)) {
+            return Err(Errno::PERM.into());
+        }
         let path = || self.proc_path();
         let is_owner_new = (from.uid, from.gid) != (to.uid, to.gid);
         if is_owner_new {

@@ -33,7 +33,7 @@ pub enum JournalError {
 }
 
 impl JournalError {
-    pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
         move |error| match error.kind() {
             io::ErrorKind::PermissionDenied => JournalError::NeedsRoot { path: path.into() },
             _ => JournalError::Io { path: path.into(), error },

@@ -53,6 +53,8 @@ pub enum GapCause {
     IndexReplaced,
     /// The range that was asked for starts before the history does.
     BeforeHistory,
+    /// Another host has found the gap, and says `what` it is.
+    Reported { what: String },
 }
 
 /// A remark about a file.
@@ -125,6 +127,7 @@ impl fmt::Display for Gap {
 impl fmt::Display for GapCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            GapCause::Reported { what } => f.write_str(what),
             GapCause::ChangelogOff => f.write_str("the changelog was off (a new HTIME starts)"),
             GapCause::Overwritten { epoch, times } => write!(
                 f,

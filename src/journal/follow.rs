@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Event, Finding, JournalError, Piece, Position, Tail, TailEvent, layout};
+use super::{Backlog, Event, Finding, JournalError, Piece, Position, Tail, TailEvent, layout};
 
 /// Each wait ends after this at the latest, so a lost or unavailable notification only costs time.
 const IDLE_TICK: Duration = Duration::from_millis(250);
@@ -27,7 +27,10 @@ pub trait Live: Send {
     fn position(&self) -> &Position;
 
     /// The end of the file that was closed at the position, if one was and it can be read.
-    fn last_closed_piece(&mut self) -> Option<Piece>;
+    fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError>;
+
+    /// As [`Tail::backlog`].
+    fn backlog(&self) -> Backlog;
 
     /// The changelogs folder, if it is on this host.
     fn folder(&self) -> Option<&Path>;

@@ -12,6 +12,8 @@ mod follow;
 mod history;
 mod layout;
 mod parallel;
+#[cfg(feature = "sync")]
+mod parcel;
 mod piece;
 mod range;
 mod tail;
@@ -23,9 +25,11 @@ pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
 pub use history::{History, Journal};
 pub use parallel::map_in_order;
+#[cfg(feature = "sync")]
+pub(crate) use parcel::Parcel;
 pub use piece::{Origin, Piece};
 pub use range::{TimeRange, Utc};
-pub use tail::{Tail, TailEvent};
+pub use tail::{Backlog, Tail, TailEvent};
 pub use timeline::Position;
 
 /// One step through a journal.

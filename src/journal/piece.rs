@@ -58,13 +58,13 @@ pub(super) enum Ending {
 /// At most 2 MiB of one log file.
 #[derive(Debug)]
 pub struct Piece {
-    origin: Arc<Origin>,
-    bytes: Bytes,
-    length: usize,
-    offset: u64,
+    pub(super) origin: Arc<Origin>,
+    pub(super) bytes: Bytes,
+    pub(super) length: usize,
+    pub(super) offset: u64,
     /// `None` until one has been made out.
-    format: Option<Format>,
-    ending: Ending,
+    pub(super) format: Option<Format>,
+    pub(super) ending: Ending,
 }
 
 impl Piece {

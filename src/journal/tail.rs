@@ -41,6 +41,21 @@ pub enum TailEvent {
     Rolled,
 }
 
+/// What lies ahead of a [`Tail`], as of its last look.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "sync", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many files have been rolled over.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The time of the last rollover, yielded or not.
+    pub last_rollover: Option<u64>,
+    /// The whole size of the open changelog. With the changelog off there is none.
+    pub open_bytes: Option<u64>,
+}
+
 /// A reader of one live changelogs folder. It never blocks.
 #[derive(Debug)]
 pub struct Tail {
@@ -111,26 +126,21 @@ impl Tail {
         &self.folder
     }
 
-    /// Whether there was an open changelog at the last look. With the changelog off there is none.
-    pub fn has_open_file(&self) -> bool {
-        self.open.is_some()
-    }
-
     /// The time of the next rollover that is known and not yet yielded.
     pub fn next_epoch(&self) -> Option<u64> {
         self.steps.iter().find_map(Step::epoch)
     }
 
-    /// The time of the last rollover that is known, yielded or not.
-    pub fn newest_epoch(&self) -> Option<u64> {
-        self.steps.iter().rev().find_map(Step::epoch).or(self.position.epoch)
-    }
-
-    /// How many rolled-over files are known and not yet yielded, and their size in bytes.
-    pub fn backlog(&self) -> (u64, u64) {
+    /// What is known and not yet yielded.
+    pub fn backlog(&self) -> Backlog {
         let files = self.steps.iter().filter_map(Step::file);
-        let size = |epoch| self.path_of(epoch).metadata().map_or(0, |metadata| metadata.len());
-        files.fold((0, 0), |(count, bytes), epoch| (count + 1, bytes + size(epoch)))
+        let size = |path: PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
+        Backlog {
+            files: files.clone().count() as u64,
+            bytes: files.map(|epoch| size(self.path_of(epoch))).sum(),
+            last_rollover: self.steps.iter().rev().find_map(Step::epoch).or(self.position.epoch),
+            open_bytes: self.open.as_ref().map(|_| size(self.folder.join(OPEN_FILE))),
+        }
     }
 
     pub(super) fn limit_to(&mut self, range: TimeRange) {
@@ -420,10 +430,15 @@ impl Live for Tail {
         &self.position
     }
 
-    fn last_closed_piece(&mut self) -> Option<Piece> {
-        let epoch = self.position.epoch?;
-        let mut reading = self.read(&self.path_of(epoch), Some(epoch)).ok()?;
-        std::iter::from_fn(|| reading.splitter.next_piece().ok().flatten()).last()
+    fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError> {
+        let reading =
+            self.position.epoch.and_then(|at| self.read(&self.path_of(at), Some(at)).ok());
+        let Some(mut reading) = reading else { return Ok(None) };
+        Ok(std::iter::from_fn(|| reading.splitter.next_piece().ok().flatten()).last())
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.backlog()
     }
 
     fn folder(&self) -> Option<&Path> {

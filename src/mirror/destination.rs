@@ -3,12 +3,13 @@
 use std::io;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Attributes, Body, Held, Inode, Kind, Route, Stamp};
 
 /// Whose mirror a destination is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     /// The volume.
     pub volume: Uuid,
@@ -17,7 +18,7 @@ pub struct Owner {
 }
 
 /// What a destination holds before it is claimed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tenancy {
     /// Nothing.
     Empty,
@@ -27,11 +28,32 @@ pub enum Tenancy {
     Mirror(Owner),
 }
 
+/// How a destination differs from a local directory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Properties {
+    /// Each inode has the source's GFID, which is also its stamp. So a file has only one copy.
+    pub keeps_gfids: bool,
+    /// Even after a sync, an outage can undo the last minute's changes to names and metadata.
+    pub may_lose_names: bool,
+    /// How many more calls are worth having in flight for each job, since they mostly wait.
+    pub extra_calls: usize,
+    /// The volume that it is, if it is one.
+    pub volume: Option<Uuid>,
+    /// Changes when it may have lost files, as a volume can with a brick.
+    pub layout: u128,
+}
+
 /// A tree that can be changed by path. No call may follow a symbolic link.
 ///
 /// Nothing need be durable before [`sync`](Self::sync). A crash may lose any content written since
 /// then, and the changes to names from any point on. Calls on different inodes come concurrently.
 pub trait Destination: Send + Sync {
+    /// What it is like. This does not change while a probe succeeds.
+    fn properties(&self) -> Properties {
+        Properties::default()
+    }
+
     /// Looks at what is there, and changes nothing.
     fn tenancy(&self) -> io::Result<Tenancy>;
 
@@ -56,8 +78,11 @@ pub trait Destination: Send + Sync {
     /// Whether the inode, which must be `stamp`, holds exactly `body`.
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool>;
 
-    /// Makes an inode at a free route, or nothing if it fails. With no `attributes`, only its
-    /// owner can use it. `mode` gives a special file's type.
+    /// Makes an inode, or nothing if it fails, as it must with `EEXIST` where the route is taken.
+    /// With no `attributes`, only its owner can use it. Readers should not see it half made.
+    ///
+    /// A destination that keeps GFIDs may have this one already. It then moves that directory here,
+    /// or links and rewrites that file.
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp>;
 
     /// Writes what differs `within` these ranges, which are in order, into the file `stamp`. Then
@@ -98,4 +123,13 @@ pub struct NewInode<'a> {
     pub body: &'a Body,
     /// Its metadata, unless that is set later.
     pub attributes: Option<&'a Attributes>,
+    /// An older copy, which may have most of its content.
+    pub basis: Option<&'a (Route, Stamp)>,
+}
+
+impl<'a> NewInode<'a> {
+    /// One with no metadata and no older copy.
+    pub fn bare(gfid: Uuid, mode: u32, body: &'a Body) -> Self {
+        NewInode { gfid, mode, body, attributes: None, basis: None }
+    }
 }

@@ -12,11 +12,14 @@ use super::retry::Retries;
 use super::state::{Depth, State, StateError};
 use super::transfer::LongCopies;
 use super::walk::Listing;
-use super::{Destination, Excludes, Source};
+use super::{Destination, Excludes, Properties, Source};
 use crate::engine::{Backoff, Pool, Stop};
 
 /// More changed rows than this are committed at the next safe point, to bound memory.
 const MAX_CHANGED_ROWS: usize = 200_000;
+
+/// Each takes a thread and a few descriptors.
+const MAX_CALLS_IN_FLIGHT: usize = 512;
 
 /// Sizes and waits. The defaults suit any volume; tests shrink them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +70,7 @@ pub(crate) struct Rules {
     pub jobs: NonZeroUsize,
     pub tuning: Tuning,
     pub stop: Stop,
+    pub destination: Properties,
 }
 
 /// Why no work can go on. What was not committed is then dropped, as in a crash.
@@ -92,6 +96,10 @@ pub(crate) struct Mirror {
     pub(super) listing: Listing,
     /// The directories found to need a listing since the present one began.
     pub(super) relisted: HashSet<Uuid>,
+    /// The directories of the destination whose names are still to be learnt.
+    pub(super) unsurveyed: Vec<Uuid>,
+    /// During a takeover: what has not changed since this time is taken to have been copied.
+    pub(super) trusted_before: Option<u64>,
     /// The open walk may find changes from this time on.
     pub walk_since: u64,
     /// Whether the holding area may have something that the state does not know.
@@ -109,20 +117,39 @@ impl Rules {
         inputs: &[I],
         work: impl Fn(&I) -> O + Sync,
     ) -> Vec<O> {
-        let run = |chunk: &[I]| chunk.iter().map(&work).collect::<Vec<_>>();
-        let Some(threads) = NonZeroUsize::new(self.jobs.get().min(inputs.len() / 4)) else {
-            return run(inputs);
-        };
-        if threads == NonZeroUsize::MIN {
-            return run(inputs);
-        }
-        let chunks = inputs.chunks((inputs.len() / threads.get() / 8).clamp(1, 128)).enumerate();
-        let mut results = Vec::new();
-        let numbered = |(number, chunk)| (number, run(chunk));
-        Pool::scope(threads, numbered, |pool| pool.run(chunks, |result| results.push(result)));
-        results.sort_by_key(|&(number, _)| number);
-        results.into_iter().flat_map(|(_, outputs)| outputs).collect()
+        spread(self.jobs.get().min(inputs.len() / 4), inputs, work)
     }
+
+    /// Like `map`, for work that waits for the destination.
+    pub(super) fn map_wide<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&I) -> O + Sync,
+    ) -> Vec<O> {
+        match self.destination.extra_calls {
+            0 => self.map(inputs, work),
+            _ => spread(self.width().min(inputs.len()), inputs, work),
+        }
+    }
+
+    /// How many calls to the destination may be in flight.
+    pub(super) fn width(&self) -> usize {
+        let wide = self.jobs.get().saturating_mul(self.destination.extra_calls.saturating_add(1));
+        wide.min(MAX_CALLS_IN_FLIGHT).max(self.jobs.get())
+    }
+}
+
+fn spread<I: Sync, O: Send>(threads: usize, inputs: &[I], work: impl Fn(&I) -> O + Sync) -> Vec<O> {
+    let run = |chunk: &[I]| chunk.iter().map(&work).collect::<Vec<_>>();
+    let Some(threads) = NonZeroUsize::new(threads).filter(|threads| threads.get() > 1) else {
+        return run(inputs);
+    };
+    let chunks = inputs.chunks((inputs.len() / threads.get() / 8).clamp(1, 128)).enumerate();
+    let mut results = Vec::new();
+    let numbered = |(number, chunk)| (number, run(chunk));
+    Pool::scope(threads, numbered, |pool| pool.run(chunks, |result| results.push(result)));
+    results.sort_by_key(|&(number, _)| number);
+    results.into_iter().flat_map(|(_, outputs)| outputs).collect()
 }
 
 impl Ends {
@@ -143,6 +170,8 @@ impl Mirror {
             retries: Retries::default(),
             listing: Listing::default(),
             relisted: HashSet::new(),
+            unsurveyed: Vec::new(),
+            trusted_before: None,
             walk_since: 0,
             has_litter: false,
             read_through: 0,
@@ -150,6 +179,7 @@ impl Mirror {
         };
         mirror.retry_all()?;
         mirror.recover()?;
+        mirror.resume_survey()?;
         mirror.note_if_walked()?;
         Ok(mirror)
     }

@@ -13,11 +13,12 @@ mod retry;
 mod round;
 mod source;
 pub(crate) mod state;
+mod survey;
 mod transfer;
 mod verify;
 mod walk;
 
-pub use destination::{Destination, NewInode, Owner, Tenancy};
+pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
 pub(crate) use exclude::{Excludes, HEAL_FOLDER_PREFIX, SHARD_FOLDER_GFID};
 pub use keeper::Tuning;
 pub(crate) use keeper::{Ends, Halt, Mirror, Rules};
@@ -28,5 +29,6 @@ pub use model::{
 pub(crate) use round::Work;
 pub(crate) use source::local_log;
 pub use source::{Answer, Condition, Hints, LogSettings, ReplicaSet, Source};
+pub(crate) use transfer::fresh_holding_name;
 pub(crate) use verify::Comparison;
 pub use verify::{Difference, Mismatch};

@@ -108,7 +108,7 @@ pub struct Part {
 }
 
 /// The parts of a destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Area {
     /// The mirror itself.
     Tree,
@@ -119,7 +119,7 @@ pub enum Area {
 }
 
 /// A path in a destination.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     /// Where it starts.
     pub area: Area,
@@ -132,7 +132,7 @@ pub struct Route {
 pub struct Stamp(pub u128);
 
 /// An inode of a destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Held {
     /// Its type.
     pub kind: Kind,
@@ -151,8 +151,21 @@ impl Dirent {
     }
 }
 
+impl Stamp {
+    /// The GFID that it is, in a destination that keeps them.
+    pub fn gfid(self) -> Uuid {
+        Uuid::from_u128(self.0)
+    }
+}
+
+impl From<Uuid> for Stamp {
+    fn from(gfid: Uuid) -> Self {
+        Stamp(gfid.as_u128())
+    }
+}
+
 impl Body {
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         if let Body::File { size, .. } = self { *size } else { 0 }
     }
 

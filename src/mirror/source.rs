@@ -41,6 +41,8 @@ pub struct Condition {
     pub outage: Option<String>,
     /// Whether it has so little room that it may fail to log what it does.
     pub is_full: bool,
+    /// How many seconds its clock is ahead of [`Source::now`], at most.
+    pub clock_lead: i64,
 }
 
 /// How a volume is set to log.
@@ -94,6 +96,12 @@ pub trait Source: Send + Sync {
     /// The bricks' clock, in seconds since 1970.
     fn now(&self) -> u64 {
         jiff::Timestamp::now().as_second().unsigned_abs()
+    }
+
+    /// When the content that has this version last changed, where that is known.
+    fn changed_at(&self, version: u128) -> Option<u64> {
+        let _ = version;
+        None
     }
 
     /// What is at a name.

@@ -29,6 +29,8 @@ pub(super) struct Transfer {
     pub node: Node,
     /// Where the mirror has it.
     pub holder: Option<(Route, Stamp)>,
+    /// A name of its own that nothing has. Without one, a new copy is made in holding.
+    pub free: Option<(Dirent, Route)>,
     pub has_several_names: bool,
     /// The parts that the holder is known to have.
     pub parts: Vec<Part>,
@@ -37,14 +39,14 @@ pub(super) struct Transfer {
 pub(super) struct Transferred {
     pub record: Record,
     pub parts: Vec<Part>,
-    /// The name in holding of a new copy.
+    /// The name of a new copy.
     pub staged: Option<Dirent>,
     /// The content is there, and this kept its metadata from following.
     pub attributes_error: Option<io::Error>,
 }
 
 /// A name in holding that nothing else has.
-pub(super) fn fresh_holding_name() -> (Dirent, Route) {
+pub(crate) fn fresh_holding_name() -> (Dirent, Route) {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| Uuid::new_v4().as_u64_pair().1);
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let name = format!("{:016x}{:012x}", *PROCESS, COUNT.fetch_add(1, Ordering::Relaxed));
@@ -125,6 +127,7 @@ impl Transfer {
                 attributes_error: error,
             };
             let is_in_place = self.has_several_names
+                || rules.destination.keeps_gfids
                 || body.parts().is_some()
                 || body.size() > rules.tuning.in_place_bytes;
             if self.node.kind == Kind::File && is_in_place {
@@ -139,13 +142,17 @@ impl Transfer {
                 return Ok(kept(to.set_attributes(route, *stamp, attributes).err()));
             }
         }
-        let (name, route) = fresh_holding_name();
-        let new = NewInode { gfid: self.node.gfid, mode: attributes.mode, body, attributes: None };
+        let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
+        let new = NewInode {
+            basis: self.holder.as_ref(),
+            ..NewInode::bare(self.node.gfid, attributes.mode, body)
+        };
         // A copy that lacks some metadata is worth more than none.
         let (stamp, attributes_error) = match to
             .make(&route, NewInode { attributes: Some(attributes), ..new })
         {
             Ok(stamp) => (stamp, None),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(error),
             Err(error) if error.kind() == io::ErrorKind::StorageFull && body.size() > 1 << 20 => {
                 return Err(error);
             }

@@ -51,6 +51,8 @@ pub enum Mismatch {
     Mtime,
     /// Which other names are the same file.
     HardLinks,
+    /// The GFID, in a destination that keeps them.
+    Gfid,
     /// One side could not be read, for this reason.
     Unreadable(String),
 }
@@ -120,14 +122,14 @@ impl<'a> Comparison<'a> {
         while !pending.is_empty() {
             let mut chunk = pending.split_off(pending.len().saturating_sub(CHUNK_NAMES));
             chunk.reverse();
-            let results = self.rules.map(&chunk, |(visit, descends)| {
+            let results = self.rules.map_wide(&chunk, |(visit, descends)| {
                 let mut seen = Seen::default();
                 if let Err(error) = self.compare(visit, *descends, &mut seen) {
                     seen.mismatches.push(Mismatch::Unreadable(error.to_string()));
                 }
                 seen
             });
-            self.ends.source.probe().map_err(Halt::Source)?;
+            self.ends.probe()?;
             if self.rules.stop.is_requested() {
                 return Err(Halt::Stopped);
             }
@@ -202,6 +204,8 @@ impl<'a> Comparison<'a> {
             }
         };
         seen.gfid = Some(node.gfid);
+        let is_other = self.rules.destination.keeps_gfids && held.stamp != node.gfid.into();
+        seen.mismatches.extend(is_other.then_some(Mismatch::Gfid));
         let lost = || raced("it changed during the comparison");
         let inode = source.open(node, &hints)?.ok_or_else(lost)?;
         if node.kind != Kind::Directory {
@@ -271,6 +275,7 @@ impl fmt::Display for Mismatch {
             Mismatch::Xattrs => "xattrs",
             Mismatch::Mtime => "mtime",
             Mismatch::HardLinks => "hard links",
+            Mismatch::Gfid => "GFID",
             Mismatch::Unreadable(why) => {
                 return write!(f, "unreadable ({})", Escaped(why.as_bytes()));
             }

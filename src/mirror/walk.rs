@@ -8,13 +8,21 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::state::{Cause, Depth, Item, Needs};
 use super::{Dirent, Halt, Kind, Mirror, Work, raced};
 
-/// The note that holds the last GFID swept, while a sweep is open.
+/// The note that holds the last GFID swept and what is asked of each, while a sweep is open.
 const SWEEP: &str = "sweep";
+const MAX_LISTED_AT_ONCE: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Extent {
+    Everything,
+    Directories,
+}
 
 /// Directories that are being listed, and those of their names that are still to be looked at.
 #[derive(Default)]
@@ -35,11 +43,18 @@ impl Mirror {
     /// Starts a sweep, or starts the open one again.
     pub fn begin_sweep(&mut self) -> Result<(), Halt> {
         self.walk_since = 0;
-        Ok(self.state.set_note(SWEEP, &Some(Uuid::nil()))?)
+        Ok(self.state.set_note(SWEEP, &Some((Uuid::nil(), Extent::Everything)))?)
     }
 
-    fn sweep_cursor(&self) -> Result<Option<Uuid>, Halt> {
-        Ok(self.state.note::<Option<Uuid>>(SWEEP)?.flatten())
+    /// Starts a sweep of the directories' own metadata.
+    pub fn begin_directory_sweep(&mut self) -> Result<(), Halt> {
+        let extent = self.sweep_cursor()?.map_or(Extent::Directories, |(_, extent)| extent);
+        self.walk_since = 0;
+        Ok(self.state.set_note(SWEEP, &Some((Uuid::nil(), extent)))?)
+    }
+
+    fn sweep_cursor(&self) -> Result<Option<(Uuid, Extent)>, Halt> {
+        Ok(self.state.note::<Option<_>>(SWEEP)?.flatten())
     }
 
     pub fn is_sweeping(&self) -> Result<bool, Halt> {
@@ -48,20 +63,22 @@ impl Mirror {
 
     /// While this holds, the mirror is complete only up to `walk_since`.
     pub fn is_walking(&self) -> Result<bool, Halt> {
-        Ok(self.is_sweeping()?
+        Ok(self.is_surveying()
+            || self.is_sweeping()?
             || self.listing.is_open()
             || !self.state.unlisted_after(Uuid::nil(), 1)?.is_empty())
     }
 
     /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
     pub fn walk(&mut self) -> Result<usize, Halt> {
-        let count = self.list_or_sweep()?;
+        let count = if self.is_surveying() { self.survey() } else { self.list_or_sweep() }?;
         self.note_if_walked().map(|()| count)
     }
 
     pub(super) fn note_if_walked(&mut self) -> Result<(), Halt> {
         if !self.is_walking()? {
             self.walk_since = u64::MAX;
+            self.trust_before(None)?;
         }
         Ok(())
     }
@@ -99,21 +116,23 @@ impl Mirror {
         if unlisted.is_empty() {
             unlisted = self.state.unlisted_after(Uuid::nil(), limit.div_ceil(4))?;
         }
-        for (directory, depth) in unlisted {
-            self.listing.cursor = directory;
-            work.touch(Item::Inode(directory), Needs::Metadata, cause);
-            match self.differing_names(directory, depth)? {
-                Ok(names) => {
-                    self.listing.directories.push(directory);
-                    self.listing
-                        .names
-                        .extend(names.into_iter().map(|it| Dirent::new(directory, it)));
-                }
-                Err(error) => {
-                    let item = Item::Listing(directory);
-                    self.enqueue(&item, Needs::Metadata, cause)?;
-                    self.fail(&item, Needs::Metadata, cause, None, &error)?;
-                    self.state.mark_listed(directory);
+        for some in unlisted.chunks((4 * self.rules.width()).min(MAX_LISTED_AT_ONCE)) {
+            let listed = self.rules.map_wide(some, |&(it, depth)| self.differing_names(it, depth));
+            for (&(directory, _), names) in some.iter().zip(listed) {
+                self.listing.cursor = directory;
+                work.touch(Item::Inode(directory), Needs::Metadata, cause);
+                match names? {
+                    Ok(names) => {
+                        self.listing.directories.push(directory);
+                        let names = names.into_iter().map(|it| Dirent::new(directory, it));
+                        self.listing.names.extend(names);
+                    }
+                    Err(error) => {
+                        let item = Item::Listing(directory);
+                        self.enqueue(&item, Needs::Metadata, cause)?;
+                        self.fail(&item, Needs::Metadata, cause, None, &error)?;
+                        self.state.mark_listed(directory);
+                    }
                 }
             }
             if self.listing.names.len() >= limit {
@@ -157,18 +176,20 @@ impl Mirror {
     }
 
     fn sweep(&mut self, cause: &Arc<Cause>) -> Result<usize, Halt> {
-        let Some(cursor) = self.sweep_cursor()? else { return Ok(0) };
+        let Some((cursor, extent)) = self.sweep_cursor()? else { return Ok(0) };
         let inodes = self.state.inodes_after(cursor, self.rules.tuning.walk_items.max(1))?;
         let mut work = Work::default();
         for &(gfid, record) in &inodes {
-            work.touch(Item::Inode(gfid), Needs::Content, cause);
+            if extent == Extent::Everything || record.kind == Kind::Directory {
+                work.touch(Item::Inode(gfid), Needs::Content, cause);
+            }
             // The names that the state knows are asked about through their inodes.
-            if record.kind == Kind::Directory {
+            if extent == Extent::Everything && record.kind == Kind::Directory {
                 self.mark_unlisted(gfid, Depth::Unknown, 0)?;
             }
         }
         self.reconcile(work)?;
-        self.state.set_note(SWEEP, &inodes.last().map(|&(gfid, _)| gfid))?;
+        self.state.set_note(SWEEP, &inodes.last().map(|&(gfid, _)| (gfid, extent)))?;
         Ok(inodes.len())
     }
 }

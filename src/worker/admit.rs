@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
 use super::{Primary, Settings, StateFolder, SyncError};
+use crate::backends::Pair;
 use crate::mirror::state::{State, StateError};
 use crate::mirror::{Ends, Owner, Tenancy};
 
@@ -44,13 +45,13 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
                 "it is the mirror of another volume ({}); these bricks are of {volume}",
                 owner.volume
             );
-            return Err(SyncError::refused(&settings.to, why));
+            return Err(SyncError::refused(&settings.to_shown(), why));
         }
         Tenancy::Mirror(owner) if identity.as_ref().is_some_and(|it| it.state == owner.state) => {
             return Ok(identity);
         }
         Tenancy::Empty if !is_established => return Ok(None),
-        _ if settings.adopt => return Ok(None),
+        _ if settings.adopt || (settings.resume_georep && !is_established) => return Ok(None),
         Tenancy::Empty => {
             "it is empty, but the state describes a mirror (is its file system mounted?); \
              give --adopt to fill it afresh"
@@ -64,7 +65,20 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
              --adopt to rebuild the state, which copies only what differs"
         }
     };
-    Err(SyncError::refused(&settings.to, why))
+    Err(SyncError::refused(&settings.to_shown(), why))
+}
+
+/// Refuses to take over from a pair that was never there, which would delete what the volume lacks.
+pub(super) fn require_marks(settings: &Settings, pair: Option<&Pair>) -> Result<(), SyncError> {
+    let is_new = || !StateFolder::new(&settings.state).identity().is_ok_and(|it| it.is_established);
+    match pair.filter(|_| !settings.adopt && is_new()).map(Pair::mark) {
+        Some(Ok(None)) => Err(SyncError::refused(
+            &settings.to_shown(),
+            "the bricks have no marks of geo-replication to this volume, or its first sync never \
+             ended; give --adopt too, which compares all of the content",
+        )),
+        marks => marks.transpose().map(drop).map_err(SyncError::unfit),
+    }
 }
 
 /// Refuses a volume of which some part logs nothing.
@@ -77,7 +91,7 @@ pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
             is_on
                 && (0..25).any(|attempt| {
                     std::thread::sleep(Duration::from_millis(attempt.min(1) * 20));
-                    brick.join(".glusterfs/changelogs/CHANGELOG").exists()
+                    !brick.is_absolute() || brick.join(".glusterfs/changelogs/CHANGELOG").exists()
                 })
         };
         let (logging, silent): (Vec<_>, Vec<_>) = set.bricks.iter().partition(is_logging);
@@ -115,7 +129,8 @@ pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncE
         is_established: opened.is_some(),
         name,
         bricks,
-        to: settings.to.clone().into(),
+        to: settings.to.to_os_string(),
+        ssh: settings.ssh.clone(),
         exclude: settings.exclude.clone(),
         ignore_deletes: settings.ignore_deletes,
     };

@@ -12,7 +12,9 @@ use uuid::Uuid;
 use super::coverage::{self, Holes};
 use crate::engine::{Draft, Touch, Touched, View};
 use crate::format::{Change, Escaped};
-use crate::journal::{Finding, Follower, Gap, GapCause, Live, Origin, Piece, Position, TailEvent};
+use crate::journal::{
+    Backlog, Finding, Follower, Gap, GapCause, Live, Origin, Piece, Position, TailEvent,
+};
 use crate::mirror::state::{Cause, Item, Needs};
 use crate::mirror::{Dirent, LogSettings, ReplicaSet, Source, Work};
 
@@ -75,20 +77,28 @@ pub(super) struct Intake {
     pub has_gap: bool,
     /// Whether any position has moved.
     pub has_moved: bool,
+    pub has_drained: bool,
     pub reached_end: bool,
 }
 
 impl Progress {
     /// Begins at the log's open file. What came before is a hole for a brick that joins late.
-    fn start(&mut self, log: &mut dyn Live, joined_at: Option<u64>) {
+    fn start(&mut self, log: &mut dyn Live, joined_at: Option<u64>) -> io::Result<()> {
         let mut reading = Reading::default();
-        log.last_closed_piece().map(|piece| reading.note_piece(&piece, 0));
+        log.last_closed_piece()
+            .map_err(io::Error::other)?
+            .map(|piece| reading.note_piece(&piece, 0));
         (self.position, self.carry) = (log.position().clone(), reading.recent.into());
         self.is_started = true;
         if let Some(now) = joined_at {
             tracing::info!("{} is followed from now on", Escaped(self.brick.as_encoded_bytes()));
             self.holes.add(0, now);
         }
+        Ok(())
+    }
+
+    pub fn set_back_to(&mut self, old: &Progress) {
+        *self = Progress { marks: self.marks, ..old.clone() };
     }
 
     fn note_gap(&mut self, gap: &Gap, now: u64) {
@@ -173,7 +183,7 @@ impl Feed {
             let position = progress.is_started.then(|| progress.position.clone());
             if let Some(mut log) = source.log(brick, position)? {
                 if !progress.is_started {
-                    progress.start(&mut *log, (!is_first).then(|| source.now()));
+                    progress.start(&mut *log, (!is_first).then(|| source.now()))?;
                 }
                 followed.push(bricks.len());
                 logs.push(log);
@@ -228,6 +238,12 @@ impl Feed {
         };
         let members = self.sets.iter().map(of_set).min().flatten().unwrap_or(0);
         members.min(self.draining_since().unwrap_or(u64::MAX))
+    }
+
+    /// What lies ahead in a log that other processes cannot look at themselves.
+    pub fn remote_backlog(&self, brick: usize) -> Option<Backlog> {
+        let log = &self.follower.tails()[self.followed.iter().position(|&at| at == brick)?];
+        log.folder().is_none().then(|| log.backlog())
     }
 
     pub fn wait(&self) {
@@ -294,7 +310,7 @@ impl Feed {
                 let brick = Escaped(drained.progress.brick.as_encoded_bytes());
                 tracing::info!("{brick} has left the volume, and has been drained");
             }
-            intake.has_moved = true;
+            (intake.has_moved, intake.has_drained) = (true, true);
         }
         add_touches(&mut intake.work, &Touched::new(draft.parse().0));
         Ok(intake)

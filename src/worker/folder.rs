@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Primary, Settings, SyncError};
-use crate::backends::VolumeName;
+use crate::backends::{Ssh, Target, VolumeName};
 use crate::mirror::state::{StateError, seal, unseal};
 
 /// Starts every file but the database, which is of the version that `identity` says.
@@ -41,6 +41,7 @@ pub(super) struct Identity {
     pub name: Option<VolumeName>,
     pub bricks: Vec<OsString>,
     pub to: OsString,
+    pub ssh: Ssh,
     pub exclude: Vec<String>,
     pub ignore_deletes: bool,
 }
@@ -63,10 +64,11 @@ impl StateFolder {
 
     /// The settings with which it was last used.
     pub fn settings(&self) -> Result<Settings, SyncError> {
-        let Identity { name, bricks, to, exclude, ignore_deletes, .. } = self.identity()?;
+        let Identity { name, bricks, to, ssh, exclude, ignore_deletes, .. } = self.identity()?;
         let listed = || Primary::Bricks(bricks.into_iter().map(Into::into).collect());
         let primary = name.map_or_else(listed, Primary::Volume);
-        Ok(Settings { exclude, ignore_deletes, ..Settings::new(primary, to, &self.path) })
+        let to = Target::parse(&to).map_err(SyncError::unfit)?;
+        Ok(Settings { ssh, exclude, ignore_deletes, ..Settings::new(primary, to, &self.path) })
     }
 
     pub(super) fn identity(&self) -> Result<Identity, SyncError> {

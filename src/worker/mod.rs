@@ -18,6 +18,7 @@ mod coverage;
 mod error;
 mod feed;
 mod folder;
+mod redo;
 mod requests;
 mod run;
 mod session;

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::{admit, establish, require_logs};
+use super::admit::{admit, establish, require_logs, require_marks};
 use super::session::Session;
 use super::snapshot::Publisher;
 use super::{Settings, StateFolder, SyncError};
+use crate::backends::Pair;
 use crate::mirror::{Destination, Ends, Halt, Source};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -41,8 +42,9 @@ impl Worker {
     /// Checks the settings, the bricks and the destination, and only then makes or opens the state.
     pub fn new(settings: Settings) -> Result<Self, SyncError> {
         let settings = settings.resolved()?;
-        let ends = settings.connect()?;
-        Worker::start(settings, ends, None)
+        let (ends, pair) = settings.connect()?;
+        require_marks(&settings, pair.as_ref())?;
+        Worker::start(settings, ends, pair, None)
     }
 
     /// A worker between any source and destination. `settings.primary` and `settings.to` serve only
@@ -53,16 +55,21 @@ impl Worker {
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
         let ends = Ends { source, destination };
-        Worker::start(settings, ends.clone(), Some(ends))
+        Worker::start(settings, ends.clone(), None, Some(ends))
     }
 
-    fn start(settings: Settings, ends: Ends, given_ends: Option<Ends>) -> Result<Self, SyncError> {
-        settings.rules()?;
+    fn start(
+        settings: Settings,
+        ends: Ends,
+        pair: Option<Pair>,
+        given_ends: Option<Ends>,
+    ) -> Result<Self, SyncError> {
+        settings.rules(&ends)?;
         require_logs(&ends)?;
         admit(&settings, &ends)?;
         let folder = StateFolder::new(&settings.state);
         let lock = folder.lock()?;
-        let session = open_session(&settings, ends)?;
+        let session = open_session(&settings, ends, pair)?;
         let publisher = Publisher::new(folder.clone());
         // An outage must not be taken for leave to start afresh.
         let settings = Settings { adopt: false, ..settings };
@@ -83,9 +90,11 @@ impl Worker {
                 Some(session) => session,
                 None => {
                     self.requests.clear();
-                    let ends =
-                        self.given_ends.clone().map_or_else(|| self.settings.connect(), Ok)?;
-                    open_session(&self.settings, ends)?
+                    let (ends, pair) = match self.given_ends.clone() {
+                        Some(ends) => (ends, None),
+                        None => self.settings.connect()?,
+                    };
+                    open_session(&self.settings, ends, pair)?
                 }
             };
             let value = work(&mut session, &mut self.requests)
@@ -193,16 +202,16 @@ impl Worker {
             return Ok(Outcome::default());
         }
         self.with_session(|session, _| {
-            session.commit()?;
+            session.finish()?;
             let records = session.feed.bricks.iter().map(|brick| brick.total_records).sum();
             Ok(Outcome { records, parked: session.mirror.tally()?.parked.values().sum() })
         })
     }
 }
 
-fn open_session(settings: &Settings, ends: Ends) -> Result<Session, SyncError> {
+fn open_session(settings: &Settings, ends: Ends, pair: Option<Pair>) -> Result<Session, SyncError> {
     let state = establish(settings, &ends)?;
-    let session = Session::open(settings, settings.rules()?, ends, state);
+    let session = Session::open(settings, settings.rules(&ends)?, ends, state, pair);
     session.map_err(|halt| SyncError::of_halt(&settings.state, halt))
 }
 

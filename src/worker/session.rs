@@ -4,17 +4,24 @@ use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::feed::{Feed, Marks, Progress};
+use super::redo::Redo;
+use crate::backends::Pair;
 use crate::format::Escaped;
 
 use crate::mirror::state::State;
-use crate::mirror::{Ends, Halt, Mirror, Rules, Tuning};
+use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Tuning};
 
 const PROGRESS: &str = "progress";
 const RULES: &str = "rules";
+const REDO: &str = "redo";
+const GSYNCD_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Session {
     pub mirror: Mirror,
     pub feed: Feed,
+    redo: Option<Redo>,
+    /// The stock pair whose marks are kept up, and when it was last seen to be stopped.
+    pair: Option<(Pair, Instant)>,
     tuning: Tuning,
     committed_at: Instant,
     /// Whether a position has moved since the last commit.
@@ -30,22 +37,42 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn open(settings: &Settings, rules: Rules, ends: Ends, state: State) -> Result<Self, Halt> {
-        let stored: Option<Vec<Progress>> = state.note(PROGRESS)?;
+    pub fn open(
+        settings: &Settings,
+        rules: Rules,
+        ends: Ends,
+        state: State,
+        pair: Option<Pair>,
+    ) -> Result<Self, Halt> {
+        let (mut stored, now) = (state.note::<Vec<Progress>>(PROGRESS)?, ends.source.now());
         let (is_first, durable) = (stored.is_none(), stored.clone().unwrap_or_default());
+        let mut redo = state.note::<Option<Redo>>(REDO)?.flatten();
+        let is_in_doubt =
+            redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
         // The logs' positions are taken before the first look at the volume.
         let (feed, is_undrained) = Feed::open(&*ends.source, stored).map_err(Halt::Source)?;
+        let Properties { may_lose_names, layout, .. } = rules.destination;
+        let redo = may_lose_names.then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
         let mut mirror = Mirror::open(ends, state, rules)?;
-        let rules = (settings.exclude.clone(), settings.ignore_deletes);
-        if !is_first && (is_undrained || mirror.state.note(RULES)?.as_ref() != Some(&rules)) {
+        let rules = (settings.exclude.clone(), settings.ignore_deletes, layout);
+        if is_first {
+            let mark = pair.as_ref().map(Pair::mark).transpose().map_err(Halt::Source)?;
+            mirror.trust_before(mark.flatten())?;
+        } else if is_undrained || mirror.state.note(RULES)?.as_ref() != Some(&rules) {
             tracing::info!("the bricks or the settings have changed; comparing the trees");
+            mirror.begin_sweep()?;
+        } else if is_in_doubt {
+            tracing::info!("the destination may have lost recent work; comparing the trees");
             mirror.begin_sweep()?;
         }
         mirror.state.set_note(RULES, &rules)?;
         mirror.state.set_note(PROGRESS, &feed.progress())?;
+        mirror.state.set_note(REDO, &redo)?;
         Ok(Session {
             mirror,
             feed,
+            redo,
+            pair: pair.map(|pair| (pair, Instant::now())),
             tuning: settings.tuning,
             committed_at: Instant::now(),
             has_moved: false,
@@ -59,7 +86,16 @@ impl Session {
     /// Does a bounded amount of each kind of work. Returns whether more is ready at once.
     pub fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
         self.mirror.ends.probe()?;
-
+        if let Some((pair, checked_at)) = &mut self.pair
+            && checked_at.elapsed() >= GSYNCD_CHECK_INTERVAL
+        {
+            pair.require_stopped().map_err(Halt::Source)?;
+            *checked_at = Instant::now();
+        }
+        if self.mirror.is_surveying() {
+            self.walk()?;
+            return self.commit_if_due().map(|()| true);
+        }
         self.mirror.finish_copies()?;
         if self.mirror.is_saturated() {
             return self.commit_if_due().map(|()| false);
@@ -111,6 +147,10 @@ impl Session {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
             self.sweep()?;
         }
+        if intake.has_drained {
+            // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
+            self.mirror.begin_directory_sweep()?;
+        }
         self.mirror.is_caught_up = intake.reached_end;
         self.mirror.reconcile(intake.work)?;
         self.mirror.read_through = self.feed.read_through();
@@ -122,6 +162,7 @@ impl Session {
     fn walk(&mut self) -> Result<bool, Halt> {
         let began = Instant::now();
         while self.mirror.is_walking()? {
+            self.redo.iter_mut().filter(|_| self.mirror.walk_since == 0).for_each(Redo::note_walk);
             self.walked += self.mirror.walk()? as u64;
             let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
             if (must_yield || began.elapsed() >= self.tuning.walk_slice)
@@ -169,9 +210,28 @@ impl Session {
         }
         let progress = self.feed.progress();
         self.mirror.state.set_note(PROGRESS, &progress)?;
+        if let Some(redo) = &mut self.redo {
+            redo.note_commit(self.mirror.ends.source.now(), &progress);
+            self.mirror.state.set_note(REDO, &self.redo)?;
+        }
         self.mirror.commit()?;
+        if let Some((pair, _)) = &self.pair {
+            for Progress { brick, marks, .. } in
+                progress.iter().filter(|it| !self.durable.contains(it))
+            {
+                let set = marks.complete.map(|time| pair.set_mark(brick.as_ref(), time));
+                set.transpose().map_err(Halt::Source)?;
+            }
+        }
         (self.durable, self.committed_at, self.has_moved) = (progress, Instant::now(), false);
         Ok(())
+    }
+
+    /// Commits, and notes that the work has ended in good order.
+    pub fn finish(&mut self) -> Result<(), Halt> {
+        self.commit()?;
+        self.mirror.state.set_note(REDO, &None::<Redo>)?;
+        Ok(self.mirror.state.commit()?)
     }
 
     /// Sleeps until there may be work.

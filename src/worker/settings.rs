@@ -5,10 +5,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::SyncError;
-use crate::backends::{Directory, GlusterSource, VolumeName};
+use crate::backends::{
+    Directory, GlusterDestination, GlusterSource, Pair, RemoteDestination, Ssh, Target, VolumeName,
+};
 use crate::engine::Stop;
 use crate::format::Escaped;
-use crate::mirror::{Ends, Excludes, Rules, Source, Tuning};
+use crate::mirror::{Destination, Ends, Excludes, Rules, Source, Tuning};
 
 /// The volume to mirror.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +28,8 @@ pub enum Primary {
 pub struct Settings {
     /// The volume.
     pub primary: Primary,
-    /// The mirror's directory.
-    pub to: PathBuf,
+    /// The mirror.
+    pub to: Target,
     /// The folder for the worker's state.
     pub state: PathBuf,
     /// How many files are worked on at once.
@@ -40,6 +42,11 @@ pub struct Settings {
     /// Whether to take over a destination that this state does not describe. What is already right
     /// in it is kept, and what the source lacks is deleted.
     pub adopt: bool,
+    /// Whether to take over from a stock geo-replication pair that has been stopped, and to keep
+    /// its marks up to date.
+    pub resume_georep: bool,
+    /// How other hosts are reached.
+    pub ssh: Ssh,
     /// Sizes and waits.
     pub tuning: Tuning,
     /// Ends the work.
@@ -48,7 +55,7 @@ pub struct Settings {
 
 impl Settings {
     /// The defaults for these places.
-    pub fn new(primary: Primary, to: impl Into<PathBuf>, state: impl Into<PathBuf>) -> Self {
+    pub fn new(primary: Primary, to: impl Into<Target>, state: impl Into<PathBuf>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Settings {
             primary,
@@ -58,12 +65,14 @@ impl Settings {
             exclude: Vec::new(),
             ignore_deletes: false,
             adopt: false,
+            resume_georep: false,
+            ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),
         }
     }
 
-    pub(super) fn rules(&self) -> Result<Rules, SyncError> {
+    pub(super) fn rules(&self, ends: &Ends) -> Result<Rules, SyncError> {
         let mut excludes = Excludes::default();
         for pattern in &self.exclude {
             let shown = Escaped(pattern.as_bytes());
@@ -72,11 +81,15 @@ impl Settings {
                 .map_err(|why| SyncError::Refused(format!("exclude `{shown}`: {why}")))?;
         }
         let Settings { jobs, tuning, ignore_deletes: ignores_deletes, .. } = *self;
-        Ok(Rules { excludes, ignores_deletes, jobs, tuning, stop: self.stop.clone() })
+        let (stop, destination) = (self.stop.clone(), ends.destination.properties());
+        Ok(Rules { excludes, ignores_deletes, jobs, tuning, stop, destination })
     }
 
     pub(super) fn resolved(mut self) -> Result<Self, SyncError> {
-        let mut paths = vec![&mut self.to, &mut self.state];
+        let mut paths = vec![&mut self.state];
+        if let Target::Directory(to) = &mut self.to {
+            paths.push(to);
+        }
         if let Primary::Bricks(bricks) = &mut self.primary {
             paths.extend(bricks);
         }
@@ -86,9 +99,20 @@ impl Settings {
         Ok(self)
     }
 
+    /// The destination, for messages.
+    pub(super) fn to_shown(&self) -> PathBuf {
+        self.to.to_os_string().into()
+    }
+
     /// Refuses places that lie in one another.
-    fn check_places(&self, bricks: &[PathBuf]) -> Result<(), SyncError> {
-        for (path, what) in [(&self.to, "destination"), (&self.state, "state")] {
+    fn check_places(&self, source: &GlusterSource) -> Result<(), SyncError> {
+        let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
+        let bricks = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
+        let bricks = bricks.collect::<Result<Vec<_>, _>>()?;
+        let to = if let Target::Directory(to) = &self.to { Some(to) } else { None };
+        for (path, what) in
+            to.map(|to| (to, "destination")).into_iter().chain([(&self.state, "state")])
+        {
             let given = bricks.iter().find(|brick| path.starts_with(brick));
             if let Some(brick) =
                 given.map(PathBuf::as_path).or_else(|| Directory::enclosing_brick(path))
@@ -96,26 +120,6 @@ impl Settings {
                 let why = format!("the {what} lies inside the brick {}", Escaped::path(brick));
                 return Err(SyncError::refused(path, why));
             }
-        }
-        match bricks.iter().chain([&self.state]).find(|it| it.starts_with(&self.to)) {
-            Some(inner) => Err(SyncError::refused(
-                inner,
-                "it lies inside the destination, and would be deleted",
-            )),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn connect(&self) -> Result<Ends, SyncError> {
-        let source = match &self.primary {
-            Primary::Volume(name) => GlusterSource::named(name),
-            Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
-        };
-        let source = source.map_err(SyncError::unfit)?;
-        let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
-        let local = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
-        self.check_places(&local.collect::<Result<Vec<_>, _>>()?)?;
-        for (path, what) in [(&self.to, "destination"), (&self.state, "state")] {
             if source.is_mounted_at(path) {
                 return Err(SyncError::refused(
                     path,
@@ -123,7 +127,50 @@ impl Settings {
                 ));
             }
         }
-        Ok(Ends { source: Arc::new(source), destination: Arc::new(Directory::new(&self.to)) })
+        let is_inside = |path: &&PathBuf| to.is_some_and(|to| path.starts_with(to));
+        bricks.iter().chain([&self.state]).find(is_inside).map_or(Ok(()), |inner| {
+            Err(SyncError::refused(inner, "it lies inside the destination, and would be deleted"))
+        })
+    }
+
+    fn open_destination(&self) -> std::io::Result<Arc<dyn Destination>> {
+        Ok(match &self.to {
+            Target::Directory(path) => Arc::new(Directory::new(path)),
+            Target::Volume(name) => Arc::new(GlusterDestination::open(name)?),
+            Target::RemoteDirectory(login, path) => {
+                Arc::new(RemoteDestination::directory(&self.ssh, login, path)?)
+            }
+            Target::RemoteVolume(login, name) => {
+                Arc::new(RemoteDestination::volume(&self.ssh, login, name)?)
+            }
+        })
+    }
+
+    /// Also returns the stock pair, if one is to be resumed.
+    pub(super) fn connect(&self) -> Result<(Ends, Option<Pair>), SyncError> {
+        let source = match &self.primary {
+            Primary::Volume(name) => GlusterSource::named(name, &self.ssh),
+            Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
+        };
+        let source = source.map_err(SyncError::unfit)?;
+        self.check_places(&source)?;
+        let destination = self.open_destination().map_err(SyncError::unfit)?;
+        let secondary = destination.properties().volume;
+        if secondary == Some(source.volume()) {
+            return Err(SyncError::refused(&self.to_shown(), "it is the volume itself"));
+        }
+        let pair = match (&self.to, secondary) {
+            _ if !self.resume_georep => None,
+            (Target::Volume(name) | Target::RemoteVolume(_, name), Some(secondary)) => {
+                Some(Pair::new(&source, secondary, name.volume()))
+            }
+            _ => {
+                let why = "--resume-georep takes a gluster:// or gluster+ssh:// destination";
+                return Err(SyncError::refused(&self.to_shown(), why));
+            }
+        };
+        pair.iter().try_for_each(Pair::require_stopped).map_err(SyncError::unfit)?;
+        Ok((Ends { source: Arc::new(source), destination }, pair))
     }
 }
 

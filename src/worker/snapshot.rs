@@ -15,6 +15,7 @@ use super::feed::Progress;
 use super::folder::{FAILURES, SNAPSHOT, encode};
 use super::session::Session;
 use super::{StateFolder, SyncError};
+use crate::journal::Backlog;
 use crate::mirror::Halt;
 use crate::mirror::state::{StateError, Waiting};
 
@@ -41,6 +42,9 @@ pub(super) struct BrickSnapshot {
     pub progress: Progress,
     /// Why it is known to be down or out of reach.
     pub outage: Option<String>,
+    pub clock_lead: i64,
+    /// For a brick on another host.
+    pub backlog: Option<Backlog>,
     pub open_bytes: u64,
     pub records_per_second: f64,
     pub bytes_per_second: f64,
@@ -147,8 +151,11 @@ impl Publisher {
             let (records_per_second, bytes_per_second) =
                 self.rates.get(at).copied().unwrap_or_default();
             let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
+            let condition = session.mirror.ends.source.condition(progress.brick.as_ref());
             BrickSnapshot {
-                outage: session.mirror.ends.source.condition(progress.brick.as_ref()).outage,
+                outage: condition.outage,
+                clock_lead: condition.clock_lead,
+                backlog: session.feed.remote_backlog(at),
                 progress,
                 open_bytes: reading.open_bytes,
                 records_per_second,

@@ -7,7 +7,7 @@ use super::feed::quorum_time;
 use super::snapshot::{BrickSnapshot, Snapshot};
 use super::{Failure, StateFolder, SyncError, Walk};
 use crate::format::Escaped;
-use crate::journal::{Tail, Utc};
+use crate::journal::{Backlog, Tail, Utc};
 use crate::mirror::LogSettings;
 
 /// How late a rollover, or the work on one, may be before that is remarked on.
@@ -59,13 +59,13 @@ pub struct Status {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BrickStatus {
-    /// Its top directory.
+    /// Its top directory, as `HOST:PATH` if it is on another host.
     pub brick: PathBuf,
     /// What is going on.
     pub phase: Phase,
     /// Its newest rollover whose work is durable or parked.
     pub mark: Option<u64>,
-    /// Every change that it logged before this is durable in the mirror.
+    /// Every change that it logged before this, by this host's clock, is durable in the mirror.
     pub complete: Option<u64>,
     /// Its newest rollover.
     pub last_rollover: Option<u64>,
@@ -133,26 +133,33 @@ impl StateFolder {
 impl BrickStatus {
     fn measure(set: usize, brick: &BrickSnapshot, all: &Snapshot, is_running: bool) -> Self {
         let (progress, path) = (&brick.progress, Path::new(&brick.progress.brick));
-        let mut tail = Tail::of_brick(path, 0, progress.position.clone());
-        let unreadable = tail.refresh().err();
-        let (backlog_files, closed_bytes) = tail.backlog();
-        let last_rollover = tail.newest_epoch();
+        let (backlog, unreadable) = match path.is_absolute() {
+            false => (brick.backlog.unwrap_or_default(), None),
+            true => {
+                let mut tail = Tail::of_brick(path, 0, progress.position.clone());
+                let unreadable = tail.refresh().err();
+                (tail.backlog(), unreadable)
+            }
+        };
+        let Backlog { files: backlog_files, bytes: closed_bytes, last_rollover, .. } = backlog;
         // A worker that starts reads the open file from its start, but has then nothing to do.
         let read_bytes =
             if last_rollover == progress.position.epoch() { brick.open_bytes } else { 0 };
-        let open_bytes = tail.folder().join("CHANGELOG").metadata().map_or(0, |it| it.len());
+        let open_bytes = backlog.open_bytes.unwrap_or(0);
         let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
 
         let interval = all
             .rollover_seconds
             .or(progress.interval())
             .unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
-        let is_overdue = |at: u64| now() > at + 2 * interval + SLACK_SECONDS;
+        let is_overdue = |at: u64| {
+            now().saturating_add_signed(brick.clock_lead) > at + 2 * interval + SLACK_SECONDS
+        };
         let silence = match (unreadable, last_rollover) {
             _ if is_running && brick.outage.is_some() => brick.outage.clone(),
             (Some(error), _) => Some(format!("its changelogs cannot be read: {error}")),
             (None, Some(at)) if !is_overdue(at) => None,
-            (None, _) if !tail.has_open_file() => {
+            (None, _) if backlog.open_bytes.is_none() => {
                 Some("its changelog is off, or it is not mounted".into())
             }
             (None, Some(at)) => {
@@ -182,7 +189,10 @@ impl BrickStatus {
             brick: path.into(),
             phase: phases.into_iter().find(|&(applies, _)| applies).map_or(Phase::Idle, |it| it.1),
             mark: progress.marks.passed,
-            complete: progress.marks.complete,
+            complete: progress
+                .marks
+                .complete
+                .map(|at| at.saturating_sub(brick.clock_lead.max(0) as u64)),
             last_rollover,
             silence,
             backlog_files,

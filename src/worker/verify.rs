@@ -1,6 +1,6 @@
 //! Comparing a mirror with its volume, and mending it.
 
-use super::admit::{admit, require_logs};
+use super::admit::{admit, require_logs, require_marks};
 use super::requests::Request;
 use super::{Settings, StateFolder, SyncError};
 use crate::mirror::{Comparison, Difference};
@@ -43,7 +43,8 @@ pub fn verify(
     repairs: bool,
     observer: &mut dyn Observer,
 ) -> Result<Verified, SyncError> {
-    let (ends, rules) = (settings.connect()?, settings.rules()?);
+    let (ends, _) = settings.connect()?;
+    let rules = settings.rules(&ends)?;
     admit(settings, &ends)?;
     let failed = |halt| SyncError::of_halt(&settings.state, halt);
     let mut comparison = Comparison::new(&ends, &rules);
@@ -72,8 +73,10 @@ pub fn verify(
 /// Makes the checks that a worker would, and lists what it would change. It changes nothing.
 pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verified, SyncError> {
     let settings = settings.clone().resolved()?;
-    let (ends, rules) = (settings.connect()?, settings.rules()?);
+    let (ends, pair) = settings.connect()?;
+    let rules = settings.rules(&ends)?;
     require_logs(&ends)?;
+    require_marks(&settings, pair.as_ref())?;
     admit(&settings, &ends)?;
     let mut comparison = Comparison::new(&ends, &rules);
     comparison.lists_all_missing = true;

@@ -4,8 +4,13 @@
 //!
 //! Each runs one script of `scenarios/` in a lab of its own, after `prelude.sh`.
 
+#[path = "../conformance.rs"]
+mod conformance;
+
 use std::path::Path;
 use std::process::Command;
+
+use bricklog::backends::{GlusterDestination, RemoteDestination, Ssh};
 
 const SECONDS_ALLOWED: &str = "420";
 
@@ -39,12 +44,27 @@ fn run(scenario: &str, arguments: &str) {
         .arg(folder.join(format!("scenarios/{scenario}.sh")))
         .args(arguments.split_whitespace())
         .env("BRICKLOG", env!("CARGO_BIN_EXE_bricklog"))
+        .env("TESTS", std::env::current_exe().unwrap())
         .stdout(file.try_clone().unwrap())
         .stderr(file)
         .status()
         .unwrap();
     let output = String::from_utf8_lossy(&std::fs::read(log).unwrap()).into_owned();
     assert!(status.success(), "{scenario} {arguments}: {status}\n{output}");
+}
+
+/// The scenario makes the volumes, and runs this test again inside its lab.
+#[test]
+#[ignore = "needs root and GlusterFS"]
+fn volumes_and_ssh_conform() {
+    let Ok(lab) = std::env::var("LAB") else { return run("conformance", "") };
+    let (mut ssh, login) = (Ssh::default(), "root@lab:22".parse().unwrap());
+    ssh.remote_command = env!("CARGO_BIN_EXE_bricklog").into();
+    let (near, far) = ("lab:near".parse().unwrap(), "far".parse().unwrap());
+    let path = Path::new(&lab).join("it's a $(mirror)");
+    conformance::check(|| Box::new(GlusterDestination::open(&near).unwrap()));
+    conformance::check(|| Box::new(RemoteDestination::volume(&ssh, &login, &far).unwrap()));
+    conformance::check(|| Box::new(RemoteDestination::directory(&ssh, &login, &path).unwrap()));
 }
 
 macro_rules! scenarios {
@@ -87,6 +107,11 @@ scenarios! {
     a_distribute_brick_that_is_down_deletes_nothing: "brick_down" "";
     a_stale_replica_is_never_believed: "heal" "3 replica 3";
     a_stale_fragment_is_never_believed: "heal" "3 disperse 3 redundancy 1";
+    a_secondary_keeps_gfids_through_kills_and_outages: "secondary" "";
+    a_mirror_over_ssh_survives_its_link: "ssh" "";
+    bricks_on_other_hosts_are_read_over_ssh: "hosts" "";
+    both_volumes_lose_a_subvolume_during_the_sync: "remove_both" "";
+    a_faulty_stock_pair_is_taken_over_and_handed_back: "takeover" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
 }

@@ -3,7 +3,8 @@
 unset BASH_ENV
 set -Eeuo pipefail
 trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO (from ${BASH_LINENO[*]}): $BASH_COMMAND" >&2; tail -n 15 "$LAB/worker.log" >&2' ERR
-MIRROR=$LAB/mirror STATE=$LAB/state OPTIONS=()
+# TO is what --to gets, unless that is the folder MIRROR.
+MIRROR=$LAB/mirror TO='' STATE=$LAB/state OPTIONS=()
 touch "$LAB/worker.log"
 
 bricklog() { "$BRICKLOG" "$@"; }
@@ -17,12 +18,12 @@ volume() {
   cd "$LAB/mnt/$1" || exit
 }
 
-sync_() { "$BRICKLOG" sync "${SOURCE[@]}" --to "$MIRROR" --state "$STATE" "${OPTIONS[@]}" "$@"; }
+sync_() { "$BRICKLOG" sync "${SOURCE[@]}" --to "${TO:-$MIRROR}" --state "$STATE" "${OPTIONS[@]}" "$@"; }
 once() { sync_ --once "$@" 2>>"$LAB/worker.log"; }
 on_state() { bricklog "$1" --state "$STATE" "${@:2}"; }
 
 start_worker() {
-  "$BRICKLOG" sync "${SOURCE[@]}" --to "$MIRROR" --state "$STATE" "${OPTIONS[@]}" 2>>"$LAB/worker.log" &
+  "$BRICKLOG" sync "${SOURCE[@]}" --to "${TO:-$MIRROR}" --state "$STATE" "${OPTIONS[@]}" 2>>"$LAB/worker.log" &
   WORKER=$!
 }
 started() { start_worker && eventually says 0 healthy on_state status; }
@@ -34,9 +35,16 @@ checkpoint() { on_state checkpoint --wait 90; }
 equal() {
   local fresh code=0
   fresh=$(mktemp -d "$LAB/mnt/fresh.XXXXXX")
-  mount -t glusterfs -o acl "lab:/$VOLUME" "$fresh"
-  tree-diff "$fresh" "$MIRROR" || code=$?
-  umount "$fresh"
+  mkdir "$fresh"/{primary,secondary}
+  mount -t glusterfs -o acl "lab:/$VOLUME" "$fresh/primary"
+  if [[ $TO == gluster* ]]; then
+    mount -t glusterfs -o acl "lab:/${TO##*/}" "$fresh/secondary"
+    tree-diff --gfids "$fresh"/{primary,secondary} || code=$?
+    umount "$fresh/secondary"
+  else
+    tree-diff "$fresh/primary" "$MIRROR" || code=$?
+  fi
+  umount "$fresh/primary"
   return $code
 }
 in_sync() { checkpoint && equal; }
@@ -106,3 +114,14 @@ PY
   WATCHER=$!
 }
 stop_watcher() { rm "$LAB/watching" && wait "$WATCHER"; }
+
+# secondary SCHEME BRICKS [create options]: the volume `copy`, which clients cannot write to.
+secondary() {
+  CHANGELOG=off gluster-lab volume copy "${@:2}"
+  quietly gluster volume set copy features.read-only on
+  TO=$1://lab/copy MIRROR=$LAB/mnt/copy
+}
+over_ssh() {
+  gluster-lab sshd
+  OPTIONS+=(--remote-command "$BRICKLOG")
+}

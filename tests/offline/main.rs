@@ -2,11 +2,14 @@
 
 mod captures;
 mod cli;
+#[path = "../conformance.rs"]
+mod conformance;
 mod dispatch;
 mod fold;
 mod history;
 mod model;
 mod parser;
+mod remote;
 mod simulation;
 mod support;
 mod tail;

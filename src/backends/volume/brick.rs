@@ -28,12 +28,19 @@ pub(crate) trait Brick: Send + Sync {
 
     /// Its log, from `position` or else from the file that is open now.
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>>;
+
+    /// The mark of stock geo-replication towards this secondary.
+    fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>>;
+
+    fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()>;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Vitals {
     /// With so little room, it may fail to log what it has done.
     pub is_full: bool,
+    /// Its clock, in milliseconds since 1970.
+    pub now_ms: i64,
     /// Whether its top has a layout, and the hashes of the names that it then takes, if any.
     pub layout: Option<Option<RangeInclusive<u32>>>,
 }
@@ -83,7 +90,8 @@ pub(crate) struct Facts {
     pub size: u64,
     pub target: Vec<u8>,
     pub device: u64,
-    /// The inode number and the ctime, unless that is too fresh to tell this content from the next.
+    /// The inode number above the ctime in nanoseconds, unless that is too fresh to tell this
+    /// content from the next.
     pub version: Option<u128>,
     pub points_elsewhere: bool,
     /// Whether this is the brick that has the last word on a directory's metadata.
@@ -109,7 +117,7 @@ pub(crate) struct Copy {
 }
 
 /// Whether a migration gives a file this mode. A user's own file can have it too.
-pub(super) fn is_migration_mode(mode: u32) -> bool {
+pub(crate) fn is_migration_mode(mode: u32) -> bool {
     is_link_mode(mode) || mode & (STICKY | SETGID) == STICKY | SETGID
 }
 

@@ -13,6 +13,7 @@ use super::brick::{
     Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, is_link_mode, is_migration_mode,
 };
 use super::xattrs::{self, LINK_TO, VOLUME_ID, gfid_of};
+use crate::backends::georep;
 use crate::backends::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
 use crate::format::ROOT_GFID;
 use crate::journal::{Live, Position};
@@ -174,6 +175,7 @@ impl Brick for Disk {
         let free = fs::fstatvfs(&self.top).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
         Ok(Vitals {
             is_full: free.is_ok_and(|free| free < RESERVE_BYTES),
+            now_ms: jiff::Timestamp::now().as_millisecond(),
             layout: xattrs::layout(&self.top).map_err(at(&self.path))?,
         })
     }
@@ -222,6 +224,14 @@ impl Brick for Disk {
 
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
         local_log(&self.path, position)
+    }
+
+    fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
+        georep::mark(&self.top, self.volume, secondary)
+    }
+
+    fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()> {
+        georep::set_mark(&self.top, self.volume, secondary, time)
     }
 }
 

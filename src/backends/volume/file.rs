@@ -17,13 +17,15 @@ enum Found {
     Unsure(Vec<Facts>),
 }
 
-/// One version for several. There is none if any of them has none.
+/// One version for several: a hash of them above the latest ctime. There is none if one has none.
 pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Option<u128> {
-    let mut hasher = blake3::Hasher::new();
+    let (mut hasher, mut latest) = (blake3::Hasher::new(), 0);
     for version in versions {
         hasher.update(&version?.to_le_bytes());
+        latest = latest.max(version? as u64);
     }
-    hasher.finalize().as_bytes().first_chunk().copied().map(u128::from_le_bytes)
+    let hash = u64::from_le_bytes(*hasher.finalize().as_bytes().first_chunk()?);
+    Some(u128::from(hash) << 64 | u128::from(latest))
 }
 
 impl Volume {

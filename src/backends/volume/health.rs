@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::disk::Disk;
 use super::given::Given;
+use super::open::Reach;
 use super::set::Set;
 use super::{Volume, covers_all};
 use crate::backends::glusterd::{Description, Shape, Store};
+use crate::backends::remote::Host;
 use crate::format::Escaped;
 use crate::mirror::{Condition, LogSettings};
 
@@ -19,7 +20,24 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// Who says which bricks there are.
 pub(super) enum Registry {
     Operator { given: Given, store: Option<Store> },
-    Glusterd { store: Store, shape: Shape },
+    Glusterd { glusterd: Glusterd, shape: Shape },
+}
+
+pub(super) enum Glusterd {
+    Here(Store),
+    There(Host),
+}
+
+impl Glusterd {
+    pub fn describe(&mut self) -> io::Result<Description> {
+        match self {
+            Glusterd::Here(store) => store.describe(),
+            Glusterd::There(host) => host.describe().map(|mut description| {
+                description.shape.bricks.iter_mut().for_each(|brick| brick.is_here = false);
+                description
+            }),
+        }
+    }
 }
 
 pub(super) struct Health {
@@ -32,7 +50,8 @@ pub(super) struct Health {
 #[derive(Default)]
 struct Seen {
     log: Option<LogSettings>,
-    full: Vec<PathBuf>,
+    /// Whether each brick that was opened is full, and how far its clock is ahead.
+    bricks: Vec<(PathBuf, bool, i64)>,
     /// The bricks that the mount is not connected to, or why it cannot tell.
     down: Option<Result<Vec<PathBuf>, String>>,
     /// A brick that could not be opened, and now can.
@@ -59,22 +78,25 @@ impl Health {
 
 impl Volume {
     pub(super) fn probe(&self) -> io::Result<()> {
-        let (mut full, mut layouts) = (Vec::new(), Vec::new());
-        let mut probe_bricks = || {
-            for (member, brick) in self.sets.iter().flat_map(Set::readable) {
-                let vitals = brick.probe()?;
-                full.extend(vitals.is_full.then(|| member.name.clone()));
-                layouts.extend(vitals.layout);
-            }
-            io::Result::Ok(())
-        };
-        probe_bricks()?;
+        let (mut bricks, mut layouts) = (Vec::new(), Vec::new());
+        let now_ms = || jiff::Timestamp::now().as_millisecond();
+        for (member, brick) in self.sets.iter().flat_map(Set::readable) {
+            let (asked, vitals) = (now_ms(), brick.probe()?);
+            let is_in_step = (asked..=now_ms()).contains(&vitals.now_ms);
+            let lead = if is_in_step {
+                0
+            } else {
+                vitals.now_ms.saturating_sub(asked).div_euclid(1000) + 1
+            };
+            bricks.push((member.name.clone(), vitals.is_full, lead));
+            layouts.extend(vitals.layout);
+        }
         let description = self.check_registry()?;
         if let Some(description) = &description {
             self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
         }
         let mut seen = self.health.seen();
-        (seen.log, seen.full) = (description.map(|it| it.log), full);
+        (seen.log, seen.bricks) = (description.map(|it| it.log), bricks);
         if let Some(brick) = &seen.returned {
             return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));
         }
@@ -100,7 +122,7 @@ impl Volume {
                 let known = known.filter(|known| known.shape.id == self.id);
                 given.check(self.name.as_deref(), known.as_ref()).map(|()| known)
             }
-            Registry::Glusterd { store, shape } => match store.describe()? {
+            Registry::Glusterd { glusterd, shape } => match glusterd.describe()? {
                 now if now.shape == *shape => Ok(Some(now)),
                 _ => Err(io::Error::other("the volume's bricks have changed")),
             },
@@ -141,14 +163,14 @@ impl Volume {
     }
 
     /// On a thread, since a mount or a host that does not answer can take long to say so.
-    pub(super) fn keep_watch(volume: &Arc<Volume>) -> io::Result<()> {
+    pub(super) fn keep_watch(volume: &Arc<Volume>, reach: Reach) -> io::Result<()> {
         let volume = Arc::downgrade(volume);
         let look = move || {
             let volume = volume.upgrade()?;
             volume.look_at_mount();
-            let mut lost = volume.members().filter(|member| member.brick.is_err());
-            let returned = lost.find(|member| Disk::open_of(volume.id, &member.name).is_ok());
-            volume.health.seen().returned = returned.map(|member| member.name.clone());
+            let lost = volume.members().filter(|member| member.brick.is_err());
+            let returned = reach.any_of(&lost.map(|member| &*member.name).collect::<Vec<_>>());
+            volume.health.seen().returned = returned;
             Some(())
         };
         let watch = move || {
@@ -164,9 +186,11 @@ impl Volume {
         let seen = self.health.seen();
         let is_down = seen.down.iter().flatten().flatten().any(|name| name == brick);
         let unreadable = member.and_then(|member| member.brick.clone().err());
+        let vitals = seen.bricks.iter().find(|(name, ..)| name == brick);
         Condition {
             outage: unreadable.or_else(|| is_down.then(|| "it is down".into())),
-            is_full: seen.full.iter().any(|name| name == brick),
+            is_full: vitals.is_some_and(|it| it.1),
+            clock_lead: vitals.map_or(0, |it| it.2),
         }
     }
 }

@@ -11,6 +11,7 @@ mod given;
 mod health;
 mod names;
 mod open;
+mod pair;
 mod set;
 mod shards;
 pub(super) mod xattrs;
@@ -26,9 +27,11 @@ use brick::{Brick, Facts};
 use client::Client;
 use disk::Disk;
 use health::Health;
+pub(crate) use pair::Pair;
 use set::{Member, Set};
 
 use super::posix::Handle;
+use super::remote::Host;
 use crate::journal::{Live, Position};
 use crate::mirror::{
     Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet,
@@ -44,6 +47,8 @@ struct Volume {
     id: Uuid,
     name: Option<String>,
     sets: Vec<Set>,
+    /// The other hosts that could be reached.
+    hosts: Vec<Host>,
     client: Option<Client>,
     health: Health,
 }
@@ -134,6 +139,10 @@ impl Source for GlusterSource {
                 Ok(emptied.and_then(|disk| disk.log(position).ok()))
             }
         }
+    }
+
+    fn changed_at(&self, version: u128) -> Option<u64> {
+        Some(version as u64 / 1_000_000_000)
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {

@@ -50,7 +50,9 @@ impl Set {
         let sound = || copies.iter().enumerate().filter(|(_, (member, _))| is_sound(member));
         // One that lacks it may have seen it deleted, or moved to another set.
         let witnesses = self.readable().filter(|(member, _)| is_sound(member)).count();
-        let (at, (_, first)) = sound().find(|(_, (member, _))| !member.is_arbiter)?;
+        let whole = sound().filter(|(_, (member, _))| !member.is_arbiter);
+        // One on this host, if there is one.
+        let (at, (_, first)) = whole.min_by_key(|(_, (member, _))| !member.name.is_absolute())?;
         let agrees = |(_, (member, other)): (_, &Word<'_, &Facts>)| {
             (&first.attributes, first.shards) == (&other.attributes, other.shards)
                 && (member.is_arbiter || first.size == other.size)

@@ -2,6 +2,7 @@
 
 mod input;
 mod read;
+mod serve;
 mod status;
 mod sync;
 mod terminal;
@@ -34,7 +35,7 @@ enum Command {
     Check(read::Check),
     /// Print the net change: ordered, with repeats and short-lived files folded away
     Replay(read::Replay),
-    /// Mirror a volume into a directory, and keep it up to date
+    /// Mirror a volume into a directory or another volume, and keep it up to date
     Sync(sync::Sync),
     /// Show how the mirror stands; exit 0 only when it is healthy
     Status(status::Report),
@@ -46,6 +47,8 @@ enum Command {
     Retry(status::State),
     /// Compare the mirror with the volume, content included
     Verify(verify::Verify),
+    /// Be the far end of `sync` over ssh
+    Serve(serve::Serve),
 }
 
 /// How a command that could run has ended.
@@ -64,6 +67,7 @@ impl Verdict {
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
     terminal::start_logging();
+    sync::allow_many_files();
     let result = match command {
         Command::Dump(dump) => dump.run(),
         Command::Check(check) => check.run(),
@@ -74,6 +78,7 @@ fn main() -> ExitCode {
         Command::Failures(report) => report.failures(),
         Command::Retry(state) => status::retry(&state),
         Command::Verify(verify) => verify.run(),
+        Command::Serve(serve) => serve.run(),
     };
     match result {
         Ok(Verdict::Well) => ExitCode::SUCCESS,

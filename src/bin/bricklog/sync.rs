@@ -1,10 +1,10 @@
 //! `bricklog sync`, and its config file.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use bricklog::backends::VolumeName;
+use bricklog::backends::{Target, VolumeName};
 use bricklog::format::Escaped;
 use bricklog::worker::{self, Primary, Settings, SyncError, Worker};
 use clap::Args;
@@ -37,7 +37,8 @@ struct Options {
     #[arg(long, value_name = "DIR")]
     #[serde(alias = "bricks", deserialize_with = "one_or_many")]
     brick: Vec<PathBuf>,
-    /// The mirror's directory
+    /// A directory, ssh://[USER@]HOST[:PORT]/PATH, gluster://HOST/VOLUME or
+    /// gluster+ssh://[USER@]HOST[:PORT]/VOLUME
     #[arg(long, value_name = "DEST")]
     to: Option<PathBuf>,
     /// The folder that holds the worker's progress
@@ -65,6 +66,63 @@ struct Options {
     /// is kept, and what the volume lacks is deleted
     #[arg(long)]
     adopt: bool,
+    /// Take over from a stopped stock geo-replication pair, and keep its marks up to date
+    #[arg(long)]
+    #[serde(alias = "resume_georep")]
+    resume_georep: bool,
+    /// The path of bricklog on other hosts [default: bricklog]
+    #[arg(long, value_name = "PATH")]
+    #[serde(alias = "remote_command")]
+    remote_command: Option<String>,
+    /// An option for ssh, as KEY=VALUE or as a flag such as '-i FILE'; may be repeated
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    #[serde(alias = "ssh_option", alias = "ssh-options", deserialize_with = "one_or_many")]
+    ssh_option: Vec<String>,
+    /// The most to send over ssh in a second: a number of KiB, or with K, M or G; 0 is no limit
+    #[arg(long, value_name = "RATE")]
+    bwlimit: Option<Rate>,
+}
+
+/// Bytes in a second, written as rsync takes it.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Rate(Option<NonZeroU64>);
+
+impl std::str::FromStr for Rate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+        let bits = match &text[number.len()..] {
+            "b" => Some(0),
+            "" | "k" | "kb" | "kib" => Some(10),
+            "m" | "mb" | "mib" => Some(20),
+            "g" | "gb" | "gib" => Some(30),
+            _ => None,
+        };
+        let number = number.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+        let bytes = number.zip(bits).map(|(number, bits)| number * f64::from(1 << bits));
+        let bytes = bytes.ok_or("expected a rate such as 500K or 20M")?;
+        Ok(Rate(NonZeroU64::new(bytes.ceil() as u64)))
+    }
+}
+
+impl TryFrom<toml::Value> for Rate {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.as_str().map_or_else(|| value.to_string(), Into::into).parse()
+    }
+}
+
+/// Many files are open at once over a long link, and the usual soft limit is low.
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
+    let current = limit.current.map(|current| current.max(wanted));
+    setrlimit(Resource::Nofile, Rlimit { current, ..limit }).ok();
 }
 
 fn one_or_many<'de, D: serde::Deserializer<'de>, T: From<String>>(
@@ -108,7 +166,14 @@ impl Options {
             .map_err(|why| anyhow!("jobs: {why}"))?;
         // A relative path must mean the same wherever the worker is started.
         let folder = file.parent().unwrap_or(file);
-        for path in options.brick.iter_mut().chain(&mut options.to).chain(&mut options.state) {
+        let is_path =
+            |to: &&mut PathBuf| matches!(Target::parse(to.as_ref()), Ok(Target::Directory(_)));
+        for path in options
+            .brick
+            .iter_mut()
+            .chain(options.to.iter_mut().filter(is_path))
+            .chain(&mut options.state)
+        {
             ensure!(!path.as_os_str().is_empty(), "a path is empty");
             *path = folder.join(&path);
         }
@@ -128,6 +193,10 @@ impl Options {
             exclude: [file.exclude, self.exclude].concat(),
             ignore_deletes: self.ignore_deletes || file.ignore_deletes,
             adopt: self.adopt || file.adopt,
+            resume_georep: self.resume_georep || file.resume_georep,
+            remote_command: self.remote_command.or(file.remote_command),
+            ssh_option: [self.ssh_option, file.ssh_option].concat(),
+            bwlimit: self.bwlimit.or(file.bwlimit),
         }
     }
 
@@ -140,11 +209,21 @@ impl Options {
             (Some(_), false) => bail!("the --config file has both `volume` and `brick`"),
         };
         let (to, state) = (self.to.context(missing("to"))?, self.state.context(missing("state"))?);
+        let to = Target::parse(to.as_ref()).context("--to")?;
+        let rate = self.bwlimit.and_then(|Rate(rate)| rate);
+        let is_remote = matches!(to, Target::RemoteDirectory(..) | Target::RemoteVolume(..));
+        ensure!(
+            is_remote || rate.is_none(),
+            "--bwlimit takes an ssh:// or gluster+ssh:// destination"
+        );
         let mut settings = Settings::new(primary, to, state);
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.exclude = self.exclude;
         settings.ignore_deletes = self.ignore_deletes;
         settings.adopt = self.adopt;
+        settings.resume_georep = self.resume_georep;
+        settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
+        (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);
         settings.stop = terminal::stop_on_signal()?;
         Ok(settings)
     }

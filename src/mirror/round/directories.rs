@@ -17,6 +17,7 @@ const MAX_CHAIN: usize = 16;
 impl Round<'_> {
     pub(super) fn place_directories(&mut self) -> Result<(), Halt> {
         self.standings.insert(ROOT_GFID, Standing::Ready);
+        self.place_plain_directories()?;
         self.announce_ahead()?;
         for at in 0..self.names.len() {
             let parent = self.names.keys()[at].parent;
@@ -146,9 +147,12 @@ impl Round<'_> {
         if let Some(occupant @ Occupant { held, gfid }) = occupant {
             let is_spare =
                 gfid.is_none_or(|it| self.mirror.rules.ignores_deletes && !self.is_wanted(it));
-            if held.kind == Kind::Directory && is_spare && self.holder(directory)?.is_none() {
+            let fits = !self.mirror.rules.destination.keeps_gfids || held.stamp == directory.into();
+            if held.kind == Kind::Directory && is_spare && fits && self.holder(directory)?.is_none()
+            {
                 self.mirror.state.remove_name(to)?;
-                return self.record_new(directory, to, held.stamp);
+                self.record_directory(directory, to, held.stamp)?;
+                return Ok(Standing::Ready);
             }
             self.evict(to, occupant)?;
         }
@@ -159,22 +163,22 @@ impl Round<'_> {
             }
             return Ok(Standing::Ready);
         }
-        let new = NewInode { gfid: directory, mode: 0, body: &Body::Directory, attributes: None };
+        let new = NewInode::bare(directory, 0, &Body::Directory);
         let stamp = self.mirror.ends.destination.make(&self.route_to(to)?, new)?;
-        self.record_new(directory, to, stamp)
+        self.record_directory(directory, to, stamp)?;
+        Ok(Standing::Ready)
     }
 
-    fn record_new(
+    pub(super) fn record_directory(
         &mut self,
         directory: Uuid,
         at: &Dirent,
         stamp: Stamp,
-    ) -> Result<Standing, Fault> {
+    ) -> Result<(), Halt> {
         let state = &mut self.mirror.state;
         state.set_record(directory, Record { kind: Kind::Directory, stamp, version: None })?;
         state.add_name(at, directory)?;
-        self.mirror.mark_unlisted(directory, Depth::Unknown, self.oldest.since)?;
-        Ok(Standing::Ready)
+        Ok(self.mirror.mark_unlisted(directory, Depth::Unknown, self.oldest.since)?)
     }
 
     /// Where the mirror really has a directory.
@@ -235,7 +239,7 @@ impl Round<'_> {
         }
         let Mirror { ends, state, rules, .. } = &*self.mirror;
         let hints = |gfid| state.place_of(gfid).ok().flatten();
-        let results = rules.map(&jobs, |(gfid, stamp, route)| {
+        let results = rules.map_wide(&jobs, |(gfid, stamp, route)| {
             let inode = ends.source.open(Node { gfid: *gfid, kind: Kind::Directory }, &hints)?;
             let inode = inode.ok_or_else(|| raced("it has moved"))?;
             ends.destination.set_attributes(route, *stamp, &inode.attributes)

@@ -1,134 +1,21 @@
 //! Everything that is not a directory: its content and metadata in parallel, and then its names.
 
-use std::io;
-
 use hashbrown::HashMap;
 use uuid::Uuid;
 
+use super::job::{Job, Outcome};
+use super::plain::Unnamed;
 use super::{Fault, Round, Standing};
-use crate::mirror::state::{HOLDING, Item, Needs, Record, StateError};
-use crate::mirror::transfer::{self, Transfer, Transferred, fresh_holding_name};
-use crate::mirror::{Answer, Area, Dirent, Halt, Held, Kind, Mirror, Node, Route, raced};
-
-/// One inode's part of the parallel step. No directory moves meanwhile.
-struct Job {
-    node: Node,
-    needs: Needs,
-    record: Option<Record>,
-    /// Its names according to the state.
-    known: Vec<(Dirent, Route)>,
-    /// Its names according to the source.
-    wanted: Vec<(Dirent, Route)>,
-}
-
-#[derive(Default)]
-struct Outcome {
-    /// The copy that was found, and the names at which it was.
-    found: Option<(Record, Vec<Dirent>)>,
-    /// Whether `found` can be relied on: without it, nothing is known.
-    has_looked: bool,
-    /// Its content is in doubt beyond what the job's own needs say.
-    is_adopted: bool,
-    transferred: Option<Transferred>,
-    is_long: bool,
-    error: Option<io::Error>,
-}
-
-impl Job {
-    fn run(&self, mirror: &Mirror) -> Result<Outcome, StateError> {
-        let mut outcome = Outcome::default();
-        match self.try_run(mirror, &mut outcome) {
-            Err(Fault::Halt(Halt::State(error))) => return Err(error),
-            Err(Fault::Halt(halt)) => outcome.error = Some(io::Error::other(halt)),
-            Err(Fault::Item(error)) => outcome.error = Some(error),
-            Ok(()) => {}
-        }
-        Ok(outcome)
-    }
-
-    fn try_run(&self, mirror: &Mirror, outcome: &mut Outcome) -> Result<(), Fault> {
-        let Mirror { ends, rules, .. } = mirror;
-        let destination = &*ends.destination;
-        let mut seen: Vec<(&Dirent, &Route, Held)> = Vec::new();
-        let mut names: Vec<_> = self.known.iter().chain(&self.wanted).collect();
-        names.sort_by_key(|(dirent, _)| dirent);
-        names.dedup_by_key(|(dirent, _)| dirent);
-        for (dirent, route) in names {
-            seen.extend(destination.look(route)?.map(|held| (dirent, route, held)));
-        }
-        let is_vacant = seen.is_empty();
-        let own = self.record.filter(|it| seen.iter().any(|(.., held)| held.stamp == it.stamp));
-        let record = if own.is_some() { own } else { self.adoptable(mirror, &seen)? };
-        seen.retain(|(.., held)| record.is_some_and(|record| record.stamp == held.stamp));
-        outcome.found =
-            record.map(|it| (it, seen.iter().map(|(name, ..)| (*name).clone()).collect()));
-        (outcome.has_looked, outcome.is_adopted) = (true, own.is_none() && record.is_some());
-        if mirror.copies.has(self.node.gfid) || (record.is_none() && self.wanted.is_empty()) {
-            return Ok(());
-        }
-
-        let inode = transfer::open(ends, self.node, &rules.stop)?;
-        if let Some((record, (_, route, held))) = own.zip(seen.first()) {
-            let is_current = record.version.is_some() && record.version == inode.body.version();
-            let is_whole =
-                self.needs == Needs::Metadata || (self.needs == Needs::Content && is_current);
-            // A sharded file's new size is logged as a change of its metadata.
-            if is_whole && held.size == inode.body.size() {
-                return Ok(destination.set_attributes(route, record.stamp, &inode.attributes)?);
-            }
-        }
-        outcome.is_long = inode.body.size() > rules.tuning.long_copy_bytes;
-        if outcome.is_long {
-            return Ok(());
-        }
-        let holder = seen.first().map(|(_, route, held)| ((*route).clone(), held.stamp));
-        let transfer = Transfer { holder, ..self.transfer(mirror, own.is_some())? };
-        let done = outcome.transferred.insert(transfer.run(destination, &inode, rules)?);
-        // The common case, a new file at a free name, needs nothing decided.
-        if let (Some(staged), [(dirent, route)], true) = (&done.staged, &self.wanted[..], is_vacant)
-            && destination.rename(&Route::top(Area::Holding).join(&staged.name), route).is_ok()
-        {
-            done.staged = Some(dirent.clone());
-        }
-        done.attributes_error.take().map_or(Ok(()), |error| Err(error.into()))
-    }
-
-    fn transfer(&self, mirror: &Mirror, is_known: bool) -> Result<Transfer, StateError> {
-        let is_trusted = is_known && self.needs != Needs::Reread;
-        let parts = if is_trusted { mirror.state.parts(self.node.gfid)? } else { Vec::new() };
-        Ok(Transfer {
-            node: self.node,
-            holder: None,
-            has_several_names: self.wanted.len() > 1,
-            parts,
-        })
-    }
-
-    /// A file that the state does not know, as after a crash or with `--adopt`, is compared and
-    /// not copied again. It must have no name but those wanted, since it may be written to.
-    fn adoptable(
-        &self,
-        mirror: &Mirror,
-        seen: &[(&Dirent, &Route, Held)],
-    ) -> Result<Option<Record>, StateError> {
-        let is_wanted = |dirent| self.wanted.iter().any(|(wanted, _)| wanted == dirent);
-        let Some(&(.., held)) = seen.iter().find(|(dirent, ..)| is_wanted(*dirent)) else {
-            return Ok(None);
-        };
-        let names = seen.iter().filter(|(.., other)| other.stamp == held.stamp).count() as u64;
-        let fits = held.kind == self.node.kind
-            && held.links == names
-            && mirror.state.owner_of(held.stamp)?.is_none();
-        Ok(fits.then_some(Record { kind: held.kind, stamp: held.stamp, version: None }))
-    }
-}
+use crate::mirror::state::{HOLDING, Item, Needs, StateError};
+use crate::mirror::transfer::{Transfer, fresh_holding_name};
+use crate::mirror::{Answer, Dirent, Halt, Kind, Mirror, Node, Route, raced};
 
 impl Round<'_> {
     /// Returns the inodes that are too large to copy within the round.
     pub(super) fn place_files(&mut self) -> Result<Vec<Transfer>, Halt> {
         let jobs = self.plan_jobs()?;
         let mirror = &*self.mirror;
-        let outcomes = mirror.rules.map(&jobs, |job| job.run(mirror));
+        let outcomes = mirror.rules.map_wide(&jobs, |job| job.run(mirror));
         let (mut long, mut unnamed) = (Vec::new(), Vec::new());
         // Every new copy is recorded before any name changes hands.
         for (job, outcome) in jobs.iter().zip(outcomes) {
@@ -138,13 +25,15 @@ impl Round<'_> {
                 long.push(job.transfer(self.mirror, !outcome.is_adopted)?);
             }
             if outcome.has_looked {
-                unnamed.push((job, is_staged));
+                let (gfid, wanted) = (job.node.gfid, &job.wanted[..]);
+                unnamed.push(Unnamed { gfid, wanted, taken: outcome.taken, is_staged });
             }
         }
+        self.name_plain_files(&unnamed)?;
         let mut is_synced = false;
-        for (job, is_staged) in unnamed {
-            for (dirent, _) in &job.wanted {
-                let result = self.name_file(job.node.gfid, dirent, is_staged, &mut is_synced);
+        for Unnamed { gfid, wanted, is_staged, .. } in unnamed {
+            for (dirent, _) in wanted {
+                let result = self.name_file(gfid, dirent, is_staged, &mut is_synced);
                 self.or_fail(Item::Name(dirent.clone()), result)?;
             }
         }
@@ -191,7 +80,15 @@ impl Round<'_> {
                 {
                     known.extend(route_to(self.mirror, &dirent)?.map(|route| (dirent, route)));
                 }
-                jobs.push(Job { node, needs: self.inodes[at].needs, record, known, wanted });
+                let is_fresh = wanted.iter().all(|(name, _)| self.fresh.contains(&name.parent));
+                jobs.push(Job {
+                    node,
+                    needs: self.inodes[at].needs,
+                    record,
+                    known,
+                    wanted,
+                    is_fresh,
+                });
             }
         }
         Ok(jobs)

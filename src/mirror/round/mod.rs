@@ -6,11 +6,14 @@
 //! 4. Carry out the [`removals`].
 //! 5. Set the directories' metadata, which every step before may have disturbed.
 //!
-//! One thread decides every change of shape, and keeps the state in step with each.
+//! One thread decides every change of shape, and keeps the state in step with each. The [`plain`]
+//! ones are carried out many at once.
 
 mod ask;
 mod directories;
 mod files;
+mod job;
+mod plain;
 mod removals;
 
 use std::io;
@@ -87,6 +90,8 @@ pub(super) struct Round<'m> {
     inodes: OrderedMap<Uuid, AskedInode>,
     oldest: Arc<Cause>,
     standings: HashMap<Uuid, Standing>,
+    /// Directories that this round has made, and that are therefore likely to be empty.
+    fresh: HashSet<Uuid>,
     /// Items that go on waiting after this round.
     unfinished: HashSet<Item>,
     /// Directories that have been announced as about to be emptied.
@@ -150,6 +155,7 @@ impl<'m> Round<'m> {
             inodes,
             oldest: oldest.unwrap_or_default(),
             standings: HashMap::new(),
+            fresh: HashSet::new(),
             unfinished: HashSet::new(),
             doomed: HashSet::new(),
             renamed: HashSet::new(),

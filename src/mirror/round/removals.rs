@@ -18,14 +18,15 @@ struct Emptying {
 
 impl Round<'_> {
     pub(super) fn remove_absent(&mut self) -> Result<(), Halt> {
-        for at in 0..self.names.len() {
-            let is_ready =
-                self.standings.get(&self.names.keys()[at].parent) == Some(&Standing::Ready);
-            if is_ready && self.names[at].answer == Some(Answer::Absent) {
-                let dirent = self.dirent(at);
-                let result = self.vacate(&dirent);
-                self.or_fail(Item::Name(dirent), result)?;
-            }
+        let absent = self.names.iter().filter(|(name, asked)| {
+            asked.answer == Some(Answer::Absent)
+                && self.standings.get(&name.parent) == Some(&Standing::Ready)
+        });
+        let absent: Vec<Dirent> = absent.map(|(name, _)| name.clone()).collect();
+        let freed = self.free_plain_names(absent.clone())?;
+        for dirent in absent.into_iter().filter(|name| !freed.contains(name)) {
+            let result = self.vacate(&dirent);
+            self.or_fail(Item::Name(dirent), result)?;
         }
         for at in 0..self.inodes.len() {
             self.settle_nameless(at)?;
@@ -216,10 +217,13 @@ impl Round<'_> {
             self.move_directory(gfid, &fresh_holding_name().0)?;
             return Ok(None);
         }
-        let names = self.mirror.ends.destination.list(&route)?;
+        let mut names = self.mirror.ends.destination.list(&route)?;
         if let Some(gfid) = occupant.gfid.filter(|_| !names.is_empty()) {
             self.doom(gfid)?;
             self.secure_announcements()?;
+            let inside = |name: &Vec<u8>| Dirent::new(gfid, &name[..]);
+            let freed = self.free_plain_names(names.iter().map(inside).collect())?;
+            names.retain(|name| !freed.contains(&inside(name)));
         }
         Ok(Some(Emptying { known, route, names }))
     }

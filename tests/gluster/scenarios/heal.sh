@@ -23,7 +23,7 @@ echo newer >changes && echo new >same-size && chmod 600 renamed && mv renamed ot
 mv moves moved && mkdir -p new/deep && echo made >new/deep/file && ln new/deep/file link
 echo over >over && mv over victim && setfattr -n user.a -v 1 moved
 checkpoint
-says 1 'v-1: it is down' on_state status
+eventually says 1 'v-1: it is down' on_state status
 stop_writer
 in_sync
 settled() { find "$MIRROR" -name .bricklog -prune -o ! -type d -printf '%P %i %s %m %T@\n' | sort | md5sum; }
@@ -51,6 +51,8 @@ echo later >changes
 eventually says 1 'silent: .*v-2: .*empty' on_state status
 checkpoint
 umount -l "$LAB/bricks/v-2"
+start_bricks
+heal
 eventually says 0 healthy on_state status
 in_sync
 stop_watcher

@@ -126,7 +126,8 @@ impl Simulation {
         let time = state.volume.clock + 1;
         drop(state);
         for round in 0..500 {
-            if round % 10 == 0 {
+            // The smallest batch takes a step for each brick's new file.
+            if round % (10 + 2 * self.world.state().volume.bricks.len() as u64) == 0 {
                 let state = &mut *self.world.state();
                 (0..state.volume.bricks.len())
                     .for_each(|it| state.volume.roll(it, false, &mut self.rng));

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
-use crate::backends::posix::FileContent;
+use super::posix::FileContent;
 use crate::mirror::Content;
 
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -17,7 +17,7 @@ const FLUSH_BYTES: u64 = 64 << 20;
 /// A file smaller than this has no room for a hole.
 const PAGE_BYTES: u64 = 4096;
 
-enum Stretch<'a> {
+pub(super) enum Stretch<'a> {
     Data(u64, &'a [u8]),
     Hole(Range<u64>),
 }
@@ -26,7 +26,7 @@ type Visited = io::Result<ControlFlow<()>>;
 const GO_ON: Visited = Ok(ControlFlow::Continue(()));
 
 /// Visits `within` of `content` in order. What has been cut off meanwhile counts as a hole.
-fn stretches(
+pub(super) fn stretches(
     content: &dyn Content,
     within: Range<u64>,
     mut visit: impl FnMut(Stretch<'_>) -> Visited,

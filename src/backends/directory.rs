@@ -1,26 +1,31 @@
 //! A local directory as a destination.
 
-mod content;
-
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
+use rustix::fs::{
+    self, AtFlags, FileType, Mode, OFlags, RenameFlags, Statx, StatxAttributes, StatxFlags,
+};
 use rustix::io::Errno;
 
+use super::content;
+use super::mount::gfid_of;
 use super::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
 use super::volume::xattrs::VOLUME_ID;
+use crate::format::Escaped;
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route, Stamp, Tenancy,
-    raced,
+    Area, Attributes, Body, Destination, HEAL_FOLDER_PREFIX, Held, Inode, Kind, NewInode, Owner,
+    Route, Stamp, Tenancy, fresh_holding_name, raced,
 };
 
 /// The one name at the top that is not the source's. A source's own is kept inside it.
 const OWN_FOLDER: &[u8] = b".bricklog";
+const HOLDING_PATH: &str = ".bricklog/holding";
 const OWNER_FILE: &[u8] = b"owner";
 const OWNER_HEADING: &str = "bricklog mirror 1";
 const PROBE_BYTES: usize = 1 << 20;
@@ -30,27 +35,46 @@ const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 #[derive(Debug)]
 pub struct Directory {
     path: PathBuf,
+    base: Base,
     top: OnceLock<Handle>,
     claimed: OnceLock<Claimed>,
     /// Whether anything may be written and not yet durable.
     is_dirty: AtomicBool,
 }
 
+/// How the top is reached.
+#[derive(Debug)]
+enum Base {
+    Path,
+    /// From this directory, and through no link.
+    Beneath(PathBuf),
+    /// It is the top of a GlusterFS volume, and was open from the start.
+    Mount,
+}
+
 #[derive(Debug)]
 struct Claimed {
-    /// Locked, so that there is one writer.
     own_folder: Handle,
     holding: Handle,
+    /// So that there is one writer.
+    _lock: Handle,
+    /// Whether `syncfs` does nothing here.
+    flushes_each_file: bool,
+}
+
+/// A destination whose copies can be read back.
+pub(super) trait Readable: Destination {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body>;
 }
 
 /// The directory that holds a route's last name.
-enum Parent<'a> {
+pub(super) enum Parent<'a> {
     Top(&'a Handle),
     Below(Handle),
 }
 
 impl Parent<'_> {
-    fn handle(&self) -> &Handle {
+    pub fn handle(&self) -> &Handle {
         match self {
             Parent::Top(handle) => handle,
             Parent::Below(handle) => handle,
@@ -86,7 +110,24 @@ impl Directory {
     /// The directory at `path`, which is made when it is claimed.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (top, claimed) = Default::default();
-        Directory { path: path.into(), top, claimed, is_dirty: AtomicBool::new(true) }
+        Directory { path: path.into(), base: Base::Path, top, claimed, is_dirty: true.into() }
+    }
+
+    /// The directory at `path`, which must be `root` or lie below it.
+    pub(super) fn beneath(root: &Path, path: &Path) -> io::Result<Self> {
+        let below = path.strip_prefix(root).ok();
+        if !below.is_some_and(|below| below.iter().all(|name| plain(name.as_bytes()).is_ok())) {
+            return Err(refusal(
+                path,
+                format_args!("this key may write only to {}", Escaped::path(root)),
+            ));
+        }
+        Ok(Directory { base: Base::Beneath(root.into()), ..Directory::new(path) })
+    }
+
+    /// An inode's stamp is then its GFID. `name` serves only in messages.
+    pub(super) fn on_mount(name: PathBuf, top: Handle) -> Self {
+        Directory { base: Base::Mount, top: top.into(), ..Directory::new(name) }
     }
 
     /// The brick that `path` lies in, if any. Writing there would corrupt its volume.
@@ -101,8 +142,94 @@ impl Directory {
     fn top(&self) -> rustix::io::Result<&Handle> {
         match self.top.get() {
             Some(top) => Ok(top),
-            None => Handle::top(&self.path).map(|top| self.top.get_or_init(|| top)),
+            None => self.open_top(false).map(|top| self.top.get_or_init(|| top)),
         }
+    }
+
+    fn open_top(&self, makes: bool) -> rustix::io::Result<Handle> {
+        let Base::Beneath(root) = &self.base else { return Handle::top(&self.path) };
+        let mut top = Handle::top(root)?;
+        for name in self.path.strip_prefix(root).or(Err(Errno::PERM))? {
+            if makes {
+                fs::mkdirat(&top, name, Mode::from_raw_mode(0o777)).ok();
+            }
+            top = Handle::open(top, name.as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        }
+        Ok(top)
+    }
+
+    fn stamp(&self, handle: &Handle, stat: &Statx) -> io::Result<Stamp> {
+        Ok(if matches!(self.base, Base::Mount) { gfid_of(handle)?.into() } else { stamp_of(stat) })
+    }
+
+    /// The names at the top, less those that a volume has of itself.
+    fn top_names(&self) -> io::Result<Vec<Vec<u8>>> {
+        let mut names = self.top()?.names()?;
+        if matches!(self.base, Base::Mount) {
+            names.retain(|name| name != b".trashcan" && !name.starts_with(HEAL_FOLDER_PREFIX));
+        }
+        Ok(names)
+    }
+
+    pub(super) fn parent_for_writing<'r>(
+        &self,
+        route: &'r Route,
+    ) -> io::Result<(Parent<'_>, &'r [u8])> {
+        Ok(self.claimed().and_then(|_| self.parent(route))?)
+    }
+
+    /// Makes an inode that is there already hold `body`.
+    pub(super) fn mend(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        body: &Body,
+        to: Option<&Attributes>,
+    ) -> io::Result<()> {
+        match body {
+            Body::File { size, .. } => {
+                self.update(route, stamp, body, std::slice::from_ref(&(0..*size)), to)
+            }
+            _ if !self.holds(route, stamp, body)? => {
+                Err(io::Error::other("the mirror has this GFID with other content"))
+            }
+            _ => to.map_or(Ok(()), |to| self.set_attributes(route, stamp, to)),
+        }
+    }
+
+    fn update(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        body: &Body,
+        within: &[Range<u64>],
+        to: Option<&Attributes>,
+    ) -> io::Result<()> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.stx_mode.into()))
+        else {
+            return Err(Errno::INVAL.into());
+        };
+        self.writing(|| {
+            let copy = FileContent { file: handle.reopen(OFlags::RDWR)?.fd.into() };
+            content::update(&copy, *size, &**content, within)?;
+            if self.claimed()?.flushes_each_file {
+                copy.file.sync_all()?;
+            }
+            to.map_or(Ok(()), |to| handle.set_attributes(&handle.stat()?, to))
+        })
+    }
+
+    /// Makes an inode, or leaves nothing.
+    fn make_in(&self, parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Stamp> {
+        let (mut is_made, flushes) = (false, self.claimed()?.flushes_each_file);
+        let result = self.writing(|| make_at(parent, name, new, flushes, &mut is_made));
+        if result.is_err() && is_made {
+            let is_directory = matches!(new.body, Body::Directory);
+            let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            fs::unlinkat(parent, name, flags).ok();
+        }
+        result
     }
 
     fn claimed(&self) -> rustix::io::Result<&Claimed> {
@@ -130,7 +257,7 @@ impl Directory {
         let (parent, name) = self.parent(route)?;
         let handle = Handle::open(parent.handle(), name, OFlags::PATH)?;
         let stat = handle.stat()?;
-        if expected.is_some_and(|stamp| stamp != stamp_of(&stat)) {
+        if expected.is_some() && expected != Some(self.stamp(&handle, &stat)?) {
             return Err(raced("the mirror has something else there"));
         }
         Ok((handle, stat))
@@ -164,9 +291,21 @@ impl Directory {
     }
 
     fn try_claim(&self, owner: Owner) -> io::Result<()> {
-        std::fs::create_dir_all(&self.path)?;
+        match self.base {
+            Base::Path => std::fs::create_dir_all(&self.path)?,
+            Base::Beneath(_) => drop(self.open_top(true)?),
+            Base::Mount => {}
+        }
         let own_folder = make_folder(self.top()?, OWN_FOLDER)?;
-        match fs::flock(&own_folder, fs::FlockOperation::NonBlockingLockExclusive) {
+        // Only a file's lock reaches other clients of a network file system.
+        let lock = Handle::open(&own_folder, b"lock", OFlags::PATH);
+        let lock = match if_there(lock)? {
+            Some(lock) if kind_of(lock.stat()?.stx_mode.into()) == Kind::File => {
+                lock.reopen(OFlags::RDWR)?
+            }
+            _ => Handle::open(&own_folder, b"lock", OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?,
+        };
+        match fs::flock(&lock, fs::FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => {
                 return Err(io::Error::other("another worker is writing to it"));
             }
@@ -181,7 +320,13 @@ impl Directory {
             fs::renameat(&own_folder, "owner.new", &own_folder, OWNER_FILE)?;
             fs::syncfs(&own_folder)?;
         }
-        self.claimed.get_or_init(|| Claimed { own_folder, holding });
+        let flushes_each_file = own_folder.is_on_fuse();
+        self.claimed.get_or_init(|| Claimed {
+            own_folder,
+            holding,
+            _lock: lock,
+            flushes_each_file,
+        });
         Ok(())
     }
 }
@@ -190,6 +335,7 @@ fn make_at(
     parent: &Handle,
     name: &[u8],
     new: NewInode<'_>,
+    flushes: bool,
     is_made: &mut bool,
 ) -> io::Result<Stamp> {
     let mut flags = OFlags::PATH;
@@ -206,11 +352,36 @@ fn make_at(
     if let Body::File { size, content, .. } = new.body {
         let file = File::from(handle.fd);
         content::fill(&file, *size, &**content)?;
+        if flushes {
+            file.sync_all()?;
+        }
         handle = Handle::opened(file.into());
     }
     let stat = handle.stat()?;
     new.attributes.map_or(Ok(()), |attributes| handle.set_attributes(&stat, attributes))?;
     Ok(stamp_of(&stat))
+}
+
+fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {
+    match fs::renameat_with(old, from, new, to, RenameFlags::NOREPLACE) {
+        // Not every file system knows the flag, and the mirror has no other writer.
+        Err(Errno::INVAL | Errno::NOSYS) => match stat_at(new, to) {
+            Err(Errno::NOENT) => fs::renameat(old, from, new, to),
+            taken => taken.and(Err(Errno::EXIST)),
+        },
+        result => result,
+    }
+}
+
+impl Readable for Directory {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        if kind_of(stat.stx_mode.into()) != Kind::File {
+            return handle.small_body(&stat);
+        }
+        let content = Box::new(FileContent { file: handle.reopen(OFlags::RDONLY)?.fd.into() });
+        Ok(Body::File { size: stat.stx_size, version: None, content })
+    }
 }
 
 impl Destination for Directory {
@@ -231,7 +402,11 @@ impl Destination for Directory {
                     _ => false,
                 }
             };
-            Ok(if top.names()?.iter().all(is_nothing) { Tenancy::Empty } else { Tenancy::Foreign })
+            Ok(if self.top_names()?.iter().all(is_nothing) {
+                Tenancy::Empty
+            } else {
+                Tenancy::Foreign
+            })
         };
         look().map_err(at(&self.path))
     }
@@ -241,8 +416,12 @@ impl Destination for Directory {
     }
 
     fn probe(&self) -> io::Result<()> {
-        let Claimed { own_folder, holding } = self.claimed()?;
-        let by_path = fs::stat(self.path.join(".bricklog/holding")).map_err(at(&self.path))?;
+        let Some(Claimed { own_folder, holding, .. }) = self.claimed.get() else { return Ok(()) };
+        let by_path = match self.base {
+            Base::Mount => fs::statat(self.top()?, HOLDING_PATH, AtFlags::SYMLINK_NOFOLLOW),
+            _ => fs::stat(self.path.join(HOLDING_PATH)),
+        };
+        let by_path = by_path.map_err(at(&self.path))?;
         let by_handle = fs::fstat(holding).map_err(at(&self.path))?;
         stat_at(own_folder, OWNER_FILE).map_err(at(&self.path))?;
         if (by_path.st_dev, by_path.st_ino) != (by_handle.st_dev, by_handle.st_ino) {
@@ -259,19 +438,29 @@ impl Destination for Directory {
     }
 
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
-        let stat = self.parent(route).and_then(|(parent, name)| stat_at(parent.handle(), name));
-        let Some(stat) = if_there(stat)? else { return Ok(None) };
+        let Some((parent, name)) = if_there(self.parent(route))? else { return Ok(None) };
+        let (stat, stamp) = if matches!(self.base, Base::Mount) {
+            let handle = Handle::open(parent.handle(), name, OFlags::PATH);
+            let Some(handle) = if_there(handle)? else { return Ok(None) };
+            (handle.stat()?, gfid_of(&handle)?.into())
+        } else {
+            let Some(stat) = if_there(stat_at(parent.handle(), name))? else { return Ok(None) };
+            (stat, stamp_of(&stat))
+        };
         if stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && !route.path.is_empty() {
             return Err(Errno::XDEV.into());
         }
         let (kind, links) = (kind_of(stat.stx_mode.into()), stat.stx_nlink.into());
         let size = if kind == Kind::File { stat.stx_size } else { 0 };
-        Ok(Some(Held { kind, stamp: stamp_of(&stat), links, size }))
+        Ok(Some(Held { kind, stamp, links, size }))
     }
 
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
-        let mut names = self.open(route, None)?.0.names()?;
-        if *route == Route::top(Area::Tree) && self.look(&route.join(OWN_FOLDER))?.is_none() {
+        if *route != Route::top(Area::Tree) {
+            return self.open(route, None)?.0.names();
+        }
+        let mut names = self.top_names()?;
+        if self.look(&route.join(OWN_FOLDER))?.is_none() {
             names.retain(|name| name != OWN_FOLDER);
         }
         Ok(names)
@@ -299,14 +488,15 @@ impl Destination for Directory {
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let (parent, name) = self.parent(route)?;
-        let mut is_made = false;
-        let result = self.writing(|| make_at(parent.handle(), name, new, &mut is_made));
-        if result.is_err() && is_made {
-            let kind =
-                if matches!(new.body, Body::Directory) { Kind::Directory } else { Kind::File };
-            self.remove(route, kind).ok();
+        if route.area != Area::Tree || matches!(new.body, Body::Directory) {
+            return self.make_in(parent.handle(), name, new);
         }
-        result
+        let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
+        let stamp = self.make_in(holding, &hidden, new)?;
+        let renamed = self.writing(|| Ok(rename_to_free(holding, &hidden, parent.handle(), name)?));
+        renamed
+            .map(|()| stamp)
+            .inspect_err(|_| _ = fs::unlinkat(holding, &hidden, AtFlags::empty()))
     }
 
     fn rewrite(
@@ -316,17 +506,7 @@ impl Destination for Directory {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
-        let (handle, stat) = self.open(route, Some(stamp))?;
-        let (Body::File { size, content, .. }, Kind::File) =
-            (&from.body, kind_of(stat.stx_mode.into()))
-        else {
-            return Err(Errno::INVAL.into());
-        };
-        self.writing(|| {
-            let copy = FileContent { file: handle.reopen(OFlags::RDWR)?.fd.into() };
-            content::update(&copy, *size, &**content, within)?;
-            handle.set_attributes(&handle.stat()?, &from.attributes)
-        })
+        self.update(route, stamp, &from.body, within, Some(&from.attributes))
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {

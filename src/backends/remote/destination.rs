@@ -1,0 +1,244 @@
+//! A destination on another host.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use serde::de::DeserializeOwned;
+
+use super::blocks::{BLOCK_BYTES, Block, widened};
+use super::protocol::{Chunk, Digests, MAX_STREAMS, Outline, Request, TreeCall, Upload};
+use super::wire::broken;
+use super::{Link, Ssh};
+use crate::backends::{Login, VolumeName};
+use crate::mirror::{
+    Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
+    Stamp, Tenancy,
+};
+
+/// Enough small files to keep a long link full.
+const EXTRA_CALLS: usize = 127;
+
+/// A directory or a volume that `bricklog serve` writes to. After its link has broken, it must be
+/// opened again.
+pub struct RemoteDestination {
+    link: Link,
+    properties: Properties,
+    /// Holds one token for each file that is being streamed.
+    streams: (Sender<()>, Receiver<()>),
+}
+
+/// The digests of a copy at the far end, fetched as they are needed.
+struct Basis<'a> {
+    destination: &'a RemoteDestination,
+    copy: (&'a Route, Stamp),
+    page: Option<Digests>,
+}
+
+impl Basis<'_> {
+    /// Those from `within.start` on, or from before. That must not go backwards.
+    fn page(&mut self, within: Range<u64>) -> io::Result<&Digests> {
+        let page = match self.page.take().filter(|page| page.end > within.start) {
+            Some(page) => page,
+            None => {
+                let (route, stamp) = self.copy;
+                let call = TreeCall::Digests(route.clone(), stamp, within.clone());
+                let page = Some(self.destination.call::<Digests>(call)?);
+                let page = page.filter(|page| page.end > within.start || within.is_empty());
+                page.ok_or_else(|| broken("the digests make no progress"))?
+            }
+        };
+        Ok(self.page.insert(page))
+    }
+}
+
+/// Hands over the chunks of `within` for as long as `send` wants more.
+fn cut_into_chunks(
+    content: &dyn Content,
+    within: &[Range<u64>],
+    mut basis: Option<Basis<'_>>,
+    mut send: impl FnMut(Chunk) -> io::Result<bool>,
+) -> io::Result<()> {
+    for range in within {
+        let mut from = range.start;
+        while let Some(block) = Block::next(content, from, range.end)? {
+            content.confirm()?;
+            from = block.end();
+            let old =
+                basis.as_mut().map(|basis| basis.page(block.offset..range.end)).transpose()?;
+            let old = old.and_then(|page| page.at(block.offset));
+            let chunks = match old.is_some() && old == block.digest() {
+                true => vec![Chunk::Same(block.offset..from)],
+                false => block.chunks().collect(),
+            };
+            for chunk in chunks {
+                if !send(chunk)? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    content.confirm().and_then(|()| send(Chunk::End)).map(drop)
+}
+
+impl RemoteDestination {
+    /// The directory at `path` on that host.
+    pub fn directory(ssh: &Ssh, login: &Login, path: &Path) -> io::Result<Self> {
+        RemoteDestination::open(ssh, login, &Request::OpenDirectory(path.into()))
+    }
+
+    /// The volume that that host's glusterd has.
+    pub fn volume(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
+        RemoteDestination::open(ssh, login, &Request::OpenVolume(name.clone()))
+    }
+
+    fn open(ssh: &Ssh, login: &Login, request: &Request) -> io::Result<Self> {
+        let link = Link::open(ssh, login, ssh.bytes_per_second)?;
+        let properties = Properties { extra_calls: EXTRA_CALLS, ..link.call(request)? };
+        Ok(RemoteDestination { link, properties, streams: bounded(MAX_STREAMS) })
+    }
+
+    fn call<T: DeserializeOwned>(&self, call: TreeCall) -> io::Result<T> {
+        self.link.call(&Request::Tree(call))
+    }
+
+    /// A small file goes with its call. A larger one follows it, less the blocks that `copy` has.
+    fn upload<T: DeserializeOwned>(
+        &self,
+        body: &Body,
+        within: &[Range<u64>],
+        copy: Option<(&Route, Stamp)>,
+        call: impl FnOnce(Upload) -> TreeCall,
+    ) -> io::Result<T> {
+        let (outline, mut chunks) = (Outline::of(body), Vec::new());
+        match body {
+            Body::File { size, content, .. } if *size > BLOCK_BYTES => {
+                let basis = copy.map(|copy| Basis { destination: self, copy, page: None });
+                self.streams.0.send(()).ok();
+                let result = self.stream(call(Upload { outline, chunks: None }), |send| {
+                    cut_into_chunks(&**content, within, basis, send)
+                });
+                self.streams.1.recv().ok();
+                return result;
+            }
+            Body::File { content, .. } => cut_into_chunks(&**content, within, None, |chunk| {
+                chunks.push(chunk);
+                Ok(true)
+            })?,
+            _ => {}
+        }
+        self.call(call(Upload { outline, chunks: Some(chunks) }))
+    }
+
+    fn stream<T: DeserializeOwned>(
+        &self,
+        call: TreeCall,
+        produce: impl FnOnce(&mut dyn FnMut(Chunk) -> io::Result<bool>) -> io::Result<()>,
+    ) -> io::Result<T> {
+        let mut call = self.link.begin(&Request::Tree(call))?;
+        let Err(error) = produce(&mut |chunk| call.send_chunk(chunk)) else { return call.finish() };
+        // The far end may already have had all that it needs.
+        call.send_chunk(Chunk::Abort).and_then(|_| call.finish()).or(Err(error))
+    }
+}
+
+impl Destination for RemoteDestination {
+    fn properties(&self) -> Properties {
+        self.properties
+    }
+
+    fn tenancy(&self) -> io::Result<Tenancy> {
+        self.call(TreeCall::Tenancy)
+    }
+
+    fn claim(&self, owner: Owner) -> io::Result<()> {
+        self.call(TreeCall::Claim(owner))
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.call(TreeCall::Probe)
+    }
+
+    fn probe_space(&self) -> io::Result<()> {
+        self.call(TreeCall::ProbeSpace)
+    }
+
+    fn look(&self, route: &Route) -> io::Result<Option<Held>> {
+        self.call(TreeCall::Look(route.clone()))
+    }
+
+    fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
+        self.call(TreeCall::List(route.clone()))
+    }
+
+    fn attributes(&self, route: &Route) -> io::Result<Attributes> {
+        self.call(TreeCall::Attributes(route.clone()))
+    }
+
+    fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
+        let mut basis = Basis { destination: self, copy: (route, stamp), page: None };
+        if basis.page(0..body.size())?.outline != Outline::of(body) {
+            return Ok(false);
+        }
+        let Body::File { size, content, .. } = body else { return Ok(true) };
+        let (mut from, mut is_equal) = (0, true);
+        while from < *size && is_equal {
+            let page = basis.page(from..*size)?;
+            let mut own = Vec::new();
+            while let Some(block) = Block::next(&**content, from, page.end.min(*size))? {
+                own.extend(block.digest().map(|digest| (block.offset, digest)));
+                from = block.end();
+            }
+            (from, is_equal) = (page.end, own == page.blocks);
+        }
+        content.confirm().map(|()| is_equal)
+    }
+
+    fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        let NewInode { gfid, mode, body, attributes, basis } = new;
+        let (route, attributes) = (route.clone(), attributes.cloned());
+        let copy = basis.map(|(route, stamp)| (route, *stamp));
+        self.upload(body, std::slice::from_ref(&(0..body.size())), copy, |upload| {
+            let basis = basis.filter(|_| upload.chunks.is_none()).cloned();
+            TreeCall::Make { route, gfid, mode, attributes, basis, upload }
+        })
+    }
+
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
+        let (to, within) = (from.attributes.clone(), widened(within, from.body.size()));
+        self.upload(&from.body, &within, Some((route, stamp)), |upload| TreeCall::Rewrite {
+            route: route.clone(),
+            stamp,
+            to,
+            within: within.clone(),
+            upload,
+        })
+    }
+
+    fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
+        self.call(TreeCall::SetAttributes(route.clone(), stamp, to.clone()))
+    }
+
+    fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.call(TreeCall::Rename(from.clone(), to.clone()))
+    }
+
+    fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.call(TreeCall::Link(from.clone(), to.clone()))
+    }
+
+    fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
+        self.call(TreeCall::Remove(route.clone(), kind))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.call(TreeCall::Sync)
+    }
+}

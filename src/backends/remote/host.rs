@@ -1,0 +1,218 @@
+//! Another host's bricks and their logs, read through `bricklog serve`.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
+use uuid::Uuid;
+
+use super::link::sanitized;
+use super::protocol::{BrickCall, Cause, Event, Events, Request};
+use super::{Link, Ssh};
+use crate::backends::Login;
+use crate::backends::glusterd::Description;
+use crate::backends::posix::kind_of;
+use crate::backends::volume::brick::{
+    Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want, is_migration_mode,
+};
+use crate::journal::{
+    Backlog, Gap, GapCause, JournalError, Live, Parcel, Piece, Position, TailEvent,
+};
+use crate::mirror::{Content, Kind, Node};
+
+/// A log that had nothing new is not asked again before this.
+const REST: Duration = Duration::from_millis(100);
+
+/// One of a volume's hosts.
+#[derive(Clone)]
+pub(in crate::backends) struct Host(Arc<Link>);
+
+#[derive(Clone)]
+struct RemoteBrick {
+    host: Host,
+    path: OsString,
+    /// `HOST:PATH`.
+    name: Arc<Path>,
+}
+
+impl Host {
+    pub fn connect(ssh: &Ssh, login: &Login, volume: &str) -> io::Result<Self> {
+        let link = Link::open(ssh, login, None)?;
+        link.call::<()>(&Request::OpenBricks(volume.into())).map(|()| Host(link.into()))
+    }
+
+    pub fn describe(&self) -> io::Result<Description> {
+        self.0.call(&Request::Describe)
+    }
+
+    pub fn runs_gsyncd(&self, secondary: &str) -> io::Result<bool> {
+        self.0.call(&Request::FindGsyncd(secondary.into()))
+    }
+
+    pub fn brick(&self, path: &Path, name: &Path) -> io::Result<Arc<dyn Brick>> {
+        let brick = RemoteBrick { host: self.clone(), path: path.into(), name: name.into() };
+        brick.probe().map(|_| Arc::new(brick) as _)
+    }
+}
+
+impl RemoteBrick {
+    fn call<T: DeserializeOwned>(&self, call: BrickCall) -> io::Result<T> {
+        self.host.0.call(&Request::Brick(self.path.clone(), call))
+    }
+}
+
+impl Brick for RemoteBrick {
+    fn probe(&self) -> io::Result<Vitals> {
+        self.call(BrickCall::Probe)
+    }
+
+    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+        self.call(BrickCall::LookIn(directory, places.into(), want.clone()))
+    }
+
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
+        self.call(BrickCall::Trace(gfid))
+    }
+
+    fn open(&self, node: Node) -> io::Result<Option<Copy>> {
+        Ok(self.call::<Option<Facts>>(BrickCall::Open(node))?.map(|facts| {
+            let (brick, mode) = (self.clone(), facts.attributes.mode);
+            let (had_migration_mode, size) = (is_migration_mode(mode), facts.size);
+            let file = RemoteFile { brick, node, size, had_migration_mode, last: None.into() };
+            Copy { facts, content: (kind_of(mode) == Kind::File).then(|| Box::new(file) as _) }
+        }))
+    }
+
+    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+        let (brick, position) = (self.clone(), self.call(BrickCall::Follow(position))?);
+        let (events, backlog, drained_at) = Default::default();
+        Ok(Box::new(RemoteLog { brick, position, events, backlog, drained_at }))
+    }
+
+    fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
+        self.call(BrickCall::GeorepMark(secondary))
+    }
+
+    fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()> {
+        self.call(BrickCall::SetGeorepMark(secondary, time))
+    }
+}
+
+struct RemoteFile {
+    brick: RemoteBrick,
+    node: Node,
+    /// As it was when it was opened.
+    size: u64,
+    had_migration_mode: bool,
+    /// Where the last read began, and the data that it found.
+    last: RefCell<Option<(u64, u64, ByteBuf)>>,
+}
+
+impl RemoteFile {
+    /// Visits the next data that ends after `from`, and its offset.
+    fn with_data<T>(
+        &self,
+        from: u64,
+        visit: impl FnOnce(u64, &[u8]) -> T,
+    ) -> io::Result<Option<T>> {
+        let mut last = self.last.borrow_mut();
+        last.take_if(|(asked, at, bytes)| {
+            from < *asked || from >= at.saturating_add(bytes.len() as u64)
+        });
+        if last.is_none() && from < self.size {
+            let RemoteFile { node, had_migration_mode, .. } = *self;
+            let found: Option<(u64, ByteBuf)> =
+                self.brick.call(BrickCall::Read { node, from, had_migration_mode })?;
+            *last = found.map(|(at, bytes)| (from, at.max(from), bytes));
+        }
+        Ok(last.as_ref().map(|(_, at, bytes)| visit(*at, bytes)))
+    }
+}
+
+impl Content for RemoteFile {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        self.with_data(from, |at, bytes| at.max(from)..at.saturating_add(bytes.len() as u64))
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let read = self.with_data(offset, |at, bytes| match offset.checked_sub(at) {
+            Some(skipped) => io::Read::read(&mut &bytes[skipped as usize..], buffer),
+            None => io::Read::read(&mut io::Read::take(io::repeat(0), at - offset), buffer),
+        })?;
+        read.unwrap_or(Ok(0))
+    }
+
+    /// The far end confirms each read.
+    fn confirm(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct RemoteLog {
+    brick: RemoteBrick,
+    position: Position,
+    events: VecDeque<(Event, Position)>,
+    backlog: Backlog,
+    /// When it last had nothing new.
+    drained_at: Option<Instant>,
+}
+
+impl Live for RemoteLog {
+    fn refresh(&mut self) -> Result<(), JournalError> {
+        if self.events.is_empty() && self.drained_at.is_none_or(|at| at.elapsed() >= REST) {
+            let Events { events, backlog } =
+                self.brick.call(BrickCall::Events).map_err(JournalError::at(&self.brick.name))?;
+            self.drained_at = events.is_empty().then(Instant::now);
+            (self.events, self.backlog) = (events.into(), backlog);
+        }
+        Ok(())
+    }
+
+    fn next_epoch(&self) -> Option<u64> {
+        let rolled = self.events.iter().find(|(event, _)| matches!(event, Event::Rolled));
+        rolled.and_then(|(_, position)| position.epoch())
+    }
+
+    fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
+        let Some((event, position)) = self.events.pop_front() else { return Ok(None) };
+        let brick = self.brick.name.clone();
+        self.position = position;
+        Ok(Some(match event {
+            Event::Piece(parcel) => TailEvent::Piece(parcel.unpack(brick)),
+            Event::Rolled => TailEvent::Rolled,
+            Event::Gap { from, to, cause } => {
+                let cause = match cause {
+                    Cause::ClockWentBack => GapCause::ClockWentBack,
+                    Cause::IndexReplaced => GapCause::IndexReplaced,
+                    Cause::Other(what) => GapCause::Reported { what: sanitized(&what) },
+                };
+                TailEvent::Gap(Gap { brick, from, to, cause })
+            }
+        }))
+    }
+
+    fn position(&self) -> &Position {
+        &self.position
+    }
+
+    fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError> {
+        let parcel = self.brick.call::<Option<Parcel>>(BrickCall::LastClosed);
+        let parcel = parcel.map_err(JournalError::at(&self.brick.name))?;
+        Ok(parcel.map(|parcel| parcel.unpack(self.brick.name.clone())))
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.backlog
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+}

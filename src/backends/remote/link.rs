@@ -1,0 +1,191 @@
+//! The near end of a connection: many calls at once over one ssh. Once broken, it stays so.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::num::NonZeroU64;
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, select};
+use hashbrown::HashMap;
+use serde::de::DeserializeOwned;
+
+use super::Ssh;
+use super::protocol::{Chunk, Fault, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply, Request};
+use super::wire::{self, Inbox, Watched};
+use crate::backends::Login;
+use crate::format::Escaped;
+
+const QUEUED_MESSAGES: usize = 128;
+/// How long ssh gets to end by itself, and to say why.
+const PARTING: Duration = Duration::from_millis(500);
+
+pub(in crate::backends) struct Link {
+    outbox: Sender<Vec<u8>>,
+    shared: Arc<Shared>,
+    next_number: AtomicU64,
+}
+
+struct Shared {
+    host: String,
+    /// The calls that wait for an answer, or why none will come.
+    calls: Mutex<Result<HashMap<u64, Sender<Reply>>, String>>,
+    ssh: Mutex<Child>,
+}
+
+/// A call that has been sent.
+pub(super) struct Call<'a> {
+    link: &'a Link,
+    number: u64,
+    reply: Receiver<Reply>,
+}
+
+impl Shared {
+    fn calls(&self) -> MutexGuard<'_, Result<HashMap<u64, Sender<Reply>>, String>> {
+        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn failure(&self) -> io::Error {
+        let why = self.calls().as_ref().err().cloned().unwrap_or("the link has closed".into());
+        io::Error::other(format!("{}: {why}", self.host))
+    }
+
+    fn hand_out_replies(&self, input: impl Read) -> io::Result<()> {
+        let mut inbox = Inbox::open(input, MAX_REPLY_BYTES)?;
+        while let Some((number, reply)) = inbox.receive::<(u64, Reply)>()? {
+            let caller = self.calls().as_mut().ok().and_then(|calls| calls.remove(&number));
+            caller.map(|caller| caller.send(reply));
+        }
+        Err(io::Error::other("the link has closed"))
+    }
+
+    fn end_ssh(&self) {
+        let (mut ssh, began) =
+            (self.ssh.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        while matches!(ssh.try_wait(), Ok(None)) && began.elapsed() < PARTING {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        ssh.kill().and_then(|()| ssh.wait()).ok();
+    }
+}
+
+/// The last two lines, which is where ssh and the far shell say what went wrong.
+fn last_words(errors: impl Read) -> String {
+    let (mut errors, mut lines) = (BufReader::new(errors), Vec::<String>::new());
+    let mut line = Vec::new();
+    while errors.by_ref().take(500).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        lines.drain(..lines.len().saturating_sub(1));
+        let text = Escaped(line.trim_ascii()).to_string();
+        lines.extend(Some(text).filter(|text| !text.is_empty()));
+        line.clear();
+    }
+    lines.join(" ")
+}
+
+impl Link {
+    /// Starts ssh, and does not wait for it.
+    pub fn open(
+        ssh: &Ssh,
+        login: &Login,
+        bytes_per_second: Option<NonZeroU64>,
+    ) -> io::Result<Self> {
+        let mut command = ssh.command(login);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(|error| {
+            io::Error::other(format!("{} cannot be run: {error}", Escaped::path(&ssh.program)))
+        })?;
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (Some(input), Some(output), Some(errors)) = pipes else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let (host, calls) = (login.host().into(), Mutex::new(Ok(HashMap::new())));
+        let shared = Arc::new(Shared { host, calls, ssh: child.into() });
+        let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
+        let thread = std::thread::Builder::new;
+        thread().spawn(move || wire::send_all(input, &messages, bytes_per_second))?;
+        thread().spawn(move || said.send(last_words(errors)))?;
+        let reader = shared.clone();
+        thread().spawn(move || {
+            let Err(error) = reader.hand_out_replies(Watched(output)) else { return };
+            reader.end_ssh();
+            let words = words.recv_timeout(PARTING).ok().filter(|words| !words.is_empty());
+            let is_explained = error.kind() == io::ErrorKind::TimedOut;
+            *reader.calls() = Err(words.filter(|_| !is_explained).unwrap_or(error.to_string()));
+        })?;
+        Ok(Link { outbox, shared, next_number: 0.into() })
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        self.begin(request)?.finish()
+    }
+
+    pub(super) fn begin(&self, request: &Request) -> io::Result<Call<'_>> {
+        let (number, (answer, reply)) =
+            (self.next_number.fetch_add(1, Ordering::Relaxed), bounded(1));
+        self.shared.calls().iter_mut().for_each(|calls| _ = calls.insert(number, answer.clone()));
+        drop(answer);
+        let call = Call { link: self, number, reply };
+        match call.send(request)? {
+            None => Ok(call),
+            Some(_) => Err(wire::broken("an answer came before its call")),
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Returns the answer instead, if that comes first.
+    fn send(&self, request: &Request) -> io::Result<Option<Reply>> {
+        let message = postcard::to_stdvec(&(self.number, request)).map_err(io::Error::other)?;
+        if message.len() > MAX_REQUEST_BYTES {
+            return Err(rustix::io::Errno::TOOBIG.into());
+        }
+        let reply = select! {
+            send(self.link.outbox, message) -> sent => match sent {
+                Ok(()) => return Ok(None),
+                // The reader is about to learn why.
+                Err(_) => self.reply.recv(),
+            },
+            recv(self.reply) -> reply => reply,
+        };
+        reply.map(Some).map_err(|_| self.link.shared.failure())
+    }
+
+    /// Returns whether more is wanted. A call can fail, or have all it needs, before the last.
+    pub fn send_chunk(&mut self, chunk: Chunk) -> io::Result<bool> {
+        let Some(reply) = self.send(&Request::Chunk(chunk))? else { return Ok(true) };
+        let (answer, waiting) = bounded(1);
+        answer.send(reply).ok();
+        self.reply = waiting;
+        Ok(false)
+    }
+
+    pub fn finish<T: DeserializeOwned>(self) -> io::Result<T> {
+        let say = |text: String| format!("{}: {}", self.link.shared.host, sanitized(&text));
+        match self.reply.recv().map_err(|_| self.link.shared.failure())? {
+            Ok(bytes) => postcard::from_bytes(&bytes).map_err(wire::broken),
+            Err(Fault::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
+            Err(Fault::Raced(why)) => Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why))),
+            Err(Fault::Other(why)) => Err(io::Error::other(say(why))),
+        }
+    }
+}
+
+/// The other side has escaped its names, but is not trusted with a terminal.
+pub(super) fn sanitized(text: &str) -> String {
+    text.chars().take(2000).map(|it| if Escaped::is_hidden(it) { '?' } else { it }).collect()
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.link.shared.calls().iter_mut().for_each(|calls| _ = calls.remove(&self.number));
+    }
+}
+
+impl Drop for Link {
+    /// Closing its input lets the far end release the mirror before another link asks for it.
+    fn drop(&mut self) {
+        self.outbox = bounded(0).0;
+        self.shared.end_ssh();
+    }
+}

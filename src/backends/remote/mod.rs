@@ -1,0 +1,17 @@
+//! Destinations and bricks on other hosts, and `bricklog serve`, which is their far end.
+
+mod blocks;
+mod destination;
+mod host;
+mod link;
+mod protocol;
+mod serve;
+mod serve_bricks;
+mod ssh;
+mod wire;
+
+pub use destination::RemoteDestination;
+pub(super) use host::Host;
+use link::Link;
+pub use serve::{Allowed, serve, serve_stdio};
+pub use ssh::Ssh;

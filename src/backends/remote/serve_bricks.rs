@@ -1,0 +1,151 @@
+//! Answering for this host's bricks of one volume. Nothing but a geo-replication mark is written.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hashbrown::HashMap;
+use serde_bytes::ByteBuf;
+
+use super::protocol::{BrickCall, Cause, Event, Events, Reply, Request};
+use super::serve::encoded;
+use super::wire::broken;
+use crate::backends::VolumeName;
+use crate::backends::georep::gsyncd_runs_here;
+use crate::backends::glusterd::{Description, Store};
+use crate::backends::posix::refusal;
+use crate::backends::volume::brick::{Brick, is_migration_mode};
+use crate::backends::volume::disk::Disk;
+use crate::journal::{GapCause, Live, Parcel, TailEvent};
+use crate::mirror::{Node, raced};
+
+const READ_BYTES: u64 = 1 << 20;
+const EVENT_BYTES: usize = 2 << 20;
+/// What an event costs besides its bytes.
+const EVENT_OVERHEAD_BYTES: usize = 128;
+
+pub(super) struct ServedBricks {
+    volume: String,
+    sets_marks: bool,
+    store: Mutex<Store>,
+    bricks: Mutex<HashMap<OsString, Arc<ServedBrick>>>,
+}
+
+struct ServedBrick {
+    disk: Disk,
+    log: Mutex<Option<Box<dyn Live>>>,
+}
+
+impl ServedBricks {
+    pub fn open(volume: &str, sets_marks: bool) -> io::Result<Self> {
+        let name: VolumeName = volume.parse().map_err(io::Error::other)?;
+        let (volume, store) = (name.volume().into(), Store::open(name.volume())?.into());
+        Ok(ServedBricks { volume, sets_marks, store, bricks: Mutex::default() })
+    }
+
+    fn describe(&self) -> io::Result<Description> {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner).describe()
+    }
+
+    fn brick(&self, path: &OsStr) -> io::Result<Arc<ServedBrick>> {
+        let mut bricks = self.bricks.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(brick) = bricks.get(path) {
+            return Ok(brick.clone());
+        }
+        let shape = self.describe()?.shape;
+        if !shape.bricks.iter().any(|brick| brick.is_here && brick.path == path) {
+            return Err(refusal(
+                path.as_ref(),
+                "it is not one of the volume's bricks on this host",
+            ));
+        }
+        let brick = ServedBrick { disk: Disk::open_of(shape.id, path.as_ref())?, log: None.into() };
+        Ok(bricks.entry(path.into()).or_insert(brick.into()).clone())
+    }
+
+    pub fn answer(&self, request: Request) -> Reply {
+        let (brick, call) = match request {
+            Request::Describe => return encoded(self.describe()),
+            Request::FindGsyncd(to) => return encoded(gsyncd_runs_here(&self.volume, &to)),
+            Request::Brick(path, call) => (self.brick(&path)?, call),
+            _ => return Err(broken("the call does not fit what is open").into()),
+        };
+        let (disk, log) =
+            (&brick.disk, || brick.log.lock().unwrap_or_else(PoisonError::into_inner));
+        let unopened = || broken("the log is not open");
+        match call {
+            BrickCall::Probe => encoded(disk.probe()),
+            BrickCall::LookIn(gfid, places, want) => encoded(disk.look_in(gfid, &places, &want)),
+            BrickCall::Trace(gfid) => encoded(disk.trace(gfid)),
+            BrickCall::Open(node) => encoded(Ok(disk.open(node)?.map(|copy| copy.facts))),
+            BrickCall::Read { node, from, had_migration_mode } => {
+                encoded(read(disk, node, from, had_migration_mode))
+            }
+            BrickCall::Follow(position) => {
+                encoded(Ok(log().insert(disk.log(position)?).position()))
+            }
+            BrickCall::LastClosed => {
+                let piece = log().as_mut().ok_or_else(unopened)?.last_closed_piece();
+                encoded(piece.map_err(io::Error::other)?.as_ref().map(Parcel::of).transpose())
+            }
+            BrickCall::Events => encoded(events(&mut **log().as_mut().ok_or_else(unopened)?)),
+            BrickCall::GeorepMark(secondary) => encoded(disk.georep_mark(secondary)),
+            BrickCall::SetGeorepMark(secondary, time) if self.sets_marks => {
+                encoded(disk.set_georep_mark(secondary, time))
+            }
+            BrickCall::SetGeorepMark(..) => {
+                Err(io::Error::other("this key may not move marks; see `serve --georep-marks`")
+                    .into())
+            }
+        }
+    }
+}
+
+fn read(
+    disk: &Disk,
+    node: Node,
+    from: u64,
+    had_migration_mode: bool,
+) -> io::Result<Option<(u64, ByteBuf)>> {
+    let copy = disk.open(node)?;
+    let copy = copy.filter(|it| had_migration_mode || !is_migration_mode(it.facts.attributes.mode));
+    let content =
+        copy.and_then(|copy| copy.content).ok_or_else(|| raced("it has left its brick"))?;
+    let mut found = None;
+    if let Some(data) = content.next_data(from)? {
+        let mut bytes = vec![0; data.end.saturating_sub(data.start).clamp(1, READ_BYTES) as usize];
+        let length = content.read_at(&mut bytes, data.start)?;
+        bytes.truncate(length);
+        found = (length > 0).then(|| (data.start, bytes.into()));
+    }
+    content.confirm().map(|()| found)
+}
+
+fn events(log: &mut dyn Live) -> io::Result<Events> {
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    while bytes < EVENT_BYTES {
+        let next = log.refresh().and_then(|()| log.next_event()).map_err(io::Error::other)?;
+        let event = match next {
+            None => break,
+            Some(TailEvent::Rolled) => Event::Rolled,
+            Some(TailEvent::Piece(piece)) => {
+                bytes += piece.size_bytes();
+                Parcel::of(&piece).map(Event::Piece).unwrap_or_else(|error| {
+                    let (from, to) = (piece.origin().opened_at, piece.origin().rolled_at);
+                    Event::Gap { from, to, cause: Cause::Other(error.to_string()) }
+                })
+            }
+            Some(TailEvent::Gap(gap)) => {
+                let cause = match gap.cause {
+                    GapCause::ClockWentBack => Cause::ClockWentBack,
+                    GapCause::IndexReplaced => Cause::IndexReplaced,
+                    other => Cause::Other(other.to_string()),
+                };
+                Event::Gap { from: gap.from, to: gap.to, cause }
+            }
+        };
+        bytes += EVENT_OVERHEAD_BYTES;
+        events.push((event, log.position().clone()));
+    }
+    Ok(Events { events, backlog: log.backlog() })
+}

@@ -1,0 +1,60 @@
+//! Running `bricklog serve` on another host, through the system's ssh.
+
+use std::num::NonZeroU64;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backends::Login;
+
+/// How other hosts are reached. Keys, users and host keys are ssh's own business.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ssh {
+    /// The ssh to run.
+    pub program: PathBuf,
+    /// Each is `KEY=VALUE`, as after `-o`, or a flag with its value, such as `-i FILE`.
+    pub options: Vec<String>,
+    /// The path of bricklog on the other hosts.
+    pub remote_command: String,
+    /// The most to send to a destination in a second, after compression.
+    pub bytes_per_second: Option<NonZeroU64>,
+}
+
+impl Default for Ssh {
+    fn default() -> Self {
+        let (program, remote_command) = ("ssh".into(), "bricklog".into());
+        Ssh { program, options: Vec::new(), remote_command, bytes_per_second: None }
+    }
+}
+
+impl Ssh {
+    /// The far shell sees only the quoted path of bricklog. What to open is said in the protocol.
+    pub(super) fn command(&self, login: &Login) -> Command {
+        let mut command = Command::new(&self.program);
+        for option in &self.options {
+            match option.starts_with('-') {
+                true => command.args(option.splitn(2, ' ').map(str::trim_start)),
+                false => command.args(["-o", option]),
+            };
+        }
+        // The first value of an option counts, so these are only defaults.
+        command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
+        command.args(login.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        command.args(login.user().iter().flat_map(|user| ["-l", user]));
+        let (home, path) = match self.remote_command.strip_prefix("~/") {
+            Some(path) => ("~/", path),
+            None => ("", &self.remote_command[..]),
+        };
+        command.args([
+            "--",
+            login.host(),
+            &format!("{home}'{}' serve", path.replace('\'', r"'\''")),
+        ]);
+        // In a group of its own, Ctrl-C does not end it before the work has stopped.
+        command.process_group(0);
+        command
+    }
+}

@@ -1,0 +1,202 @@
+//! A GlusterFS volume as a destination: a [`Directory`] on a private mount, with the source's GFIDs.
+//!
+//! There, `syncfs` and a directory's `fsync` do nothing, so each file is flushed as it is written.
+
+mod create;
+mod graph;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use graph::Graph;
+
+use super::VolumeName;
+use super::content;
+use super::directory::{Directory, Readable};
+use super::mount::{Access, Mount};
+use super::posix::Handle;
+use crate::mirror::{
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
+    Stamp, Tenancy,
+};
+
+/// While nothing is asked of the volume, a probe stands for this long.
+const PROBE_LIFE: Duration = Duration::from_secs(3);
+/// A call is a round trip through FUSE to the bricks.
+const EXTRA_CALLS: usize = 3;
+
+/// A volume that is written through a private mount, which `features.read-only` does not stop.
+///
+/// Once one of its bricks comes, goes or restarts, it must be opened again.
+#[derive(Debug)]
+pub struct GlusterDestination {
+    name: VolumeName,
+    tree: Directory,
+    graph: Graph,
+    /// When it was last found sound, unless it has been used since.
+    probed_at: Mutex<Option<Instant>>,
+    mount: Mount,
+}
+
+fn named(name: &VolumeName) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("the volume {name}: {error}"))
+}
+
+impl GlusterDestination {
+    /// Mounts the volume, for as long as this exists.
+    pub fn open(name: &VolumeName) -> io::Result<Self> {
+        let server = name.host().unwrap_or("localhost").to_string();
+        let mount = Mount::start(&[server], name.volume(), Access::Write)?;
+        let top = mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let graph = Graph::of(&mount).map_err(named(name))?;
+        graph.require_quorum().map_err(named(name))?;
+        let tree = Directory::on_mount(name.to_string().into(), top);
+        Ok(GlusterDestination { name: name.clone(), tree, graph, probed_at: None.into(), mount })
+    }
+
+    /// An answer counts only if a probe follows it.
+    fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
+        let result = call(&self.tree);
+        *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        result
+    }
+
+    fn check_bricks(&self) -> io::Result<()> {
+        let mut probed_at = self.probed_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if probed_at.is_some_and(|at| at.elapsed() < PROBE_LIFE) {
+            return Ok(());
+        }
+        let graph = Graph::of(&self.mount)?;
+        graph.require_quorum()?;
+        if graph != self.graph {
+            return Err(io::Error::other("its bricks or its options have changed"));
+        }
+        self.tree.probe()?;
+        *probed_at = Some(Instant::now());
+        Ok(())
+    }
+}
+
+/// Completes an inode that has just been made.
+fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
+    let Body::File { size: size @ 1.., content, .. } = new.body else {
+        let Some(attributes) = new.attributes else { return Ok(()) };
+        let handle = Handle::open(parent, name, OFlags::PATH)?;
+        return handle.set_attributes(&handle.stat()?, attributes);
+    };
+    let handle = Handle::open(parent, name, OFlags::WRONLY)?;
+    // Before the write, this is answered from what the lookup has brought.
+    let mut before = handle.attributes(&handle.stat()?, &handle.xattr_names()?)?;
+    let file = File::from(handle.fd);
+    content::fill(&file, *size, &**content)?;
+    let handle = Handle::opened(file.into());
+    before.mtime = (0, u32::MAX);
+    new.attributes.map_or(Ok(()), |attributes| handle.change_attributes(&before, attributes))?;
+    Ok(rustix::fs::fsync(&handle)?)
+}
+
+impl Destination for GlusterDestination {
+    fn properties(&self) -> Properties {
+        Properties {
+            keeps_gfids: true,
+            may_lose_names: true,
+            extra_calls: EXTRA_CALLS,
+            volume: Some(self.graph.volume),
+            layout: self.graph.layout(),
+        }
+    }
+
+    fn tenancy(&self) -> io::Result<Tenancy> {
+        self.using(Directory::tenancy)
+    }
+
+    fn claim(&self, owner: Owner) -> io::Result<()> {
+        self.using(|tree| tree.claim(owner))
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.check_bricks().map_err(named(&self.name))
+    }
+
+    fn probe_space(&self) -> io::Result<()> {
+        self.using(Directory::probe_space)
+    }
+
+    fn look(&self, route: &Route) -> io::Result<Option<Held>> {
+        self.using(|tree| tree.look(route))
+    }
+
+    fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
+        self.using(|tree| tree.list(route))
+    }
+
+    fn attributes(&self, route: &Route) -> io::Result<Attributes> {
+        self.using(|tree| tree.attributes(route))
+    }
+
+    fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
+        self.using(|tree| tree.holds(route, stamp, body))
+    }
+
+    fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        let stamp = new.gfid.into();
+        self.using(|tree| {
+            let (parent, name) = tree.parent_for_writing(route)?;
+            // A mount with GFID access hides this name.
+            if route.area == Area::Tree && route.path == b".gfid" {
+                return Err(Errno::PERM.into());
+            }
+            let was_there = create::place(self.mount.top()?, parent.handle(), name, &new)?;
+            let result = match new.body {
+                Body::Directory if was_there => return Ok(stamp),
+                _ if was_there => tree.mend(route, stamp, new.body, new.attributes),
+                _ => fill(parent.handle(), name, &new),
+            };
+            let is_directory = matches!(new.body, Body::Directory);
+            let kind = if is_directory { Kind::Directory } else { Kind::File };
+            result.map(|()| stamp).inspect_err(|_| drop(tree.remove(route, kind)))
+        })
+    }
+
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
+        self.using(|tree| tree.rewrite(route, stamp, from, within))
+    }
+
+    fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
+        self.using(|tree| tree.set_attributes(route, stamp, to))
+    }
+
+    fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.using(|tree| tree.rename(from, to))
+    }
+
+    fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.using(|tree| tree.link(from, to))
+    }
+
+    fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
+        self.using(|tree| tree.remove(route, kind))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.probe()
+    }
+}
+
+impl Readable for GlusterDestination {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        self.using(|tree| tree.read(route, stamp))
+    }
+}

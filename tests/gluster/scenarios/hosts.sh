@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+gluster-lab peers 3
+over_ssh
+# spread NAME [create options]: one brick on each host.
+spread() {
+  quietly gluster --mode=script volume create "$@" {lab,peer2,peer3}":$LAB/bricks/$1" force
+  quietly gluster volume set "$1" changelog.changelog on changelog.rollover-time 2 network.ping-timeout 3
+  quietly gluster volume start "$1"
+  mkdir "$LAB/mnt/$1" && mount -t glusterfs -o acl "lab:/$1" "$LAB/mnt/$1"
+  cd "$LAB/mnt/$1" || exit
+  VOLUME=$1 SOURCE=(--volume "$1") MIRROR=$LAB/mirror-$1 STATE=$LAB/state-$1
+  workload stays fops 5
+  head -c 9000000 /dev/urandom | tee large{1,2,3} >large4
+  truncate -s 50M sparse{1,2,3} && echo end | tee -a sparse{1,2,3} >/dev/null
+  started
+  in_sync
+}
+sed -i "s|^|restrict,command=\"$BRICKLOG serve --read-only\" |" ~/.ssh/authorized_keys
+spread distributed
+distributed_worker=$WORKER
+TO=ssh://peer2$LAB/nowhere STATE=$LAB/unused says 2 'not allowed' sync_ --once
+spread replicated replica 3
+start_watcher stays
+before=$(fingerprint "$LAB/mirror-distributed/stays")
+
+start_writer
+ip link set to-peer3 down
+eventually says 1 'silent: peer3:.*out of reach' on_state status
+checkpoint
+STATE=$LAB/state-distributed eventually says 1 'paused: .*peer3' on_state status
+STATE=$LAB/state-distributed says 1 'not complete' on_state checkpoint
+[ "$(fingerprint "$LAB/mirror-distributed/stays")" = "$before" ]
+ip link set to-peer3 up
+
+eventually says 0 healthy on_state status
+stop_writer
+heal
+in_sync
+stop_watcher
+stop_worker
+
+VOLUME=distributed MIRROR=$LAB/mirror-distributed STATE=$LAB/state-distributed WORKER=$distributed_worker
+cd "$LAB/mnt/distributed" || exit
+workload later random 300
+in_sync
+stop_worker
+
+# As on a host that is not one of the volume's: with no store, everything comes over ssh.
+MIRROR=$LAB/outside
+unshare --mount sh -c 'mount -t tmpfs tmpfs /var/lib/glusterd && exec "$@"' - \
+  "$BRICKLOG" sync --once --volume peer2:distributed --to "$MIRROR" --state "$LAB/state-outside"
+equal
