@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure bricklog beside its peers in one run, and print the tables of docs/benchmarks.md.
 
-  benches/peers.py [read] [sync]      needs root, GlusterFS, rsync, GNU time and about 12 GB in /var/tmp
+  benches/peers.py [SUITE...]      needs root, GlusterFS, rsync, sshd, GNU time and about 12 GB in /var/tmp
 
 Each output or copy is checked before its time is reported.
 """
@@ -12,10 +12,12 @@ import tempfile
 from pathlib import Path
 
 import reading
+import replicating
 import syncing
 from measure import PROJECT
 
-SUITES = {"read": reading.run, "sync": syncing.run}
+SUITES = {"read": reading.run, "sync": syncing.run, "replica": replicating.replica,
+          "gsyncd": replicating.gsyncd, "latency": replicating.latency}
 
 
 def main() -> None:

@@ -89,6 +89,11 @@ fn stamp_of(stat: &Statx) -> Stamp {
     Stamp(u128::from(if has_birth { birth } else { 0 }) << 64 | u128::from(stat.stx_ino))
 }
 
+/// What a GlusterFS volume has at its top of itself.
+fn is_volumes_own(path: &[u8]) -> bool {
+    path == b".trashcan" || path.starts_with(HEAL_FOLDER_PREFIX)
+}
+
 fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
     match fs::mkdirat(parent, name, Mode::RWXU) {
         Ok(()) | Err(Errno::EXIST) => {
@@ -166,7 +171,7 @@ impl Directory {
     fn top_names(&self) -> io::Result<Vec<Vec<u8>>> {
         let mut names = self.top()?.names()?;
         if matches!(self.base, Base::Mount) {
-            names.retain(|name| name != b".trashcan" && !name.starts_with(HEAL_FOLDER_PREFIX));
+            names.retain(|name| !is_volumes_own(name));
         }
         Ok(names)
     }
@@ -440,6 +445,9 @@ impl Destination for Directory {
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
         let Some((parent, name)) = if_there(self.parent(route))? else { return Ok(None) };
         let (stat, stamp) = if matches!(self.base, Base::Mount) {
+            if route.area == Area::Tree && is_volumes_own(&route.path) {
+                return Ok(None);
+            }
             let handle = Handle::open(parent.handle(), name, OFlags::PATH);
             let Some(handle) = if_there(handle)? else { return Ok(None) };
             (handle.stat()?, gfid_of(&handle)?.into())

@@ -10,6 +10,8 @@ use std::net::{ToSocketAddrs, UdpSocket};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use std::process::{Command, Stdio};
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -180,6 +182,15 @@ impl Store {
         let (has_arbiter, is_dispersed) = (info.number("arbiter_count") > 0, fragments > 0);
         Ok(id.map(|id| Shape { id, bricks, set_size, has_arbiter, is_dispersed, write_quorum }))
     }
+}
+
+/// The ID of another cluster's volume, if GlusterFS's command is here and is answered.
+pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
+    let mut command = Command::new("gluster");
+    command.args(["--mode=script", "--timeout=10", &format!("--remote-host={host}")]);
+    let output = command.args(["volume", "info", volume]).stdin(Stdio::null()).output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    text.lines().find_map(|line| line.strip_prefix("Volume ID: ")?.parse().ok())
 }
 
 /// Only an address of this host can be bound. Nothing is sent.

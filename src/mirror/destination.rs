@@ -38,7 +38,7 @@ pub struct Properties {
     pub may_lose_names: bool,
     /// How many more calls are worth having in flight for each job, since they mostly wait.
     pub extra_calls: usize,
-    /// The volume that it is, if it is one.
+    /// The volume that it is, where it is known to be one.
     pub volume: Option<Uuid>,
     /// Changes when it may have lost files, as a volume can with a brick.
     pub layout: u128,

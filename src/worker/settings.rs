@@ -161,8 +161,10 @@ impl Settings {
         }
         let pair = match (&self.to, secondary) {
             _ if !self.resume_georep => None,
-            (Target::Volume(name) | Target::RemoteVolume(_, name), Some(secondary)) => {
-                Some(Pair::new(&source, secondary, name.volume()))
+            (Target::Volume(name) | Target::RemoteVolume(_, name), secondary) => {
+                let unknown =
+                    || SyncError::refused(&self.to_shown(), "its glusterd does not tell its ID");
+                Some(Pair::new(&source, secondary.ok_or_else(unknown)?, name.volume()))
             }
             _ => {
                 let why = "--resume-georep takes a gluster:// or gluster+ssh:// destination";

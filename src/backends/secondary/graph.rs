@@ -2,14 +2,12 @@
 
 use std::io;
 
-use uuid::Uuid;
-
+use crate::backends::glusterd::Shape;
 use crate::backends::mount::Mount;
 
 /// A mount's view of its volume at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Graph {
-    pub volume: Uuid,
     bricks: Vec<Connection>,
     /// The IDs of each set's bricks, and how many of them it takes to write.
     sets: Vec<(Vec<String>, usize)>,
@@ -51,11 +49,10 @@ impl<'a> Translator<'a> {
 impl Graph {
     pub fn of(mount: &Mount) -> io::Result<Self> {
         let text = mount.graph_file("volfile")?.unwrap_or_default();
-        let (mut volume, mut bricks, mut sets) = (None, Vec::new(), Vec::new());
+        let (mut bricks, mut sets) = (Vec::new(), Vec::new());
         for translator in text.split("\nend-volume").map(Translator) {
             let text = |key| translator.value(key).unwrap_or_default();
             if text("type") == "protocol/client" {
-                volume = volume.or(text("option volume-id").parse().ok());
                 bricks.push(Connection {
                     id: text("volume").into(),
                     brick: [text("option remote-host"), text("option remote-subvolume")].join(":"),
@@ -71,8 +68,15 @@ impl Graph {
         }
         // Each failed try to connect has a serial of its own.
         bricks.iter_mut().filter(|brick| !brick.is_up).for_each(|brick| brick.serial.clear());
-        let volume = volume.ok_or_else(|| io::Error::other("none of its bricks is up"))?;
-        Ok(Graph { volume, bricks, sets })
+        if bricks.is_empty() {
+            return Err(io::Error::other("its mount names no bricks"));
+        }
+        Ok(Graph { bricks, sets })
+    }
+
+    pub fn is_of(&self, shape: &Shape) -> bool {
+        let mut listed = shape.bricks.iter().map(|it| format!("{}:{}", it.host, it.path.display()));
+        listed.any(|listed| self.bricks.iter().any(|brick| brick.brick == listed))
     }
 
     /// With a set down, its files look deleted and would be made a second time.

@@ -13,12 +13,14 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use uuid::Uuid;
 
 use graph::Graph;
 
 use super::VolumeName;
 use super::content;
 use super::directory::{Directory, Readable};
+use super::glusterd::{self, Store};
 use super::mount::{Access, Mount};
 use super::posix::Handle;
 use crate::mirror::{
@@ -39,6 +41,7 @@ pub struct GlusterDestination {
     name: VolumeName,
     tree: Directory,
     graph: Graph,
+    id: Option<Uuid>,
     /// When it was last found sound, unless it has been used since.
     probed_at: Mutex<Option<Instant>>,
     mount: Mount,
@@ -51,13 +54,23 @@ fn named(name: &VolumeName) -> impl Fn(io::Error) -> io::Error {
 impl GlusterDestination {
     /// Mounts the volume, for as long as this exists.
     pub fn open(name: &VolumeName) -> io::Result<Self> {
-        let server = name.host().unwrap_or("localhost").to_string();
-        let mount = Mount::start(&[server], name.volume(), Access::Write)?;
+        let server = name.host().unwrap_or("localhost");
+        let mount = Mount::start(&[server.into()], name.volume(), Access::Write)?;
         let top = mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
         let graph = Graph::of(&mount).map_err(named(name))?;
         graph.require_quorum().map_err(named(name))?;
+        // A mount does not tell its volume's ID.
+        let known = Store::of(name.volume()).describe().ok().filter(|it| graph.is_of(&it.shape));
+        let id = known.map(|it| it.shape.id).or_else(|| glusterd::ask_id(server, name.volume()));
         let tree = Directory::on_mount(name.to_string().into(), top);
-        Ok(GlusterDestination { name: name.clone(), tree, graph, probed_at: None.into(), mount })
+        Ok(GlusterDestination {
+            name: name.clone(),
+            tree,
+            graph,
+            id,
+            probed_at: None.into(),
+            mount,
+        })
     }
 
     /// An answer counts only if a probe follows it.
@@ -107,7 +120,7 @@ impl Destination for GlusterDestination {
             keeps_gfids: true,
             may_lose_names: true,
             extra_calls: EXTRA_CALLS,
-            volume: Some(self.graph.volume),
+            volume: self.id,
             layout: self.graph.layout(),
         }
     }

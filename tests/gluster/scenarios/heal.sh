@@ -42,6 +42,7 @@ checkpoint
 
 quietly gluster volume heal v enable
 heal
+eventually test -e "$LAB/bricks/v-1/new/deep/file"
 in_sync
 [ "$(settled)" = "$before" ]
 

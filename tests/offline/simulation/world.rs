@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bricklog::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, ReplicaSet, Route,
-    Stamp, Tenancy,
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
+    ReplicaSet, Route, Stamp, Tenancy,
 };
 use fastrand::Rng;
 use rustix::io::Errno;
@@ -52,6 +52,8 @@ pub struct State {
     pub mirror: Tree,
     /// The mirror as it was at the last sync, and after each change since.
     pub history: Vec<Tree>,
+    /// Whether the mirror is like a Gluster volume, where an inode's number is its GFID.
+    pub keeps_gfids: bool,
     pub is_crashed: bool,
     pub is_full: bool,
     /// An inode whose metadata, and removal, the mirror keeps refusing.
@@ -83,6 +85,7 @@ impl World {
     pub fn new(mut rng: Rng, sabotage: Option<Sabotage>) -> Self {
         let mirror = Tree::with_tops(&[TOP, HOLDING, KEPT]);
         World(Arc::new(Mutex::new(State {
+            keeps_gfids: rng.u8(..3) == 0,
             volume: Volume::new(rng.usize(1..4), [1, 1, 3][rng.usize(..3)]),
             rng,
             odds: Odds::default(),
@@ -225,6 +228,12 @@ fn show(route: &Route) -> String {
 }
 
 impl Destination for World {
+    fn properties(&self) -> Properties {
+        let mut properties = Properties::default();
+        properties.keeps_gfids = self.state().keeps_gfids;
+        properties
+    }
+
     fn tenancy(&self) -> io::Result<Tenancy> {
         Ok(self.state().owner.map_or(Tenancy::Empty, Tenancy::Mirror))
     }
@@ -284,10 +293,15 @@ impl Destination for World {
             state.next_id += 1;
             let file =
                 File { kind, gfid, attributes: new.attributes.cloned().unwrap_or_default(), data };
-            state
-                .mirror
-                .make(state.next_id, &state.name_at(route)?, file)
-                .map(|()| Stamp(state.next_id))
+            let (id, name) =
+                (if state.keeps_gfids { gfid } else { state.next_id }, state.name_at(route)?);
+            let old_name = state.mirror.names_of(id).next().cloned();
+            match old_name {
+                _ if state.mirror.names.contains_key(&name) => return Err(Errno::EXIST.into()),
+                Some(old) if kind == Kind::Directory => state.mirror.rename(&old, &name)?,
+                _ => state.mirror.make(id, &name, file)?,
+            }
+            Ok(Stamp(id))
         })
     }
 
