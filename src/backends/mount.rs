@@ -163,6 +163,14 @@ impl Mount {
         Ok(Some(String::from_utf8_lossy(&text).into_owned()))
     }
 
+    /// The IDs of the bricks that the client knows of.
+    pub fn brick_ids(&self) -> io::Result<Vec<String>> {
+        let names = Handle::open(self.top()?, b".meta/graphs/active/.", OFlags::PATH)?.names()?;
+        let prefix = format!("{}-client-", self.volume);
+        let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
+        Ok(names.filter(|name| name.starts_with(&prefix)).collect())
+    }
+
     /// Whether the client is connected to the brick with this ID, if it knows of one.
     pub fn reaches(&self, brick: &str) -> io::Result<Option<bool>> {
         let text = self.graph_file(&format!("{brick}/private"))?;

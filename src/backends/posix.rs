@@ -17,6 +17,8 @@ use crate::mirror::{Attributes, Body, Content, Kind};
 /// Linux's limit for an xattr's value, and for the list of their names.
 const MAX_XATTR_BYTES: usize = 64 << 10;
 
+pub(super) const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
+
 /// An opened inode of any type.
 #[derive(Debug)]
 pub(super) struct Handle {
@@ -66,8 +68,7 @@ pub(super) fn stat_at(directory: impl AsFd, name: &[u8]) -> rustix::io::Result<S
 }
 
 fn is_mirrored(xattr: &[u8]) -> bool {
-    xattr.starts_with(b"user.")
-        || matches!(xattr, b"system.posix_acl_access" | b"system.posix_acl_default")
+    xattr.starts_with(b"user.") || ACLS.contains(&xattr)
 }
 
 /// Calls `read` with a small buffer, and with the largest if that is not enough.

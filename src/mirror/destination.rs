@@ -125,11 +125,13 @@ pub struct NewInode<'a> {
     pub attributes: Option<&'a Attributes>,
     /// An older copy, which may have most of its content.
     pub basis: Option<&'a (Route, Stamp)>,
+    /// Whether the destination is certain to have nothing with this GFID, which saves asking.
+    pub is_unheld: bool,
 }
 
 impl<'a> NewInode<'a> {
     /// One with no metadata and no older copy.
     pub fn bare(gfid: Uuid, mode: u32, body: &'a Body) -> Self {
-        NewInode { gfid, mode, body, attributes: None, basis: None }
+        NewInode { gfid, mode, body, attributes: None, basis: None, is_unheld: false }
     }
 }

@@ -31,6 +31,10 @@ impl Excludes {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether moving a directory can change what is left out below it.
     pub fn depend_on_path(&self) -> bool {
         self.0.iter().any(|pattern| pattern.is_anchored)

@@ -104,6 +104,8 @@ pub(crate) struct Mirror {
     pub walk_since: u64,
     /// Whether the holding area may have something that the state does not know.
     pub(super) has_litter: bool,
+    /// Whether an earlier session may have made copies that it never recorded.
+    pub may_have_strays: bool,
     /// Every change before this time has been read from the logs.
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
@@ -174,6 +176,7 @@ impl Mirror {
             trusted_before: None,
             walk_since: 0,
             has_litter: false,
+            may_have_strays: true,
             read_through: 0,
             is_caught_up: false,
         };
@@ -189,6 +192,12 @@ impl Mirror {
         let _span = tracing::debug_span!("commit", rows = self.state.changed_rows()).entered();
         self.ends.destination.sync().map_err(Halt::Destination)?;
         Ok(self.state.commit()?)
+    }
+
+    /// A failure can leave a copy behind, and so can a name that is excluded or kept.
+    pub(super) fn knows_all_copies(&self) -> bool {
+        let leaves_copies = self.rules.ignores_deletes || !self.rules.excludes.is_empty();
+        !self.may_have_strays && !self.has_litter && !self.has_failures() && !leaves_copies
     }
 
     pub fn is_heavy(&mut self) -> bool {

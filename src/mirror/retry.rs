@@ -32,6 +32,8 @@ pub(super) struct Retries {
     tally: Option<Tally>,
     /// Whether no item is waiting, which saves asking about each.
     is_empty: bool,
+    /// Whether any has failed since none was waiting.
+    has_failures: bool,
     /// Counts the changes to the parked items.
     revision: u64,
     /// The last item of a retry that had more due than it could take.
@@ -86,6 +88,10 @@ impl Mirror {
         if self.retries.is_empty { Ok(None) } else { Ok(self.state.waiting(item)?) }
     }
 
+    pub(super) fn has_failures(&self) -> bool {
+        self.retries.has_failures
+    }
+
     /// Makes `item` wait, with what it already waited for and whatever `change` adds.
     pub(super) fn hold(
         &mut self,
@@ -106,6 +112,7 @@ impl Mirror {
         }
         change(&mut waiting);
         self.retries.revision += u64::from(waiting.is_parked);
+        self.retries.has_failures |= waiting.trouble.is_some();
         (self.retries.tally, self.retries.is_empty) = (None, false);
         Ok(self.state.set_waiting(item, Some(waiting))?)
     }
@@ -235,6 +242,7 @@ impl Mirror {
             true
         })?;
         self.retries.is_empty = tally.next_due_ms.is_none();
+        self.retries.has_failures &= !self.retries.is_empty;
         self.retries.tally = Some(tally.clone());
         Ok(tally)
     }

@@ -60,7 +60,9 @@ impl Mirror {
         }
         if self.unsurveyed.is_empty() {
             self.state.set_note(SURVEYED, &())?;
-            self.begin_sweep()?;
+            if !self.state.children(ROOT_GFID)?.is_empty() {
+                self.begin_sweep()?;
+            }
         }
         Ok(names.len())
     }

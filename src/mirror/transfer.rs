@@ -32,6 +32,7 @@ pub(super) struct Transfer {
     /// A name of its own that nothing has. Without one, a new copy is made in holding.
     pub free: Option<(Dirent, Route)>,
     pub has_several_names: bool,
+    pub is_unheld: bool,
     /// The parts that the holder is known to have.
     pub parts: Vec<Part>,
 }
@@ -145,6 +146,7 @@ impl Transfer {
         let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
         let new = NewInode {
             basis: self.holder.as_ref(),
+            is_unheld: self.is_unheld,
             ..NewInode::bare(self.node.gfid, attributes.mode, body)
         };
         // A copy that lacks some metadata is worth more than none.
@@ -157,7 +159,7 @@ impl Transfer {
                 return Err(error);
             }
             Err(_) => {
-                let stamp = to.make(&route, new)?;
+                let stamp = to.make(&route, NewInode { is_unheld: false, ..new })?;
                 (stamp, to.set_attributes(&route, stamp, attributes).err())
             }
         };

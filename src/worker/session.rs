@@ -14,12 +14,15 @@ use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Tuning};
 const PROGRESS: &str = "progress";
 const RULES: &str = "rules";
 const REDO: &str = "redo";
+/// The note that holds the time up to which copies may have been made and not recorded.
+const STRAYS_UNTIL: &str = "strays until";
 const GSYNCD_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Session {
     pub mirror: Mirror,
     pub feed: Feed,
     redo: Option<Redo>,
+    strays_until: Option<u64>,
     /// The stock pair whose marks are kept up, and when it was last seen to be stopped.
     pair: Option<(Pair, Instant)>,
     tuning: Tuning,
@@ -47,20 +50,25 @@ impl Session {
         let (mut stored, now) = (state.note::<Vec<Progress>>(PROGRESS)?, ends.source.now());
         let (is_first, durable) = (stored.is_none(), stored.clone().unwrap_or_default());
         let mut redo = state.note::<Option<Redo>>(REDO)?.flatten();
+        let mut strays_until =
+            state.note(STRAYS_UNTIL)?.filter(|_| redo.is_none()).unwrap_or(Some(now));
         let is_in_doubt =
             redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
         // The logs' positions are taken before the first look at the volume.
         let (feed, is_undrained) = Feed::open(&*ends.source, stored).map_err(Halt::Source)?;
-        let Properties { may_lose_names, layout, .. } = rules.destination;
-        let redo = may_lose_names.then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
+        let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
+        let redo = (may_lose_names || keeps_gfids)
+            .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
         let mut mirror = Mirror::open(ends, state, rules)?;
         let rules = (settings.exclude.clone(), settings.ignore_deletes, layout);
         if is_first {
             let mark = pair.as_ref().map(Pair::mark).transpose().map_err(Halt::Source)?;
             mirror.trust_before(mark.flatten())?;
+            strays_until = None;
         } else if is_undrained || mirror.state.note(RULES)?.as_ref() != Some(&rules) {
             tracing::info!("the bricks or the settings have changed; comparing the trees");
             mirror.begin_sweep()?;
+            strays_until = Some(now);
         } else if is_in_doubt {
             tracing::info!("the destination may have lost recent work; comparing the trees");
             mirror.begin_sweep()?;
@@ -68,8 +76,11 @@ impl Session {
         mirror.state.set_note(RULES, &rules)?;
         mirror.state.set_note(PROGRESS, &feed.progress())?;
         mirror.state.set_note(REDO, &redo)?;
-        Ok(Session {
+        mirror.state.set_note(STRAYS_UNTIL, &strays_until)?;
+        mirror.may_have_strays = strays_until.is_some();
+        let mut session = Session {
             mirror,
+            strays_until,
             feed,
             redo,
             pair: pair.map(|pair| (pair, Instant::now())),
@@ -80,7 +91,12 @@ impl Session {
             walked: 0,
             rollover_seconds: None,
             stall: None,
-        })
+        };
+        // Or a crash before the first commit would pass for a clean stop.
+        if session.redo.is_some() {
+            session.mirror.commit()?;
+        }
+        Ok(session)
     }
 
     /// Does a bounded amount of each kind of work. Returns whether more is ready at once.
@@ -210,6 +226,13 @@ impl Session {
         }
         let progress = self.feed.progress();
         self.mirror.state.set_note(PROGRESS, &progress)?;
+        // Each stray was made for a change from before that time, and is met again with it.
+        let is_past =
+            |time: &mut u64| progress.iter().all(|it| it.marks.complete > Some(*time + 1));
+        if self.strays_until.take_if(is_past).is_some() {
+            self.mirror.state.set_note(STRAYS_UNTIL, &self.strays_until)?;
+            self.mirror.may_have_strays = false;
+        }
         if let Some(redo) = &mut self.redo {
             redo.note_commit(self.mirror.ends.source.now(), &progress);
             self.mirror.state.set_note(REDO, &self.redo)?;

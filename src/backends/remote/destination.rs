@@ -196,12 +196,12 @@ impl Destination for RemoteDestination {
     }
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
-        let NewInode { gfid, mode, body, attributes, basis } = new;
+        let NewInode { gfid, mode, body, attributes, basis, is_unheld } = new;
         let (route, attributes) = (route.clone(), attributes.cloned());
         let copy = basis.map(|(route, stamp)| (route, *stamp));
         self.upload(body, std::slice::from_ref(&(0..body.size())), copy, |upload| {
             let basis = basis.filter(|_| upload.chunks.is_none()).cloned();
-            TreeCall::Make { route, gfid, mode, attributes, basis, upload }
+            TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload }
         })
     }
 

@@ -58,6 +58,7 @@ pub(super) enum TreeCall {
         mode: u32,
         attributes: Option<Attributes>,
         basis: Option<(Route, Stamp)>,
+        is_unheld: bool,
         upload: Upload,
     },
     Rewrite {

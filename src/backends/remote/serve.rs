@@ -104,11 +104,13 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>) -> Rep
         TreeCall::Digests(route, stamp, within) => {
             encoded(Digests::of(&tree.read(&route, stamp)?, within))
         }
-        TreeCall::Make { route, gfid, mode, attributes, basis, upload } => {
+        TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload } => {
             let basis = basis.map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
             let body = arriving(upload, basis);
             let new = NewInode::bare(gfid, mode, &body);
-            encoded(tree.make(&route, NewInode { attributes: attributes.as_ref(), ..new }))
+            encoded(
+                tree.make(&route, NewInode { attributes: attributes.as_ref(), is_unheld, ..new }),
+            )
         }
         TreeCall::Rewrite { route, stamp, to, within, upload } => {
             let basis = upload.chunks.is_none().then(|| tree.read(&route, stamp)).transpose()?;

@@ -46,10 +46,11 @@ pub(super) fn place(
     new: &NewInode<'_>,
 ) -> io::Result<bool> {
     let by_gfid = format!(".gfid/{}", new.gfid);
-    let existing = match Handle::open(top, by_gfid.as_bytes(), OFlags::PATH) {
-        Err(Errno::STALE) => None,
-        opened => if_there(opened)?,
-    };
+    let existing =
+        match (!new.is_unheld).then(|| Handle::open(top, by_gfid.as_bytes(), OFlags::PATH)) {
+            None | Some(Err(Errno::STALE)) => None,
+            Some(opened) => if_there(opened)?,
+        };
     let Some(existing) = existing else {
         fs::setxattr(parent.proc_path(), NEW_FILE, &request(name, new)?, XattrFlags::empty())?;
         return Ok(false);

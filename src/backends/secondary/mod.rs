@@ -22,7 +22,7 @@ use super::content;
 use super::directory::{Directory, Readable};
 use super::glusterd::{self, Store};
 use super::mount::{Access, Mount};
-use super::posix::Handle;
+use super::posix::{ACLS, Handle};
 use crate::mirror::{
     Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
     Stamp, Tenancy,
@@ -98,20 +98,23 @@ impl GlusterDestination {
 
 /// Completes an inode that has just been made.
 fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
-    let Body::File { size: size @ 1.., content, .. } = new.body else {
-        let Some(attributes) = new.attributes else { return Ok(()) };
-        let handle = Handle::open(parent, name, OFlags::PATH)?;
-        return handle.set_attributes(&handle.stat()?, attributes);
-    };
-    let handle = Handle::open(parent, name, OFlags::WRONLY)?;
-    // Before the write, this is answered from what the lookup has brought.
-    let mut before = handle.attributes(&handle.stat()?, &handle.xattr_names()?)?;
-    let file = File::from(handle.fd);
-    content::fill(&file, *size, &**content)?;
-    let handle = Handle::opened(file.into());
-    before.mtime = (0, u32::MAX);
+    let has_bytes = new.body.size() > 0;
+    if !has_bytes && new.attributes.is_none() {
+        return Ok(());
+    }
+    let mut handle =
+        Handle::open(parent, name, if has_bytes { OFlags::WRONLY } else { OFlags::PATH })?;
+    // It can have inherited nothing else. Before a write, the lookup's answer serves for all this.
+    let inherited = ACLS.map(Vec::from);
+    let inherited = if matches!(new.body, Body::Symlink(_)) { &[][..] } else { &inherited };
+    let mut before = handle.attributes(&handle.stat()?, inherited)?;
+    if let Body::File { size: size @ 1.., content, .. } = new.body {
+        let file = File::from(handle.fd);
+        content::fill(&file, *size, &**content)?;
+        (handle, before.mtime) = (Handle::opened(file.into()), (0, u32::MAX));
+    }
     new.attributes.map_or(Ok(()), |attributes| handle.change_attributes(&before, attributes))?;
-    Ok(rustix::fs::fsync(&handle)?)
+    if has_bytes { Ok(rustix::fs::fsync(&handle)?) } else { Ok(()) }
 }
 
 impl Destination for GlusterDestination {

@@ -106,11 +106,15 @@ impl Volume {
             reasons.next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
         }
         let Some(client) = &self.client else { return Ok(()) };
-        // This host's glusterd may have been down when a brick was added.
+        // Some names have no brick for a moment in each rebalance, and after a forced removal. But
+        // it can also be that this host's glusterd was down when a brick was added.
         if !layouts.is_empty() && !covers_all(&layouts) {
-            // After a forced removal, a client's first look mends the layout.
-            client.mount()?.top()?;
-            return Err(io::Error::other("the bricks' hash ranges do not add up"));
+            let ids = client.mount()?.brick_ids()?;
+            if ids.iter().any(|id| self.members().all(|member| member.id != *id)) {
+                return Err(io::Error::other(
+                    "it has a brick that this host's glusterd does not know",
+                ));
+            }
         }
         self.check_fragments()
     }

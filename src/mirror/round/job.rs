@@ -139,7 +139,15 @@ impl Job {
         let is_trusted = is_known && self.needs != Needs::Reread;
         let parts = if is_trusted { mirror.state.parts(self.node.gfid)? } else { Vec::new() };
         let has_several_names = self.wanted.len() > 1;
-        Ok(Transfer { node: self.node, holder: None, free: None, has_several_names, parts })
+        let is_unheld = self.record.is_none() && mirror.knows_all_copies();
+        Ok(Transfer {
+            node: self.node,
+            holder: None,
+            free: None,
+            has_several_names,
+            is_unheld,
+            parts,
+        })
     }
 
     /// A file that the state does not know, as after a crash or with `--adopt`, is compared and

@@ -13,7 +13,8 @@ eventually test -e "$MIRROR/d0/d0/f0-20" -o -e "$MIRROR/d0/d0/h2-20"
 quietly remove copy start
 sleep 2
 quietly remove v start
-wait $writer
+# GlusterFS can refuse to rename a file that it is moving, which ends the workload.
+wait $writer || true
 for name in copy v; do
   eventually has_moved $name
   # A file that was renamed while it was moved counts as a failure, which takes force.

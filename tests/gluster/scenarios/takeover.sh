@@ -23,7 +23,7 @@ quietly georep stop force
 
 mv old new
 touch -r edited "$LAB/time" && echo two >edited && touch -r "$LAB/time" edited
-large() { stat -c '%i %Y' "$LAB/bricks/copy-1/$1/deep/large"; }
+large() { stat -c '%i %w' "$LAB/bricks/copy-1/$1/deep/large"; }
 before=$(large old)
 started
 in_sync

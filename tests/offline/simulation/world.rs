@@ -296,6 +296,9 @@ impl Destination for World {
             let (id, name) =
                 (if state.keeps_gfids { gfid } else { state.next_id }, state.name_at(route)?);
             let old_name = state.mirror.names_of(id).next().cloned();
+            if new.is_unheld && old_name.is_some() {
+                state.violation.get_or_insert(format!("the GFID {gfid} is made twice"));
+            }
             match old_name {
                 _ if state.mirror.names.contains_key(&name) => return Err(Errno::EXIST.into()),
                 Some(old) if kind == Kind::Directory => state.mirror.rename(&old, &name)?,
