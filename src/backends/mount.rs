@@ -96,6 +96,8 @@ impl Mount {
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
         let mut command = Command::new("glusterfs");
         command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING"]);
+        // After a remove-brick, a name can lie on a brick that it does not hash to, with no link to it.
+        command.arg("--xlator-option=*-dht.lookup-optimize=off");
         command.args(servers.iter().map(|server| format!("--volfile-server={server}")));
         command
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);
