@@ -44,11 +44,17 @@ in_sync
 [ "$(logged 'v-1 has left the volume')" -ge 1 ]
 stop_watcher
 
-# A brick that leaves unread takes its files with it, and no record says so.
+# A brick that leaves unread takes its files with it, and no record says so. Two sets must stay: with
+# one, the mount shows the link files to the lost set as empty files.
+change add-brick 3 force
+eventually says 0 "v-$((4 * replicas)) " on_state status
 stop_worker
 workload late create 50
 change remove-brick 2 force
 mv "$LAB/bricks/v-$((2 * replicas + 1))" "$LAB/bricks/gone"
 start_worker
+# Until the layout is mended, the mount leaves out directories that are there.
+quietly gluster volume rebalance v fix-layout start
+eventually says 0 completed gluster volume rebalance v status
 in_sync
 [ "$(logged 'cannot be drained')" -ge 1 ]

@@ -1,17 +1,19 @@
 //! A local directory as a destination.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+mod claim;
+mod write;
+
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, RenameFlags, Statx, StatxAttributes, StatxFlags,
-};
+use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
+
+use claim::{Claimed, write_new};
 
 use super::content;
 use super::mount::gfid_of;
@@ -20,14 +22,13 @@ use super::volume::xattrs::VOLUME_ID;
 use crate::format::Escaped;
 use crate::mirror::{
     Area, Attributes, Body, Destination, HEAL_FOLDER_PREFIX, Held, Inode, Kind, NewInode, Owner,
-    Route, Stamp, Tenancy, fresh_holding_name, raced,
+    Route, Stamp, Tenancy, raced,
 };
 
 /// The one name at the top that is not the source's. A source's own is kept inside it.
 const OWN_FOLDER: &[u8] = b".bricklog";
 const HOLDING_PATH: &str = ".bricklog/holding";
 const OWNER_FILE: &[u8] = b"owner";
-const OWNER_HEADING: &str = "bricklog mirror 1";
 const PROBE_BYTES: usize = 1 << 20;
 const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
@@ -50,16 +51,6 @@ enum Base {
     Beneath(PathBuf),
     /// It is the top of a GlusterFS volume, and was open from the start.
     Mount,
-}
-
-#[derive(Debug)]
-struct Claimed {
-    own_folder: Handle,
-    holding: Handle,
-    /// So that there is one writer.
-    _lock: Handle,
-    /// Whether `syncfs` does nothing here.
-    flushes_each_file: bool,
 }
 
 /// A destination whose copies can be read back.
@@ -92,23 +83,6 @@ fn stamp_of(stat: &Statx) -> Stamp {
 /// What a GlusterFS volume has at its top of itself.
 fn is_volumes_own(path: &[u8]) -> bool {
     path == b".trashcan" || path.starts_with(HEAL_FOLDER_PREFIX)
-}
-
-fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
-    match fs::mkdirat(parent, name, Mode::RWXU) {
-        Ok(()) | Err(Errno::EXIST) => {
-            Ok(Handle::open(parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?)
-        }
-        Err(errno) => Err(errno.into()),
-    }
-}
-
-/// Writes a new file, whatever had its name.
-fn write_new(folder: &Handle, name: &[u8], bytes: &[u8]) -> io::Result<File> {
-    if_there(fs::unlinkat(folder, name, AtFlags::empty()))?;
-    let mut file =
-        File::from(Handle::open(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?.fd);
-    file.write_all(bytes).map(|()| file)
 }
 
 impl Directory {
@@ -183,60 +157,6 @@ impl Directory {
         Ok(self.claimed().and_then(|_| self.parent(route))?)
     }
 
-    /// Makes an inode that is there already hold `body`.
-    pub(super) fn mend(
-        &self,
-        route: &Route,
-        stamp: Stamp,
-        body: &Body,
-        to: Option<&Attributes>,
-    ) -> io::Result<()> {
-        match body {
-            Body::File { size, .. } => {
-                self.update(route, stamp, body, std::slice::from_ref(&(0..*size)), to)
-            }
-            _ if !self.holds(route, stamp, body)? => {
-                Err(io::Error::other("the mirror has this GFID with other content"))
-            }
-            _ => to.map_or(Ok(()), |to| self.set_attributes(route, stamp, to)),
-        }
-    }
-
-    fn update(
-        &self,
-        route: &Route,
-        stamp: Stamp,
-        body: &Body,
-        within: &[Range<u64>],
-        to: Option<&Attributes>,
-    ) -> io::Result<()> {
-        let (handle, stat) = self.open(route, Some(stamp))?;
-        let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.stx_mode.into()))
-        else {
-            return Err(Errno::INVAL.into());
-        };
-        self.writing(|| {
-            let copy = FileContent { file: handle.reopen(OFlags::RDWR)?.fd.into() };
-            content::update(&copy, *size, &**content, within)?;
-            if self.claimed()?.flushes_each_file {
-                copy.file.sync_all()?;
-            }
-            to.map_or(Ok(()), |to| handle.set_attributes(&handle.stat()?, to))
-        })
-    }
-
-    /// Makes an inode, or leaves nothing.
-    fn make_in(&self, parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Stamp> {
-        let (mut is_made, flushes) = (false, self.claimed()?.flushes_each_file);
-        let result = self.writing(|| make_at(parent, name, new, flushes, &mut is_made));
-        if result.is_err() && is_made {
-            let is_directory = matches!(new.body, Body::Directory);
-            let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            fs::unlinkat(parent, name, flags).ok();
-        }
-        result
-    }
-
     fn claimed(&self) -> rustix::io::Result<&Claimed> {
         self.claimed.get().ok_or(Errno::ROFS)
     }
@@ -275,107 +195,6 @@ impl Directory {
         self.is_dirty.store(true, Ordering::SeqCst);
         result
     }
-
-    fn read_owner(&self) -> io::Result<Option<Owner>> {
-        let folder = Handle::open(self.top()?, OWN_FOLDER, THROUGH);
-        let file =
-            folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::RDONLY | OFlags::NONBLOCK));
-        let Some(file) = if_there(file)? else { return Ok(None) };
-        let mut text = String::new();
-        File::from(file.fd).take(4096).read_to_string(&mut text).ok();
-        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
-        match text.lines().next() {
-            Some(OWNER_HEADING) => Ok(field("volume ")
-                .zip(field("state "))
-                .map(|(volume, state)| Owner { volume, state })),
-            Some(other) if other.starts_with("bricklog mirror ") => {
-                Err(io::Error::other("it was written by a later version of bricklog"))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    fn try_claim(&self, owner: Owner) -> io::Result<()> {
-        match self.base {
-            Base::Path => std::fs::create_dir_all(&self.path)?,
-            Base::Beneath(_) => drop(self.open_top(true)?),
-            Base::Mount => {}
-        }
-        let own_folder = make_folder(self.top()?, OWN_FOLDER)?;
-        // Only a file's lock reaches other clients of a network file system.
-        let lock = Handle::open(&own_folder, b"lock", OFlags::PATH);
-        let lock = match if_there(lock)? {
-            Some(lock) if kind_of(lock.stat()?.stx_mode.into()) == Kind::File => {
-                lock.reopen(OFlags::RDWR)?
-            }
-            _ => Handle::open(&own_folder, b"lock", OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?,
-        };
-        match fs::flock(&lock, fs::FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => {
-                return Err(io::Error::other("another worker is writing to it"));
-            }
-            result => result?,
-        }
-        let holding = make_folder(&own_folder, b"holding")?;
-        make_folder(&own_folder, b"kept")?;
-        make_folder(&own_folder, b"escaped")?;
-        if self.read_owner()? != Some(owner) {
-            let text = format!("{OWNER_HEADING}\nvolume {}\nstate {}\n", owner.volume, owner.state);
-            write_new(&own_folder, b"owner.new", text.as_bytes())?.sync_all()?;
-            fs::renameat(&own_folder, "owner.new", &own_folder, OWNER_FILE)?;
-            fs::syncfs(&own_folder)?;
-        }
-        let flushes_each_file = own_folder.is_on_fuse();
-        self.claimed.get_or_init(|| Claimed {
-            own_folder,
-            holding,
-            _lock: lock,
-            flushes_each_file,
-        });
-        Ok(())
-    }
-}
-
-fn make_at(
-    parent: &Handle,
-    name: &[u8],
-    new: NewInode<'_>,
-    flushes: bool,
-    is_made: &mut bool,
-) -> io::Result<Stamp> {
-    let mut flags = OFlags::PATH;
-    match new.body {
-        Body::Directory => fs::mkdirat(parent, name, Mode::RWXU)?,
-        Body::Symlink(target) => fs::symlinkat(&target[..], parent, name)?,
-        Body::Special(device) => {
-            fs::mknodat(parent, name, FileType::from_raw_mode(new.mode), Mode::empty(), *device)?;
-        }
-        Body::File { .. } => flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-    }
-    let mut handle = Handle::open(parent, name, flags)?;
-    *is_made = true;
-    if let Body::File { size, content, .. } = new.body {
-        let file = File::from(handle.fd);
-        content::fill(&file, *size, &**content)?;
-        if flushes {
-            file.sync_all()?;
-        }
-        handle = Handle::opened(file.into());
-    }
-    let stat = handle.stat()?;
-    new.attributes.map_or(Ok(()), |attributes| handle.set_attributes(&stat, attributes))?;
-    Ok(stamp_of(&stat))
-}
-
-fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {
-    match fs::renameat_with(old, from, new, to, RenameFlags::NOREPLACE) {
-        // Not every file system knows the flag, and the mirror has no other writer.
-        Err(Errno::INVAL | Errno::NOSYS) => match stat_at(new, to) {
-            Err(Errno::NOENT) => fs::renameat(old, from, new, to),
-            taken => taken.and(Err(Errno::EXIST)),
-        },
-        result => result,
-    }
 }
 
 impl Readable for Directory {
@@ -391,29 +210,7 @@ impl Readable for Directory {
 
 impl Destination for Directory {
     fn tenancy(&self) -> io::Result<Tenancy> {
-        let look = || -> io::Result<Tenancy> {
-            let top = match self.top() {
-                Err(Errno::NOENT) => return Ok(Tenancy::Empty),
-                top => top?,
-            };
-            if let Some(owner) = self.read_owner()? {
-                return Ok(Tenancy::Mirror(owner));
-            }
-            let is_nothing = |name: &Vec<u8>| {
-                let names = || Handle::open(top, name, THROUGH).ok()?.names().ok();
-                match &name[..] {
-                    b"lost+found" => names().is_some_and(|names| names.is_empty()),
-                    OWN_FOLDER => names().is_some(),
-                    _ => false,
-                }
-            };
-            Ok(if self.top_names()?.iter().all(is_nothing) {
-                Tenancy::Empty
-            } else {
-                Tenancy::Foreign
-            })
-        };
-        look().map_err(at(&self.path))
+        self.read_tenancy().map_err(at(&self.path))
     }
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
@@ -495,16 +292,7 @@ impl Destination for Directory {
     }
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
-        let (parent, name) = self.parent(route)?;
-        if route.area != Area::Tree || matches!(new.body, Body::Directory) {
-            return self.make_in(parent.handle(), name, new);
-        }
-        let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
-        let stamp = self.make_in(holding, &hidden, new)?;
-        let renamed = self.writing(|| Ok(rename_to_free(holding, &hidden, parent.handle(), name)?));
-        renamed
-            .map(|()| stamp)
-            .inspect_err(|_| _ = fs::unlinkat(holding, &hidden, AtFlags::empty()))
+        self.make_whole(route, new)
     }
 
     fn rewrite(

@@ -1,0 +1,120 @@
+//! The `.bricklog` folder, which says whose mirror a directory is and keeps other writers out.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, THROUGH};
+use crate::backends::posix::{Handle, if_there, kind_of};
+use crate::mirror::{Kind, Owner, Tenancy};
+
+const OWNER_HEADING: &str = "bricklog mirror 1";
+
+#[derive(Debug)]
+pub(super) struct Claimed {
+    pub own_folder: Handle,
+    pub holding: Handle,
+    /// So that there is one writer.
+    _lock: Handle,
+    /// Whether `syncfs` does nothing here.
+    pub flushes_each_file: bool,
+}
+
+fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
+    match fs::mkdirat(parent, name, Mode::RWXU) {
+        Ok(()) | Err(Errno::EXIST) => {
+            Ok(Handle::open(parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?)
+        }
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Writes a new file, whatever had its name.
+pub(super) fn write_new(folder: &Handle, name: &[u8], bytes: &[u8]) -> io::Result<File> {
+    if_there(fs::unlinkat(folder, name, AtFlags::empty()))?;
+    let mut file =
+        File::from(Handle::open(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?.fd);
+    file.write_all(bytes).map(|()| file)
+}
+
+impl Directory {
+    pub(super) fn read_tenancy(&self) -> io::Result<Tenancy> {
+        let top = match self.top() {
+            Err(Errno::NOENT) => return Ok(Tenancy::Empty),
+            top => top?,
+        };
+        if let Some(owner) = self.read_owner()? {
+            return Ok(Tenancy::Mirror(owner));
+        }
+        let is_nothing = |name: &Vec<u8>| {
+            let names = || Handle::open(top, name, THROUGH).ok()?.names().ok();
+            match &name[..] {
+                b"lost+found" => names().is_some_and(|names| names.is_empty()),
+                OWN_FOLDER => names().is_some(),
+                _ => false,
+            }
+        };
+        Ok(if self.top_names()?.iter().all(is_nothing) { Tenancy::Empty } else { Tenancy::Foreign })
+    }
+
+    fn read_owner(&self) -> io::Result<Option<Owner>> {
+        let folder = Handle::open(self.top()?, OWN_FOLDER, THROUGH);
+        let file =
+            folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::RDONLY | OFlags::NONBLOCK));
+        let Some(file) = if_there(file)? else { return Ok(None) };
+        let mut text = String::new();
+        File::from(file.fd).take(4096).read_to_string(&mut text).ok();
+        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+        match text.lines().next() {
+            Some(OWNER_HEADING) => Ok(field("volume ")
+                .zip(field("state "))
+                .map(|(volume, state)| Owner { volume, state })),
+            Some(other) if other.starts_with("bricklog mirror ") => {
+                Err(io::Error::other("it was written by a later version of bricklog"))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
+        match self.base {
+            Base::Path => std::fs::create_dir_all(&self.path)?,
+            Base::Beneath(_) => drop(self.open_top(true)?),
+            Base::Mount => {}
+        }
+        let own_folder = make_folder(self.top()?, OWN_FOLDER)?;
+        // Only a file's lock reaches other clients of a network file system.
+        let lock = Handle::open(&own_folder, b"lock", OFlags::PATH);
+        let lock = match if_there(lock)? {
+            Some(lock) if kind_of(lock.stat()?.stx_mode.into()) == Kind::File => {
+                lock.reopen(OFlags::RDWR)?
+            }
+            _ => Handle::open(&own_folder, b"lock", OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?,
+        };
+        match fs::flock(&lock, fs::FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => {
+                return Err(io::Error::other("another worker is writing to it"));
+            }
+            result => result?,
+        }
+        let holding = make_folder(&own_folder, b"holding")?;
+        make_folder(&own_folder, b"kept")?;
+        make_folder(&own_folder, b"escaped")?;
+        if self.read_owner()? != Some(owner) {
+            let text = format!("{OWNER_HEADING}\nvolume {}\nstate {}\n", owner.volume, owner.state);
+            write_new(&own_folder, b"owner.new", text.as_bytes())?.sync_all()?;
+            fs::renameat(&own_folder, "owner.new", &own_folder, OWNER_FILE)?;
+            fs::syncfs(&own_folder)?;
+        }
+        let flushes_each_file = own_folder.is_on_fuse();
+        self.claimed.get_or_init(|| Claimed {
+            own_folder,
+            holding,
+            _lock: lock,
+            flushes_each_file,
+        });
+        Ok(())
+    }
+}
