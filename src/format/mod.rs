@@ -10,6 +10,7 @@
 //! # Ok::<(), bricklog::format::ParseError>(())
 //! ```
 
+pub mod brick;
 mod encode;
 mod error;
 mod fop;
@@ -27,6 +28,7 @@ pub use error::{Damage, Expected, ParseError};
 pub use fop::Fop;
 pub use gfid::{ROOT_GFID, parse_gfid};
 pub use header::{Encoding, Format, Version};
+pub(crate) use name::percent_decoded;
 pub use name::{Escaped, Name};
 pub use record::{Change, CrawledStat, Entry, Meta, Mode, Ownership, Place, Record, RecordKind};
 pub use records::Records;

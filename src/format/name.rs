@@ -79,6 +79,11 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Undoes `%XX`. `None` if a `%` is not followed by two hex digits.
+pub(crate) fn percent_decoded(text: &[u8]) -> Option<Vec<u8>> {
+    Name::from_text(text, Escaping::Percent).map(|name| name.bytes().into_owned())
+}
+
 fn escaped_byte(digits: &[u8]) -> Option<u8> {
     let [high, low] = *digits.first_chunk()?;
     Some(hex_value(high)? << 4 | hex_value(low)?)

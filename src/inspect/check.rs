@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::pieces_in_flight;
 use crate::format::{Change, Format};
-use crate::journal::{Event, Finding, GapCause, JournalError, Origin, Piece, map_in_order};
+use crate::journal::{
+    Event, Finding, GapCause, JournalError, Origin, Piece, map_in_order, pieces_in_flight,
+};
 
 /// What a journal holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

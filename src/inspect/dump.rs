@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::{Filter, pieces_in_flight};
-use crate::journal::{Event, Finding, JournalError, map_in_order};
+use super::Filter;
+use crate::atlas::{AtlasError, Narrator};
+use crate::journal::{Event, Finding, JournalError, map_in_order, pieces_in_flight};
 use crate::sinks::LineWriter;
 
 /// Why a dump ended early.
@@ -13,6 +14,9 @@ pub enum DumpError {
     /// The input could not be read.
     #[error(transparent)]
     Journal(#[from] JournalError),
+    /// A path could not be looked up.
+    #[error(transparent)]
+    Paths(#[from] AtlasError),
     /// The output could not be written.
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
@@ -49,4 +53,40 @@ pub fn dump(
         findings.iter().for_each(&mut report);
         Ok(())
     })
+}
+
+/// Like [`dump`], with the paths that `narrator` gives. It hears every record, on one thread.
+pub fn dump_with_paths(
+    events: impl Iterator<Item = Result<Event, JournalError>>,
+    filter: &Filter,
+    (mut writer, narrator): (LineWriter, &mut Narrator),
+    out: impl Write,
+    mut report: impl FnMut(&Finding),
+) -> Result<(), DumpError> {
+    let (mut out, mut line) = (io::BufWriter::with_capacity(64 << 10, out), Vec::new());
+    for event in events {
+        let piece = match event? {
+            Event::Piece(piece) => piece,
+            Event::Finding(finding) => {
+                report(&finding);
+                continue;
+            }
+            Event::CaughtUp => continue,
+        };
+        let mut records = Vec::new();
+        let findings = piece.parse(|record| records.push(record));
+        for record in &records {
+            if !filter.matches(record) {
+                narrator.skip(piece.origin(), record);
+                continue;
+            }
+            let paths = narrator.paths(piece.origin(), record)?;
+            line.clear();
+            writer.write_with_paths(&mut line, piece.origin(), record, Some(&paths));
+            out.write_all(&line)?;
+        }
+        out.flush()?;
+        findings.iter().for_each(&mut report);
+    }
+    Ok(())
 }

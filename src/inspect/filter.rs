@@ -45,6 +45,14 @@ impl NameGlob {
 }
 
 impl Filter {
+    /// Whether every record passes.
+    pub fn is_empty(&self) -> bool {
+        self.kinds.is_empty()
+            && self.fops.is_empty()
+            && self.gfids.is_empty()
+            && self.names.is_empty()
+    }
+
     /// Whether `record` passes.
     #[inline]
     pub fn matches(&self, record: &Record<'_>) -> bool {

@@ -1,18 +1,14 @@
 //! Looking at changelogs without changing anything.
 
+pub mod changes;
 mod check;
 mod dump;
 mod filter;
+pub mod life;
+pub mod stats;
 mod time;
 
-use std::num::NonZeroUsize;
-
 pub use check::{Census, Report, check};
-pub use dump::{DumpError, dump};
+pub use dump::{DumpError, dump, dump_with_paths};
 pub use filter::{Filter, GlobError, NameGlob};
 pub use time::{TimeError, parse_time};
-
-/// Enough pieces to keep every thread busy while one result is being delivered.
-fn pieces_in_flight() -> NonZeroUsize {
-    NonZeroUsize::MIN.saturating_add((rayon::current_num_threads() * 4).min(32))
-}

@@ -25,7 +25,7 @@ pub(super) enum How {
     Met,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Found {
     pub path: PathBuf,
     pub role: Role,
@@ -43,7 +43,13 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub fn take_in(&mut self, path: &Path) -> Result<(), JournalError> {
+    pub fn of(paths: &[impl AsRef<Path>]) -> Result<Self, JournalError> {
+        let mut discovery = Discovery::default();
+        paths.iter().try_for_each(|path| discovery.take_in(path.as_ref()))?;
+        Ok(discovery)
+    }
+
+    fn take_in(&mut self, path: &Path) -> Result<(), JournalError> {
         let before = (self.found.len(), self.findings.len());
         if path == Path::new("-") {
             self.stream(path, &mut io::stdin().lock(), None, How::Named, 0)?;

@@ -16,6 +16,7 @@ use super::timeline::{self, Index, Position, Step};
 use super::{
     Event, Finding, Follower, Gap, GapCause, JournalError, NoteKind, Origin, Tail, TimeRange,
 };
+use crate::format::htime::{Rollover, rollovers};
 
 /// GlusterFS's default rollover time: the guess at how long the first file known was open.
 const USUAL_INTERVAL_SECONDS: u64 = 15;
@@ -35,7 +36,10 @@ pub struct History {
     brick: Arc<Path>,
     items: Vec<Item>,
     span: Option<(u64, u64)>,
-    has_index: bool,
+    /// When its first changelog was opened, or a guess at that.
+    start: Option<u64>,
+    /// Each index, by the time in its name.
+    indexes: Vec<(u64, Arc<Vec<u8>>)>,
     /// It was found as a folder or archive, and not as single files.
     is_whole: bool,
     is_only_open_file: bool,
@@ -51,14 +55,40 @@ impl Journal {
     /// Finds the changelogs of `range` behind `paths`. Each is a file, `-` for standard input, a
     /// brick, any folder, or a tar or gzip file.
     pub fn open(paths: &[impl AsRef<Path>], range: TimeRange) -> Result<Self, JournalError> {
-        let mut discovery = Discovery::default();
-        for path in paths {
-            discovery.take_in(path.as_ref())?;
-        }
-        let histories = group_by_folder(discovery.found).into_iter().enumerate();
+        let Discovery { found, findings, .. } = Discovery::of(paths)?;
+        Ok(Journal::build(found, findings, range))
+    }
+
+    /// Like [`open`](Self::open), and second, from the same listing, the journal of all times.
+    pub fn open_with_whole(
+        paths: &[impl AsRef<Path>],
+        range: TimeRange,
+    ) -> Result<(Self, Self), JournalError> {
+        let Discovery { found, findings, .. } = Discovery::of(paths)?;
+        let part = Journal::build(found.clone(), findings.clone(), range);
+        Ok((part, Journal::build(found, findings, TimeRange::default())))
+    }
+
+    fn build(found: Vec<Found>, findings: Vec<Finding>, range: TimeRange) -> Self {
+        let histories = group_by_folder(found).into_iter().enumerate();
         let histories =
             histories.map(|(number, (folder, found))| History::build(number, folder, found, range));
-        Ok(Journal { histories: histories.collect(), findings: discovery.findings, range })
+        Journal { histories: histories.collect(), findings, range }
+    }
+
+    /// The range that was asked for.
+    pub fn range(&self) -> TimeRange {
+        self.range
+    }
+
+    /// What is known to be missing or left out before any changelog is read.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(self.histories.iter().flat_map(History::findings))
+    }
+
+    /// Those of them that belong to no brick.
+    pub(crate) fn loose_findings(&self) -> &[Finding] {
+        &self.findings
     }
 
     /// The bricks, in the order of their numbers.
@@ -94,7 +124,7 @@ impl Journal {
     pub fn follow(self) -> Result<Follower, JournalError> {
         let mut tails = Vec::new();
         for (number, history) in self.histories.into_iter().enumerate() {
-            let is_live = history.has_index || history.folder.join(layout::OPEN_FILE).is_file();
+            let is_live = history.has_index() || history.folder.join(layout::OPEN_FILE).is_file();
             let is_wanted = history.is_whole || history.is_only_open_file;
             if !(history.folder.is_dir() && is_live && is_wanted) {
                 return Err(JournalError::NotLive { path: history.folder });
@@ -147,7 +177,36 @@ impl History {
 
     /// Without an HTIME index, a missing file cannot be noticed.
     pub fn has_index(&self) -> bool {
-        self.has_index
+        !self.indexes.is_empty()
+    }
+
+    /// The files of the range, in order.
+    pub fn files(&self) -> impl Iterator<Item = &Origin> {
+        self.items.iter().filter_map(|item| match item {
+            Item::File { origin, .. } => Some(origin),
+            Item::Finding(_) => None,
+        })
+    }
+
+    /// The top of the brick that the files lie in, however the path to them was spelled.
+    pub fn top(&self) -> Option<PathBuf> {
+        if self.folder.ends_with(layout::IN_BRICK) && *self.brick != self.folder {
+            return self.brick.canonicalize().ok();
+        }
+        let folder = self.folder.canonicalize().ok()?;
+        Some(layout::brick_of(&folder).to_owned()).filter(|brick| *brick != folder)
+    }
+
+    /// The start time and the sound entries of each index, whatever range was asked for.
+    pub(crate) fn indexes(&self) -> impl Iterator<Item = (u64, impl Iterator<Item = Rollover>)> {
+        self.indexes.iter().map(|(start, bytes)| (*start, rollovers(bytes, 0).flatten()))
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.items.iter().filter_map(|item| match item {
+            Item::Finding(finding) => Some(finding),
+            Item::File { .. } => None,
+        })
     }
 
     fn build(number: usize, folder: PathBuf, found: Vec<Found>, range: TimeRange) -> History {
@@ -156,7 +215,8 @@ impl History {
             folder,
             items: Vec::new(),
             span: None,
-            has_index: false,
+            start: None,
+            indexes: Vec::new(),
             is_whole: found.iter().any(|file| file.how == How::Met),
             is_only_open_file: matches!(
                 found[..],
@@ -175,7 +235,8 @@ impl History {
                 _ => add_unless_copy(&mut undated, file),
             }
         }
-        history.has_index = !indexes.is_empty();
+        history.indexes =
+            indexes.iter().map(|(&start, (_, bytes))| (start, bytes.clone())).collect();
         let indexes = indexes.iter().map(|(&start, (path, bytes))| Index {
             path: path.clone(),
             start,
@@ -188,19 +249,18 @@ impl History {
             dated.contains_key(&epoch)
         });
 
-        let mut start = None;
         for step in steps {
             let guessed = step.epoch().map(|epoch| epoch.saturating_sub(USUAL_INTERVAL_SECONDS));
             let opened_at = position.epoch;
             position.advance(&step);
-            start = start.or(guessed).or(position.epoch);
+            history.start = history.start.or(guessed).or(position.epoch);
             if let Some(epoch) = position.epoch {
                 let (first, last) = history.span.unwrap_or((epoch, epoch));
                 history.span = Some((first.min(epoch), last.max(epoch)));
             }
             if let Step::Gap { from, to, cause } = step {
                 if range.overlaps(from, to) {
-                    history.items.push(history.gap(from, to, *cause));
+                    history.items.push(Item::Finding(history.gap(from, to, *cause)));
                 }
             } else if range.overlaps(opened_at.or(guessed), step.file()) {
                 let files = step.file().and_then(|epoch| dated.remove(&epoch));
@@ -213,17 +273,20 @@ impl History {
         for file in undated {
             history.add_undated(number, file, position.epoch, range);
         }
-        if let Some((since, start)) = range.since.zip(start)
-            && since < start
-            && history.is_whole
-        {
-            history.items.insert(0, history.gap(Some(since), Some(start), GapCause::BeforeHistory));
+        if let Some(gap) = range.since.and_then(|since| history.gap_before(since)) {
+            history.items.insert(0, Item::Finding(gap));
         }
         history
     }
 
-    fn gap(&self, from: Option<u64>, to: Option<u64>, cause: GapCause) -> Item {
-        Item::Finding(Finding::Gap(Gap { brick: self.brick.clone(), from, to, cause }))
+    /// The gap from `since` to the start of the history, if that is later.
+    pub(crate) fn gap_before(&self, since: u64) -> Option<Finding> {
+        let start = self.start.filter(|&start| since < start && self.is_whole)?;
+        Some(self.gap(Some(since), Some(start), GapCause::BeforeHistory))
+    }
+
+    fn gap(&self, from: Option<u64>, to: Option<u64>, cause: GapCause) -> Finding {
+        Finding::Gap(Gap { brick: self.brick.clone(), from, to, cause })
     }
 
     fn add_undated(&mut self, number: usize, file: Found, last: Option<u64>, range: TimeRange) {

@@ -23,6 +23,7 @@ pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::Follower;
 pub use history::{History, Journal};
 pub use parallel::map_in_order;
+pub(crate) use parallel::pieces_in_flight;
 pub use piece::{Origin, Piece};
 pub use range::{TimeRange, Utc};
 pub use tail::{Tail, TailEvent};

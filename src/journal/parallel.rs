@@ -33,3 +33,8 @@ pub fn map_in_order<I: Send, O: Send, E>(
         ordered.into_iter().map_while(|slot| slot.recv().ok()).try_for_each(&mut deliver)
     })
 }
+
+/// Enough pieces to keep every thread busy while one result is being delivered.
+pub(crate) fn pieces_in_flight() -> NonZeroUsize {
+    NonZeroUsize::MIN.saturating_add((rayon::current_num_threads() * 4).min(32))
+}

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::content::{Bytes, Content};
+use super::layout::Role;
 use super::{Finding, Gap, GapCause, NoteKind};
 use crate::format::{Damage, Format, ParseError, Record, RecordKind, Records, gfid};
 
@@ -33,6 +34,16 @@ impl Origin {
         let file = file.into();
         let brick = file.as_path().into();
         Origin { brick_number, brick, file, opened_at: None, rolled_at: None }
+    }
+
+    /// Whether the file has the name of a brick's open changelog.
+    pub fn is_open_changelog(&self) -> bool {
+        Role::of(&self.file) == Role::Open
+    }
+
+    /// Whether the file is named as a brick names a closed changelog, perhaps with `.gz` after it.
+    pub fn is_closed_changelog(&self) -> bool {
+        matches!(Role::of(&self.file), Role::Rolled(_))
     }
 
     pub(super) fn gap(&self, cause: GapCause) -> Gap {

@@ -15,14 +15,14 @@ pub struct TimeRange {
 
 impl TimeRange {
     /// An end that is not known overlaps everything on its side.
-    pub(super) fn overlaps(&self, opened: Option<u64>, closed: Option<u64>) -> bool {
+    pub(crate) fn overlaps(&self, opened: Option<u64>, closed: Option<u64>) -> bool {
         let too_early = closed.zip(self.since).is_some_and(|(closed, since)| closed < since);
         // A file can open and close within the second that `until` names.
         let closed_in_time = closed.zip(self.until).is_some_and(|(closed, until)| closed <= until);
         !too_early && (closed_in_time || !self.is_over_at(opened))
     }
 
-    pub(super) fn is_over_at(&self, epoch: Option<u64>) -> bool {
+    pub(crate) fn is_over_at(&self, epoch: Option<u64>) -> bool {
         epoch.zip(self.until).is_some_and(|(epoch, until)| epoch >= until)
     }
 }

@@ -1,10 +1,11 @@
 //! The text that libgfchangelog writes.
 
 use super::{push_gfid, push_number};
-use crate::format::{Change, CrawledStat, Fop, Name, Record};
+use crate::atlas::Paths;
+use crate::format::{Change, CrawledStat, Fop, Record};
 
 #[inline]
-pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>) {
+pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>, paths: Option<&Paths>) {
     out.extend_from_slice(match record.change {
         Change::Entry(_) => b"E ",
         Change::Meta(_) => b"M ",
@@ -20,20 +21,28 @@ pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>) {
             if let Some(ownership) = entry.ownership() {
                 numbers(out, [ownership.mode.stored(), ownership.uid, ownership.gid]);
             }
-            for place in [entry.place()].into_iter().chain(entry.new_place()) {
-                out.push(b' ');
-                push_gfid(out, place.parent);
-                out.push(b'/');
-                name(out, place.name);
-            }
-            if let Some(path) = entry.deleted_path() {
-                out.push(b' ');
-                name(out, path);
+            if paths.is_none() {
+                for place in [entry.place()].into_iter().chain(entry.new_place()) {
+                    out.push(b' ');
+                    push_gfid(out, place.parent);
+                    out.push(b'/');
+                    push_percent_encoded(out, &place.name.bytes());
+                }
+                entry.deleted_path().iter().for_each(|path| word(out, &path.bytes()));
             }
         }
         Change::Meta(meta) => meta.stat.iter().for_each(|stat| crawled(out, stat)),
         Change::Data => {}
     }
+    if let Some(Paths { path, new_path }) = paths {
+        word(out, path);
+        new_path.iter().for_each(|path| word(out, path));
+    }
+}
+
+fn word(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.push(b' ');
+    push_percent_encoded(out, bytes);
 }
 
 pub(super) fn fop(out: &mut Vec<u8>, fop: Fop) {
@@ -58,9 +67,8 @@ fn numbers(out: &mut Vec<u8>, numbers: [u32; 3]) {
     }
 }
 
-fn name(out: &mut Vec<u8>, name: Name<'_>) {
-    let bytes = name.bytes();
-    let mut rest = &*bytes;
+/// Appends a name or path as libgfchangelog and glusterfind do: space, newline and `%` as `%XX`.
+pub fn push_percent_encoded(out: &mut Vec<u8>, mut rest: &[u8]) {
     while let Some(at) = memchr::memchr3(b' ', b'\n', b'%', rest) {
         out.extend_from_slice(&rest[..at]);
         out.extend_from_slice(match rest[at] {

@@ -5,16 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 use uuid::Uuid;
 
 use super::{gluster, push_formatted, push_gfid, push_number};
+use crate::atlas::Paths;
 use crate::format::{Change, Escaped, Ownership, Record};
 use crate::journal::Origin;
 
 pub(super) fn origin(out: &mut Vec<u8>, origin: &Origin) {
-    bytes(out, "brick", origin.brick.as_os_str().as_bytes());
-    bytes(out, "file", origin.file.as_os_str().as_bytes());
+    push_json_bytes(out, "brick", origin.brick.as_os_str().as_bytes());
+    push_json_bytes(out, "file", origin.file.as_os_str().as_bytes());
     origin.rolled_at.into_iter().for_each(|epoch| number(out, "rolled_at", epoch));
 }
 
-pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>) {
+pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>, paths: Option<&Paths>) {
     out.extend_from_slice(b"{\"type\":");
     quoted(out, |out| out.extend_from_slice(record.change.kind().name().as_bytes()));
     if let Some(fop) = record.change.fop() {
@@ -25,22 +26,29 @@ pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>) {
     match &record.change {
         Change::Entry(entry) => {
             gfid(out, "parent", entry.place().parent);
-            bytes(out, "name", &entry.place().name.bytes());
+            push_json_bytes(out, "name", &entry.place().name.bytes());
             if let Some(to) = entry.new_place() {
                 gfid(out, "new_parent", to.parent);
-                bytes(out, "new_name", &to.name.bytes());
+                push_json_bytes(out, "new_name", &to.name.bytes());
             }
             entry.ownership().into_iter().for_each(|it| ownership(out, it));
-            entry.deleted_path().iter().for_each(|path| bytes(out, "deleted_path", &path.bytes()));
+            entry
+                .deleted_path()
+                .iter()
+                .for_each(|path| push_json_bytes(out, "deleted_path", &path.bytes()));
         }
         Change::Meta(meta) => {
             meta.stat.into_iter().for_each(|stat| ownership(out, stat.ownership));
             if let Some((atime, mtime)) = meta.stat.and_then(|stat| stat.times) {
-                bytes(out, "atime", atime.as_bytes());
-                bytes(out, "mtime", mtime.as_bytes());
+                push_json_bytes(out, "atime", atime.as_bytes());
+                push_json_bytes(out, "mtime", mtime.as_bytes());
             }
         }
         Change::Data => {}
+    }
+    if let Some(Paths { path, new_path }) = paths {
+        push_json_bytes(out, "path", path);
+        new_path.iter().for_each(|path| push_json_bytes(out, "new_path", path));
     }
     out.extend_from_slice(origin);
     number(out, "offset", record.offset);
@@ -78,8 +86,8 @@ fn gfid(out: &mut Vec<u8>, name: &str, value: Uuid) {
     quoted(out, |out| push_gfid(out, value));
 }
 
-/// The text, and where that is lossy, the bytes in hex under `<name>_hex`.
-fn bytes(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+/// Appends `,"name":"text"`, and where the text is lossy, the bytes in hex under `<name>_hex`.
+pub fn push_json_bytes(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     key(out, name);
     let text = String::from_utf8_lossy(value);
     quoted(out, |out| escape(out, &text));

@@ -9,9 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uuid::Uuid;
 
-use crate::engine::{Operation, Ordered, Sink, SinkError};
+use crate::atlas::{Narrator, Paths};
+use crate::engine::{ErrorClass, Operation, Ordered, Sink, SinkError};
 use crate::format::Record;
 use crate::journal::{Finding, Origin};
+pub use gluster::push_percent_encoded;
+pub use jsonl::push_json_bytes;
 
 /// How a record is written. `docs/output.md` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +54,22 @@ impl LineWriter {
     /// Appends the line for `record` to `out`.
     #[inline]
     pub fn write(&mut self, out: &mut Vec<u8>, origin: &Arc<Origin>, record: &Record<'_>) {
+        self.write_with_paths(out, origin, record, None);
+    }
+
+    /// Like [`write`](Self::write), with `paths`, if given, in place of the parents' GFIDs.
+    #[inline]
+    pub fn write_with_paths(
+        &mut self,
+        out: &mut Vec<u8>,
+        origin: &Arc<Origin>,
+        record: &Record<'_>,
+        paths: Option<&Paths>,
+    ) {
         match self.format {
-            LineFormat::Gluster => gluster::record(out, record),
-            LineFormat::Text => text::record(out, self.origin_text(origin), record),
-            LineFormat::Jsonl => jsonl::record(out, self.origin_text(origin), record),
+            LineFormat::Gluster => gluster::record(out, record, paths),
+            LineFormat::Text => text::record(out, self.origin_text(origin), record, paths),
+            LineFormat::Jsonl => jsonl::record(out, self.origin_text(origin), record, paths),
         }
         out.push(b'\n');
     }
@@ -80,6 +95,7 @@ pub struct LineSink<W> {
 
 struct Buffered<W> {
     writer: LineWriter,
+    narrator: Option<Narrator>,
     lines: Vec<u8>,
     stream: W,
 }
@@ -88,7 +104,7 @@ impl<W: Write> LineSink<W> {
     /// A sink that writes to `stream`, and reports findings as `tracing` warnings.
     pub fn new(writer: LineWriter, stream: W) -> Self {
         LineSink {
-            state: Mutex::new(Buffered { writer, lines: Vec::new(), stream }),
+            state: Mutex::new(Buffered { writer, narrator: None, lines: Vec::new(), stream }),
             on_finding: Box::new(|finding| tracing::warn!(%finding)),
         }
     }
@@ -96,6 +112,17 @@ impl<W: Write> LineSink<W> {
     /// Reports findings to `report` instead.
     pub fn on_finding(self, report: impl Fn(&Finding) + Send + Sync + 'static) -> Self {
         LineSink { on_finding: Box::new(report), ..self }
+    }
+
+    /// Writes the paths that `narrator` gives, if there is one.
+    pub fn with_paths(self, narrator: Option<Narrator>) -> Self {
+        self.state().narrator = narrator;
+        self
+    }
+
+    /// How many operations so far had a path that could not be resolved.
+    pub fn unresolved(&self) -> u64 {
+        self.state().narrator.as_ref().map_or(0, Narrator::unresolved)
     }
 
     /// Gives the stream back.
@@ -123,7 +150,15 @@ impl<W: Write + Send> Sink for LineSink<W> {
     fn apply(&self, operation: &Operation<'_>) -> Result<(), SinkError> {
         const BUFFER_BYTES: usize = 64 << 10;
         let state = &mut *self.state();
-        state.writer.write(&mut state.lines, operation.origin, &operation.record);
+        let Operation { origin, record } = operation;
+        match &mut state.narrator {
+            None => state.writer.write(&mut state.lines, origin, record),
+            Some(narrator) => {
+                let paths = narrator.paths(origin, record);
+                let paths = paths.map_err(|error| SinkError::new(ErrorClass::Item, error))?;
+                state.writer.write_with_paths(&mut state.lines, origin, record, Some(&paths));
+            }
+        }
         if state.lines.len() >= BUFFER_BYTES {
             state.drain()?;
         }

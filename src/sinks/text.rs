@@ -1,6 +1,7 @@
 //! Lines for people.
 
 use super::{gluster, push_formatted, push_gfid};
+use crate::atlas::Paths;
 use crate::format::{Change, Escaped, Name, Place, Record};
 use crate::journal::{Origin, Utc};
 
@@ -17,7 +18,7 @@ pub(super) fn origin(out: &mut Vec<u8>, origin: &Origin, names_brick: bool) {
     }
 }
 
-pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>) {
+pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>, paths: Option<&Paths>) {
     out.extend_from_slice(origin);
     let column_end = out.len() + OPERATION_COLUMNS;
     match (record.change.fop(), &record.change) {
@@ -28,7 +29,12 @@ pub(super) fn record(out: &mut Vec<u8>, origin: &[u8], record: &Record<'_>) {
     }
     out.resize(out.len().max(column_end) + 1, b' ');
     push_gfid(out, record.gfid);
+    if let Some(Paths { path, new_path }) = paths {
+        push_formatted(out, format_args!(" {}", Escaped(path)));
+        new_path.iter().for_each(|to| push_formatted(out, format_args!(" -> {}", Escaped(to))));
+    }
     let ownership = match &record.change {
+        Change::Entry(entry) if paths.is_some() => entry.ownership(),
         Change::Entry(entry) => {
             place(out, b" ", entry.place());
             entry.new_place().into_iter().for_each(|to| place(out, b" -> ", to));

@@ -1,12 +1,16 @@
 //! The tests that need no root and no GlusterFS.
 
 mod captures;
+mod changes;
 mod cli;
 mod dispatch;
 mod fold;
 mod history;
 mod model;
 mod parser;
+mod questions;
 mod simulation;
 mod support;
 mod tail;
+mod upkeep;
+mod volume;

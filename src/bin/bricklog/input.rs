@@ -7,13 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::ensure;
+use bricklog::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
 use bricklog::engine::Stop;
-use bricklog::inspect::parse_time;
+use bricklog::format::{Fop, RecordKind, parse_gfid};
+use bricklog::inspect::{Filter, NameGlob, parse_time};
 use bricklog::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
+use uuid::Uuid;
 
+use crate::terminal::counted;
 use crate::{Verdict, terminal};
 
 /// Less than this is read before a progress bar could be seen.
@@ -26,11 +30,11 @@ pub type Events = Box<dyn Iterator<Item = Result<Event, JournalError>> + Send>;
 pub struct Input {
     /// A changelog, `-`, a brick, any folder of changelogs, or a .tar, .tar.gz or .gz
     #[arg(value_name = "PATH", required = true)]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     /// Start with the changelog that was open at T: an epoch, RFC 3339, `2018-04-20 05:45:58`
     /// (local time) or `2h ago`
     #[arg(long, value_name = "T", value_parser = parse_time)]
-    since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
     /// End with the changelog that was open at T
     #[arg(long, value_name = "T", value_parser = parse_time)]
     until: Option<Timestamp>,
@@ -44,9 +48,21 @@ pub fn parse_jobs(text: &str) -> Result<NonZeroUsize, String> {
     jobs.ok_or_else(|| format!("expected a number from 1 to {MAX_JOBS}"))
 }
 
+pub fn seconds(time: Timestamp) -> u64 {
+    time.as_second().unsigned_abs()
+}
+
 impl Input {
     pub fn open(&self) -> anyhow::Result<Journal> {
-        let seconds = |time: Timestamp| time.as_second().unsigned_abs();
+        Ok(Journal::open(&self.paths, self.prepare()?)?)
+    }
+
+    /// The journal of the range, and that of all times, which paths are resolved from.
+    pub fn open_with_whole(&self) -> anyhow::Result<(Journal, Journal)> {
+        Ok(Journal::open_with_whole(&self.paths, self.prepare()?)?)
+    }
+
+    fn prepare(&self) -> anyhow::Result<TimeRange> {
         let range = TimeRange { since: self.since.map(seconds), until: self.until.map(seconds) };
         if let Some((since, until)) = range.since.zip(range.until) {
             ensure!(since <= until, "--since {} is after --until {}", Utc(since), Utc(until));
@@ -54,7 +70,80 @@ impl Input {
         if let Some(jobs) = self.jobs {
             rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;
         }
-        Ok(Journal::open(&self.paths, range)?)
+        Ok(range)
+    }
+}
+
+#[derive(Args)]
+pub struct Choice {
+    /// Only these types: entry, meta, data
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = kind)]
+    kinds: Vec<RecordKind>,
+    /// Only these operations, by name or number: create, rename, 38, ...
+    #[arg(long = "fop", value_name = "FOP", value_delimiter = ',', value_parser = fop)]
+    fops: Vec<Fop>,
+    /// Only these inodes; also as `0x...`, `.gfid/...` or `<gfid:...>`
+    #[arg(long = "gfid", value_name = "GFID", value_delimiter = ',', value_parser = gfid)]
+    gfids: Vec<Uuid>,
+    /// Only records with a name, or a deleted path, that matches; may be repeated
+    #[arg(long = "name", value_name = "GLOB", value_parser = NameGlob::new)]
+    names: Vec<NameGlob>,
+}
+
+fn kind(text: &str) -> Result<RecordKind, &'static str> {
+    let mut kinds = [RecordKind::Entry, RecordKind::Meta, RecordKind::Data].into_iter();
+    let is_meant =
+        |name: &str| [name, &name[..1]].iter().any(|it| it.eq_ignore_ascii_case(text.trim()));
+    kinds.find(|kind| is_meant(kind.name())).ok_or("expected entry, meta or data")
+}
+
+fn fop(text: &str) -> Result<Fop, &'static str> {
+    let named = Fop::from_name(&text.trim().to_ascii_uppercase());
+    let fop = named.or_else(|| text.trim().parse().ok().map(Fop));
+    fop.ok_or("expected an operation such as create, rename, unlink or setattr, or its number")
+}
+
+fn gfid(text: &str) -> Result<Uuid, &'static str> {
+    parse_gfid(text).ok_or("expected a GFID: 32 hex digits, with or without dashes")
+}
+
+impl Choice {
+    pub fn filter(self) -> Filter {
+        let mut filter = Filter::default();
+        (filter.kinds, filter.fops) = (self.kinds, self.fops);
+        (filter.gfids, filter.names) = (self.gfids, self.names);
+        filter
+    }
+}
+
+/// Reads all of `whole`, and reports what is missing from `window`.
+pub fn read_atlas(
+    whole: Journal,
+    window: &Window,
+    filter: &Filter,
+    (bricks, scrutiny): (&mut Bricks, Scrutiny<'_>),
+) -> anyhow::Result<(Atlas, Verdict)> {
+    let ledger = Ledger::new(&whole);
+    let (reporter, events) = Reporter::start(whole, false, false)?;
+    let ledger = ledger.read(events, window, |it| filter.matches(it), |it| reporter.report(it))?;
+    let verdict = reporter.finish();
+    let atlas = Atlas::new(ledger, bricks, scrutiny)?;
+    if atlas.has_earlier_gap() && !bricks.are_all_at_hand() {
+        terminal::say(
+            "note: the history has a gap before this range, so a path may be out of date",
+        );
+    }
+    Ok((atlas, verdict))
+}
+
+/// Says how many of some things have no path, unless all do.
+pub fn tell_unresolved(count: u64, noun: &str) {
+    if count > 0 {
+        terminal::say(format_args!(
+            "note: {} with a path that cannot be resolved, shown as <gfid:…>; older changelogs or \
+             the bricks themselves may have the names",
+            counted(count, noun)
+        ));
     }
 }
 

@@ -1,10 +1,14 @@
 //! The `bricklog` command: a thin shell around the library.
 
+mod changes;
 mod input;
+mod log;
 mod read;
+mod stats;
 mod status;
 mod sync;
 mod terminal;
+mod upkeep;
 mod verify;
 
 use std::process::ExitCode;
@@ -34,6 +38,16 @@ enum Command {
     Check(read::Check),
     /// Print the net change: ordered, with repeats and short-lived files folded away
     Replay(read::Replay),
+    /// Show what kind of load the changelogs hold, when, and where in the tree
+    Stats(stats::Stats),
+    /// Show the life of one file or directory
+    Log(log::Log),
+    /// List what was made, changed, renamed and deleted, as glusterfind does
+    Changes(changes::Changes),
+    /// Copy changelogs with every name replaced, to attach to a bug report
+    Scrub(upkeep::Scrub),
+    /// Show which old changelogs no consumer needs; with --yes, delete them
+    Prune(upkeep::Prune),
     /// Mirror a volume into a directory, and keep it up to date
     Sync(sync::Sync),
     /// Show how the mirror stands; exit 0 only when it is healthy
@@ -68,6 +82,11 @@ fn main() -> ExitCode {
         Command::Dump(dump) => dump.run(),
         Command::Check(check) => check.run(),
         Command::Replay(replay) => replay.run(),
+        Command::Stats(stats) => stats.run(),
+        Command::Log(log) => log.run(),
+        Command::Changes(changes) => changes.run(),
+        Command::Scrub(scrub) => scrub.run(),
+        Command::Prune(prune) => prune.run(),
         Command::Sync(sync) => sync.run(),
         Command::Status(report) => report.status(),
         Command::Checkpoint(checkpoint) => checkpoint.run(),

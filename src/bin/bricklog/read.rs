@@ -1,25 +1,22 @@
 //! The commands that only read changelogs: `dump`, `check` and `replay`.
 
 use std::fmt::Write as _;
-use std::fs::File;
-use std::io;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::bail;
+use bricklog::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
 use bricklog::engine::{self, ReplayError};
-use bricklog::format::{Escaped, Fop, RecordKind, parse_gfid};
-use bricklog::inspect::{self, Census, DumpError, Filter, NameGlob};
+use bricklog::format::Escaped;
+use bricklog::inspect::{self, Census, DumpError, Filter};
 use bricklog::journal::{History, Journal, Utc};
 use bricklog::sinks::{LineFormat, LineSink, LineWriter};
 use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
-use uuid::Uuid;
 
 use crate::Verdict;
-use crate::input::{Input, Reporter};
-use crate::terminal::{self, counted, is_closed_pipe};
+use crate::input::{Choice, Input, Reporter, read_atlas, tell_unresolved};
+use crate::terminal::{self, counted, is_closed_pipe, raw_stdout};
 
 #[derive(Args)]
 struct Output {
@@ -29,6 +26,12 @@ struct Output {
     /// Go on with the open changelog of a live brick, through rollovers and restarts
     #[arg(long, short)]
     follow: bool,
+    /// The same as --format jsonl
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Show paths, as they were at the time, in place of the parents' GFIDs
+    #[arg(long = "paths")]
+    shows_paths: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,17 +47,30 @@ enum FormatName {
 impl Output {
     fn writer(&self, journal: &Journal) -> LineWriter {
         let format = match self.format {
+            _ if self.json => LineFormat::Jsonl,
             FormatName::Text => LineFormat::Text,
             FormatName::Jsonl => LineFormat::Jsonl,
             FormatName::Gluster => LineFormat::Gluster,
         };
         format.writer().naming_brick(journal.histories().len() > 1)
     }
-}
 
-/// Standard output without its line buffer, which would search every block for a newline.
-fn raw_stdout() -> io::Result<File> {
-    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+    /// With `--paths`, the whole history is read once beforehand.
+    fn open(
+        &self,
+        input: &Input,
+        narrate: fn(Atlas, Bricks) -> Narrator,
+    ) -> anyhow::Result<(Journal, Option<Narrator>)> {
+        if !self.shows_paths {
+            return Ok((input.open()?, None));
+        }
+        let (part, whole) = input.open_with_whole()?;
+        // What is missing is reported when the records are read for their own sake.
+        let (window, mut bricks) = (Window::new(&part, &whole).silent(), Bricks::at_hand(&whole)?);
+        let (atlas, _) =
+            read_atlas(whole, &window, &Filter::default(), (&mut bricks, Scrutiny::Unnamed))?;
+        Ok((part, Some(narrate(atlas, bricks))))
+    }
 }
 
 #[derive(Args)]
@@ -63,50 +79,30 @@ pub struct Dump {
     input: Input,
     #[command(flatten)]
     output: Output,
-    /// Only these types: entry, meta, data
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = kind)]
-    kinds: Vec<RecordKind>,
-    /// Only these operations, by name or number: create, rename, 38, ...
-    #[arg(long = "fop", value_name = "FOP", value_delimiter = ',', value_parser = fop)]
-    fops: Vec<Fop>,
-    /// Only these inodes; also as `0x...`, `.gfid/...` or `<gfid:...>`
-    #[arg(long = "gfid", value_name = "GFID", value_delimiter = ',', value_parser = gfid)]
-    gfids: Vec<Uuid>,
-    /// Only records with a name, or a deleted path, that matches; may be repeated
-    #[arg(long = "name", value_name = "GLOB", value_parser = NameGlob::new)]
-    names: Vec<NameGlob>,
-}
-
-fn kind(text: &str) -> Result<RecordKind, &'static str> {
-    let mut kinds = [RecordKind::Entry, RecordKind::Meta, RecordKind::Data].into_iter();
-    let is_meant =
-        |name: &str| [name, &name[..1]].iter().any(|it| it.eq_ignore_ascii_case(text.trim()));
-    kinds.find(|kind| is_meant(kind.name())).ok_or("expected entry, meta or data")
-}
-
-fn fop(text: &str) -> Result<Fop, &'static str> {
-    let named = Fop::from_name(&text.trim().to_ascii_uppercase());
-    let fop = named.or_else(|| text.trim().parse().ok().map(Fop));
-    fop.ok_or("expected an operation such as create, rename, unlink or setattr, or its number")
-}
-
-fn gfid(text: &str) -> Result<Uuid, &'static str> {
-    parse_gfid(text).ok_or("expected a GFID: 32 hex digits, with or without dashes")
+    #[command(flatten)]
+    choice: Choice,
 }
 
 impl Dump {
     pub fn run(self) -> anyhow::Result<Verdict> {
-        let mut filter = Filter::default();
-        (filter.kinds, filter.fops) = (self.kinds, self.fops);
-        (filter.gfids, filter.names) = (self.gfids, self.names);
-        let journal = self.input.open()?;
-        let writer = self.output.writer(&journal);
+        let (journal, mut narrator) = self.output.open(&self.input, Narrator::of_records)?;
+        let (filter, writer, out) =
+            (self.choice.filter(), self.output.writer(&journal), raw_stdout()?);
         let (reporter, events) = Reporter::start(journal, self.output.follow, true)?;
-        match inspect::dump(events, &filter, &writer, raw_stdout()?, |it| reporter.report(it)) {
-            Err(DumpError::Output(error)) if is_closed_pipe(&error) => {}
+        let report = |finding: &_| reporter.report(finding);
+        let result = match &mut narrator {
+            Some(narrator) => {
+                inspect::dump_with_paths(events, &filter, (writer, narrator), out, report)
+            }
+            None => inspect::dump(events, &filter, &writer, out, report),
+        };
+        let verdict = reporter.finish();
+        match result {
+            Err(DumpError::Output(error)) if is_closed_pipe(&error) => return Ok(verdict),
             result => result?,
         }
-        Ok(reporter.finish())
+        tell_unresolved(narrator.map_or(0, |narrator| narrator.unresolved()), "record");
+        Ok(verdict)
     }
 }
 
@@ -121,11 +117,12 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let started = Instant::now();
-        let journal = self.input.open()?;
+        let (journal, narrator) = self.output.open(&self.input, Narrator::of_net_change)?;
         let writer = self.output.writer(&journal);
         let (reporter, events) = Reporter::start(journal, self.output.follow, true)?;
         let findings = reporter.clone();
-        let sink = LineSink::new(writer, raw_stdout()?).on_finding(move |it| findings.report(it));
+        let sink = LineSink::new(writer, raw_stdout()?).with_paths(narrator);
+        let sink = sink.on_finding(move |it| findings.report(it));
         let result = engine::Replay::default().run(events, &sink);
         let verdict = reporter.finish();
         let summary = match result {
@@ -135,6 +132,7 @@ impl Replay {
             },
             result => result?,
         };
+        tell_unresolved(sink.unresolved(), "operation");
         let seconds = started.elapsed().as_secs_f64();
         terminal::say(format_args!(
             "{} in, {} out, {}, {seconds:.3} s, {} records/s",

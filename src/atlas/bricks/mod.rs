@@ -1,0 +1,185 @@
+//! Asking the bricks that are on this host what an inode is called now. Nothing here writes.
+
+mod disk;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use rayon::prelude::*;
+use uuid::Uuid;
+
+use self::disk::{Disk, Handle, Listed, list_real, open_in};
+use super::AtlasError;
+use crate::format::ROOT_GFID;
+use crate::format::brick::is_internal;
+use crate::journal::Journal;
+
+/// The bricks whose files lie beside their changelogs. A copy of changelogs is none of them.
+#[derive(Debug, Default)]
+pub struct Bricks {
+    disks: Vec<Disk>,
+    has_copies: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Question {
+    pub gfid: Uuid,
+    /// Whether to search the tree if it has no handle, which only a directory can lose.
+    pub may_be_directory: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Sighting {
+    pub is_directory: bool,
+    pub names: Vec<(Uuid, Vec<u8>)>,
+}
+
+impl Bricks {
+    /// The bricks of `journal` that are there.
+    pub fn at_hand(journal: &Journal) -> Result<Self, AtlasError> {
+        let mut disks = Vec::new();
+        for brick in journal.histories().iter().filter_map(|history| history.top()) {
+            disks.extend(Disk::open(&brick).map_err(|error| AtlasError::Brick { brick, error })?);
+        }
+        Ok(Bricks { has_copies: disks.len() < journal.histories().len(), disks })
+    }
+
+    /// Whether there are any.
+    pub fn are_at_hand(&self) -> bool {
+        !self.disks.is_empty()
+    }
+
+    /// Whether every history has its brick.
+    pub fn are_all_at_hand(&self) -> bool {
+        self.are_at_hand() && !self.has_copies
+    }
+
+    pub(super) fn find(&mut self, asked: &[Question]) -> Result<Vec<Option<Sighting>>, AtlasError> {
+        let mut answers = vec![None; asked.len()];
+        for disk in &mut self.disks {
+            find_by_handle(disk, asked, &mut answers).map_err(|error| disk.error(error))?;
+        }
+        for disk in &mut self.disks {
+            for (question, answer) in asked.iter().zip(&mut answers) {
+                if answer.is_none() && question.may_be_directory {
+                    let found = disk.directory(question.gfid).map_err(|error| disk.error(error))?;
+                    *answer = found.map(|(_, names)| Sighting { is_directory: true, names });
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Whether some brick has something at a name.
+    pub(crate) fn has(&mut self, parent: Uuid, name: &[u8]) -> Result<bool, AtlasError> {
+        for disk in &mut self.disks {
+            if disk.inode_number(parent, name).map_err(|error| disk.error(error))?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The inode that is at a path below `base` now.
+    pub(crate) fn gfid_at(
+        &mut self,
+        base: Uuid,
+        names: &[Vec<u8>],
+    ) -> Result<Option<Uuid>, AtlasError> {
+        for disk in self.disks.iter_mut().filter(|_| !names.is_empty()) {
+            if let Some(gfid) = disk.gfid_at(base, names).map_err(|error| disk.error(error))? {
+                return Ok(Some(gfid));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Calls `visit` with the path of everything below a directory, once, parents first.
+    pub(crate) fn walk(
+        &mut self,
+        top: Uuid,
+        mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> Result<(), AtlasError> {
+        type Copies = Rc<Vec<(usize, OwnedFd)>>;
+        let mut copies = Vec::new();
+        for (number, disk) in self.disks.iter_mut().enumerate() {
+            let found = disk.directory(top).map_err(|error| disk.error(error))?;
+            copies.extend(found.map(|(directory, _)| (number, directory)));
+        }
+        // Each has its directory's copies, the length of that one's path, its name and its type.
+        let mut pending: Vec<(Copies, usize, Vec<u8>, bool)> = Vec::new();
+        let (mut entered, mut path) = (Some(Rc::new(copies)), Vec::new());
+        loop {
+            if let Some(copies) = entered.take() {
+                let mut names = BTreeMap::new();
+                for (number, directory) in copies.iter() {
+                    let listed =
+                        list_real(directory).map_err(|it| self.disks[*number].error(it))?;
+                    for Listed { name, is_directory, .. } in listed {
+                        *names.entry(name).or_default() |= is_directory;
+                    }
+                }
+                names.retain(|name, _| !(top == ROOT_GFID && path.is_empty() && is_internal(name)));
+                let names = names.into_iter().rev();
+                pending.extend(names.map(|(name, it)| (copies.clone(), path.len(), name, it)));
+            }
+            let Some((parents, length, name, is_directory)) = pending.pop() else { return Ok(()) };
+            path.truncate(length);
+            path.extend_from_slice(&name);
+            visit(&path)?;
+            if is_directory {
+                let mut copies = Vec::new();
+                for &(number, ref parent) in parents.iter() {
+                    let copy = open_in(parent, &name).map_err(|it| self.disks[number].error(it))?;
+                    copies.extend(copy.map(|directory| (number, directory)));
+                }
+                entered = Some(Rc::new(copies));
+                path.push(b'/');
+            }
+        }
+    }
+}
+
+/// Answers what one brick can, of the questions that are still open.
+fn find_by_handle(
+    disk: &mut Disk,
+    asked: &[Question],
+    answers: &mut [Option<Sighting>],
+) -> io::Result<()> {
+    let open = (0..asked.len()).into_par_iter().filter(|&at| answers[at].is_none());
+    let read = |at: usize| disk.handle(asked[at].gfid).transpose().map(|it| Ok((at, it?)));
+    let handles: Vec<(usize, Handle)> = open.filter_map(read).collect::<io::Result<_>>()?;
+    let mut unnamed = hashbrown::HashMap::new();
+    for (at, handle) in handles {
+        let Handle::File { number, name_count, mut names } = handle else {
+            let found = disk.directory(asked[at].gfid)?;
+            answers[at] = found.map(|(_, names)| Sighting { is_directory: true, names });
+            continue;
+        };
+        // A file that a rename replaced keeps the xattr of the name that it lost.
+        if names.len() != name_count {
+            for (parent, name) in std::mem::take(&mut names) {
+                if disk.inode_number(parent, &name)? == Some(number) {
+                    names.push((parent, name));
+                }
+            }
+        }
+        if names.len() < name_count {
+            names.clear();
+            unnamed.insert(number, at);
+        }
+        answers[at] = Some(Sighting { is_directory: false, names });
+    }
+    // Files from before gfid2path, or with it off, can only be searched for.
+    if !unnamed.is_empty() {
+        disk.search(|parent, listed| {
+            if let Some(sighting) = unnamed.get(&listed.number).and_then(|&at| answers[at].as_mut())
+            {
+                sighting.names.push((parent, listed.name.clone()));
+            }
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! `bricklog stats`.
+
+mod page;
+mod text;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use bricklog::atlas::{Bricks, Scrutiny, Window};
+use bricklog::format::Escaped;
+use bricklog::inspect::stats::{self, Busy, Counts, Detail};
+use bricklog::journal::Utc;
+use clap::Args;
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::{Value, json};
+
+use crate::Verdict;
+use crate::input::{Choice, Input, read_atlas, tell_unresolved};
+use crate::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
+
+const MAX_BARS: u64 = 30;
+/// A longer path is shown without its middle, except in JSON.
+const MAX_PATH_CHARACTERS: usize = 200;
+
+#[derive(Args)]
+pub struct Stats {
+    #[command(flatten)]
+    input: Input,
+    /// Count each directory with all below it, N levels from the top [default: each by itself]
+    #[arg(long, value_name = "N")]
+    depth: Option<usize>,
+    /// How many directories and files to show
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Also write the report as one page with charts, which needs no network
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+impl Stats {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let (part, whole) = self.input.open_with_whole()?;
+        let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
+        let (atlas, verdict) =
+            read_atlas(whole, &window, &self.choice.filter(), (&mut bricks, Scrutiny::Unnamed))?;
+        let stats =
+            stats::stats(&atlas, Detail { top: self.top, depth: self.depth, bars: MAX_BARS });
+        let report = Report::new(&stats, verdict);
+        if let Some(path) = &self.html {
+            std::fs::write(path, page::page(&report)?)
+                .with_context(|| Escaped::path(path).to_string())?;
+        }
+        if self.json {
+            print_json(&to_json(&stats, verdict))?;
+        } else {
+            terminal::print(&text::text(&report)?)?;
+        }
+        tell_unresolved(stats.unresolved, "record");
+        Ok(verdict)
+    }
+}
+
+/// What the terminal and the page both show. Names are already safe for a terminal.
+struct Report<'a> {
+    records: u64,
+    summary: Vec<(&'static str, String)>,
+    activity_title: String,
+    activity: &'a [(u64, Counts)],
+    rankings: Vec<(&'static str, Vec<(String, u64)>)>,
+}
+
+impl<'a> Report<'a> {
+    fn new(stats: &'a stats::Stats, verdict: Verdict) -> Self {
+        let Counts { entry, meta, data } = stats.total;
+        let records = stats.total.all();
+        let [all, entry, meta, data] = [records, entry, meta, data].map(HumanCount);
+        let bricks = counted(stats.bricks.len() as u64, "brick");
+        let files =
+            format!("{} ({}) of {bricks}", HumanCount(stats.files), HumanBytes(stats.bytes));
+        let mut summary = vec![
+            ("records", format!("{all} ({entry} entry, {meta} meta, {data} data)")),
+            ("files", files),
+        ];
+        summary
+            .extend(stats.span.map(|(from, to)| ("time", format!("{} to {}", Utc(from), Utc(to)))));
+        let net = format!(
+            "{}: {:.1}% folds away, with {}",
+            counted(stats.net_operations, "operation"),
+            100.0 * folded_share(stats),
+            counted(stats.short_lived, "short-lived inode"),
+        );
+        summary.push(("net change", net));
+        for (name, count) in [("no path", stats.unresolved), ("no time", stats.untimed)] {
+            summary.extend((count > 0).then(|| (name, counted(count, "record"))));
+        }
+        if verdict == Verdict::Flawed {
+            summary.push((
+                "incomplete",
+                "the changelogs have gaps or damage; see `bricklog check`".into(),
+            ));
+        }
+        let operations =
+            stats.operations.iter().map(|&(kind, fop, it)| (operation_name(kind, fop), it));
+        let bricks =
+            stats.bricks.iter().map(|(brick, it)| (Escaped::path(brick).to_string(), it.all()));
+        let busy = |all: &[Busy]| all.iter().map(|it| (shortened(&it.path), it.records)).collect();
+        let mut rankings: Vec<(_, Vec<_>)> = vec![
+            ("Operations", operations.collect()),
+            ("Bricks", bricks.filter(|_| stats.bricks.len() > 1).collect()),
+            ("Busiest directories", busy(&stats.directories)),
+            ("Busiest files", busy(&stats.files_by_records)),
+        ];
+        rankings.retain(|(_, rows)| !rows.is_empty());
+        let step = jiff::SignedDuration::from_secs(stats.step_seconds as i64);
+        let activity_title = format!("Records in each {step:#}, by time of rollover");
+        Report { records, summary, activity_title, activity: &stats.activity, rankings }
+    }
+
+    fn percent(&self, count: u64) -> f64 {
+        100.0 * count as f64 / self.records.max(1) as f64
+    }
+
+    fn busiest_bar(&self) -> u64 {
+        self.activity.iter().map(|(_, counts)| counts.all()).max().unwrap_or(0).max(1)
+    }
+}
+
+fn folded_share(stats: &stats::Stats) -> f64 {
+    stats.total.all().saturating_sub(stats.net_operations) as f64 / stats.total.all().max(1) as f64
+}
+
+fn shortened(path: &[u8]) -> String {
+    let characters: Vec<char> = Escaped(path).to_string().chars().collect();
+    if characters.len() <= MAX_PATH_CHARACTERS {
+        return characters.into_iter().collect();
+    }
+    let (start, end) = (MAX_PATH_CHARACTERS / 4, characters.len() - MAX_PATH_CHARACTERS / 4);
+    characters[..start].iter().chain(&['…']).chain(&characters[end..]).collect()
+}
+
+fn to_json(stats: &stats::Stats, verdict: Verdict) -> Value {
+    let counts = |it: &Counts| json!({"records": it.all(), "entry": it.entry, "meta": it.meta, "data": it.data});
+    let bar = |(start, it): &(u64, Counts)| {
+        let mut bar = counts(it);
+        bar["start"] = json!(start);
+        bar
+    };
+    let busy = |it: &Busy| {
+        with_bytes(json!({"gfid": it.gfid, "records": it.records}), "path", Some(&it.path))
+    };
+    let operations =
+        stats.operations.iter().map(|&(kind, fop, it)| (operation_name(kind, fop), it));
+    json!({
+        "complete": verdict == Verdict::Well,
+        "records": stats.total.all(),
+        "types": {"entry": stats.total.entry, "meta": stats.total.meta, "data": stats.total.data},
+        "fops": operations.collect::<Value>(),
+        "changelogs": stats.files,
+        "bytes": stats.bytes,
+        "from": stats.span.map(|span| span.0),
+        "to": stats.span.map(|span| span.1),
+        "bricks": stats.bricks.iter().map(|(brick, it)| with_path(counts(it), "brick", brick)).collect::<Value>(),
+        "step_seconds": stats.step_seconds,
+        "activity": stats.activity.iter().map(bar).collect::<Value>(),
+        "untimed": stats.untimed,
+        "directories": stats.directories.iter().map(busy).collect::<Value>(),
+        "files": stats.files_by_records.iter().map(busy).collect::<Value>(),
+        "net_operations": stats.net_operations,
+        "folded_share": folded_share(stats),
+        "short_lived": stats.short_lived,
+        "unresolved": stats.unresolved,
+    })
+}

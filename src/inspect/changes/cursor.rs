@@ -1,0 +1,206 @@
+//! Where one list of changes ended, so that the next starts exactly there.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use hashbrown::HashMap;
+
+use crate::atlas::{Scope, Window};
+use crate::format::htime::MAX_EPOCH;
+use crate::format::{Escaped, percent_decoded};
+use crate::journal::{Finding, Gap, GapCause, History, Journal, Origin};
+use crate::sinks::push_percent_encoded;
+
+const HEADING: &[u8] = b"bricklog cursor 1\n";
+const ENDING: &[u8] = b"end\n";
+
+/// A place in the history of each brick. It is never inside a changelog, nor past an open one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    marks: BTreeMap<PathBuf, Mark>,
+}
+
+/// An empty interval and a changelog can roll over in one second, so one time would not do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Mark {
+    last_file: u64,
+    last_rollover: u64,
+}
+
+/// Why a cursor cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages describe the fields")]
+pub enum CursorError {
+    #[error("{}: {error}", Escaped::path(path))]
+    Io { path: PathBuf, error: io::Error },
+    #[error("{}: not a cursor, or a damaged one", Escaped::path(path))]
+    Damaged { path: PathBuf },
+    #[error(
+        "the cursor has the brick {}, which is not among the paths; if it has left the volume, \
+         remove its line from the cursor",
+        Escaped::path(brick)
+    )]
+    BrickMissing { brick: PathBuf },
+    #[error("{}: its name holds no time, so a cursor cannot pass it", Escaped::path(file))]
+    NoTime { file: PathBuf },
+}
+
+fn key(history: &History) -> PathBuf {
+    let brick = history.brick();
+    history.top().or_else(|| brick.canonicalize().ok()).unwrap_or_else(|| brick.into())
+}
+
+impl Cursor {
+    /// The place just before the changelogs of `part`; see [`Journal::open_with_whole`].
+    pub fn before(part: &Journal, whole: &Journal) -> Self {
+        let since = part.range().since.unwrap_or(0);
+        let mark = |history: &History| {
+            let earlier = history.files().filter_map(|it| it.rolled_at).filter(|&at| at < since);
+            let last_rollover = since.saturating_sub(1);
+            (key(history), Mark { last_file: earlier.max().unwrap_or(0), last_rollover })
+        };
+        Cursor { marks: whole.histories().iter().map(mark).collect() }
+    }
+
+    /// The place after the last closed changelog of `part`, unless `self` is further.
+    pub fn advanced_through(&self, part: &Journal) -> Self {
+        let mark = |history: &History| {
+            let old = self.mark_of(history);
+            let last_file =
+                history.files().filter_map(|it| it.rolled_at).fold(old.last_file, u64::max);
+            let newest = history.span().map_or(0, |(_, last)| last);
+            let newest = newest.min(part.range().until.unwrap_or(u64::MAX));
+            (
+                key(history),
+                Mark { last_file, last_rollover: newest.max(last_file).max(old.last_rollover) },
+            )
+        };
+        Cursor { marks: part.histories().iter().map(mark).collect() }
+    }
+
+    /// The changelogs of `whole` from here to `end`, and the gaps between them.
+    pub fn window_to(&self, end: &Cursor, whole: &Journal) -> Result<Window, CursorError> {
+        let given: Vec<PathBuf> = whole.histories().iter().map(key).collect();
+        if let Some(brick) = self.marks.keys().find(|brick| !given.contains(brick)) {
+            return Err(CursorError::BrickMissing { brick: brick.clone() });
+        }
+        let (mut scopes, mut findings) = (HashMap::new(), whole.loose_findings().to_vec());
+        for history in whole.histories() {
+            let (from, to) = (self.mark_of(history), end.mark_of(history));
+            for origin in history.files() {
+                scopes.insert(origin.file.clone(), scope(origin, from, to)?);
+            }
+            let is_between = |gap: &Gap| {
+                // These two can spoil a second that has been passed.
+                let may_repeat =
+                    matches!(gap.cause, GapCause::ClockWentBack | GapCause::Overwritten { .. });
+                gap.to.is_none_or(|at| at + u64::from(may_repeat) > from.last_rollover)
+                    && gap.from.is_none_or(|at| at <= to.last_rollover)
+            };
+            let gaps =
+                history.findings().filter(|it| matches!(it, Finding::Gap(gap) if is_between(gap)));
+            findings.extend(gaps.cloned());
+            if from.last_rollover > 0 {
+                findings.extend(history.gap_before(from.last_rollover + 1));
+            }
+        }
+        Ok(Window { scopes, findings: Some(findings) })
+    }
+
+    /// The time up to which a brick's changelogs have been listed, if it is one of the cursor's.
+    pub fn reached(&self, history: &History) -> Option<u64> {
+        self.marks.get(&key(history)).map(|mark| mark.last_rollover)
+    }
+
+    /// A brick that has joined since is read from its start.
+    fn mark_of(&self, history: &History) -> Mark {
+        self.marks.get(&key(history)).copied().unwrap_or_default()
+    }
+
+    /// Reads a cursor; `None` if there is no such file.
+    pub fn load(path: &Path) -> Result<Option<Self>, CursorError> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(|error| CursorError::Io { path: path.into(), error })?,
+        };
+        let entry = |line: &[u8]| {
+            let mut words = line.strip_suffix(b"\n")?.splitn(3, |&byte| byte == b' ');
+            let mut number =
+                || str::from_utf8(words.next()?).ok()?.parse().ok().filter(|&it| it <= MAX_EPOCH);
+            let mark = Mark { last_file: number()?, last_rollover: number()? };
+            Some((OsString::from_vec(percent_decoded(words.next()?)?).into(), mark))
+        };
+        let lines = bytes.strip_prefix(HEADING).and_then(|rest| rest.strip_suffix(ENDING));
+        let marks =
+            lines.and_then(|it| it.split_inclusive(|&byte| byte == b'\n').map(entry).collect());
+        marks
+            .map(|marks| Some(Cursor { marks }))
+            .ok_or_else(|| CursorError::Damaged { path: path.into() })
+    }
+
+    /// Stores it beside the cursor at `path`, for [`commit`](Self::commit).
+    pub fn propose(&self, path: &Path) -> Result<(), CursorError> {
+        let mut bytes = HEADING.to_vec();
+        for (brick, Mark { last_file, last_rollover }) in &self.marks {
+            bytes.extend_from_slice(format!("{last_file} {last_rollover} ").as_bytes());
+            push_percent_encoded(&mut bytes, brick.as_os_str().as_bytes());
+            bytes.push(b'\n');
+        }
+        bytes.extend_from_slice(ENDING);
+        let (draft, proposal) = (beside(path, ".pre.new"), Cursor::proposal_path(path));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            rename_durably(&draft, &proposal)
+        };
+        write().map_err(|error| CursorError::Io { path: proposal.clone(), error })
+    }
+
+    /// Where the end of the last list waits to be committed.
+    pub fn proposal_path(path: &Path) -> PathBuf {
+        beside(path, ".pre")
+    }
+
+    /// Moves the cursor at `path` to what was last proposed. Returns false if nothing was.
+    pub fn commit(path: &Path) -> Result<bool, CursorError> {
+        let proposal = Cursor::proposal_path(path);
+        // Whatever else has the cursor's name is not ours to replace.
+        Cursor::load(path)?;
+        if Cursor::load(&proposal)?.is_none() {
+            return Ok(false);
+        }
+        rename_durably(&proposal, path)
+            .map_err(|error| CursorError::Io { path: path.into(), error })?;
+        Ok(true)
+    }
+}
+
+/// A write is logged once in an interval, so the open changelog waits until it is closed.
+fn scope(origin: &Origin, from: Mark, to: Mark) -> Result<Scope, CursorError> {
+    Ok(match origin.rolled_at {
+        Some(at) if at <= from.last_file => Scope::Before,
+        Some(at) if at <= to.last_file => Scope::Within,
+        None if !origin.is_open_changelog() => {
+            return Err(CursorError::NoTime { file: origin.file.clone() });
+        }
+        _ => Scope::After,
+    })
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    let folder = to.parent().filter(|folder| !folder.as_os_str().is_empty());
+    File::open(folder.unwrap_or(Path::new(".")))?.sync_all()
+}

@@ -1,0 +1,309 @@
+//! What kind of load a history is, and where in the tree.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::path::Path;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use rayon::prelude::*;
+use uuid::Uuid;
+
+use crate::atlas::{
+    Atlas, Ending, InodeId, Kind, Moment, Page, PlaceId, ROOT, Row, Trail, Tree, Verb,
+};
+use crate::format::{Fop, RecordKind};
+
+/// The lengths that a chart's bars may have, short of whole weeks.
+const STEP_SECONDS: [u64; 15] =
+    [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 24 * 3600];
+const WEEK_SECONDS: u64 = 7 * 24 * 3600;
+
+/// How much to tell.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// How many directories and files to name.
+    pub top: usize,
+    /// Count what lies deeper than this towards its ancestor at this depth.
+    pub depth: Option<usize>,
+    /// The most bars in the chart of activity.
+    pub bars: u64,
+}
+
+/// Records by type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields are the types of record")]
+pub struct Counts {
+    pub entry: u64,
+    pub meta: u64,
+    pub data: u64,
+}
+
+/// The records of a window that passed the filter, counted as each brick logged them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// All of them.
+    pub total: Counts,
+    /// By operation, most first. DATA, and META of version 1.0, have no fop.
+    pub operations: Vec<(RecordKind, Option<Fop>, u64)>,
+    /// By brick.
+    pub bricks: Vec<(Arc<Path>, Counts)>,
+    /// The changelogs read.
+    pub files: u64,
+    /// Their size, unpacked.
+    pub bytes: u64,
+    /// The earliest and latest time that those changelogs tell.
+    pub span: Option<(u64, u64)>,
+    /// By the time of rollover: the start of each bar, and its records.
+    pub activity: Vec<(u64, Counts)>,
+    /// The length of a bar.
+    pub step_seconds: u64,
+    /// Those in changelogs that have no time, and so are in no bar.
+    pub untimed: u64,
+    /// The directories with the most records about the names and files in them, or about themselves.
+    pub directories: Vec<Busy>,
+    /// The files with the most records. Inodes that ended under one name count as one file.
+    pub files_by_records: Vec<Busy>,
+    /// The names and inodes that differ between the window's start and its end.
+    pub net_operations: u64,
+    /// The inodes that were made and removed again in the window.
+    pub short_lived: u64,
+    /// The records whose path starts with `<gfid:…>`.
+    pub unresolved: u64,
+}
+
+/// A busy directory or file.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Busy {
+    /// Its path at the end of the window, or its last.
+    pub path: Vec<u8>,
+    /// Its GFID; of several under one name, the last.
+    pub gfid: Uuid,
+    /// Its records.
+    pub records: u64,
+}
+
+impl Counts {
+    /// Records of all types.
+    pub fn all(&self) -> u64 {
+        self.entry + self.meta + self.data
+    }
+
+    fn add(&mut self, other: Counts) {
+        self.entry += other.entry;
+        self.meta += other.meta;
+        self.data += other.data;
+    }
+}
+
+/// An inode's own records.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    own: u32,
+    has_data: bool,
+    has_meta: bool,
+}
+
+/// Counts the window of `atlas`.
+pub fn stats(atlas: &Atlas, detail: Detail) -> Stats {
+    let of_inodes = || {
+        let tallies = tally(atlas);
+        rayon::join(|| busiest_files(atlas, &tallies, detail.top), || net(atlas, &tallies))
+    };
+    let of_rows =
+        || rayon::join(|| census(atlas, detail.bars), || busiest_directories(atlas, detail));
+    let (of_inodes, (stats, (directories, unresolved))) = rayon::join(of_inodes, of_rows);
+    let (files_by_records, (net_operations, short_lived)) = of_inodes;
+    Stats { directories, files_by_records, unresolved, net_operations, short_lived, ..stats }
+}
+
+fn chosen<'a>(atlas: &'a Atlas, page: &'a Page) -> impl Iterator<Item = (Moment, Row)> {
+    let rows = page.rows.clone().zip(atlas.ledger.rows_of(page)).filter(|(_, row)| row.is_chosen());
+    rows.map(|(id, &row)| (atlas.sequence.moment(id), row))
+}
+
+fn census(atlas: &Atlas, bars: u64) -> Stats {
+    let bricks = atlas.ledger.bricks.iter().map(|brick| (brick.clone(), Counts::default()));
+    let mut stats = Stats { bricks: bricks.collect(), ..Stats::default() };
+    let mut operations: HashMap<(RecordKind, Option<Fop>), u64> = HashMap::new();
+    let mut by_time: BTreeMap<u64, Counts> = BTreeMap::new();
+    for page in atlas.ledger.pages_within() {
+        let mut counts = Counts::default();
+        for (_, row) in chosen(atlas, page) {
+            *operations.entry((row.kind(), row.fop())).or_default() += 1;
+            counts.entry += u64::from(row.kind() == RecordKind::Entry);
+            counts.meta += u64::from(row.kind() == RecordKind::Meta);
+            counts.data += u64::from(row.kind() == RecordKind::Data);
+        }
+        stats.total.add(counts);
+        stats.bricks[page.origin.brick_number].1.add(counts);
+        stats.files += u64::from(page.offset == 0);
+        stats.bytes += page.size_bytes;
+        for time in page.origin.opened_at.into_iter().chain(page.origin.rolled_at) {
+            let (first, last) = stats.span.unwrap_or((time, time));
+            stats.span = Some((first.min(time), last.max(time)));
+        }
+        match page.origin.rolled_at.or(page.origin.opened_at) {
+            _ if counts.all() == 0 => {}
+            Some(time) => by_time.entry(time).or_default().add(counts),
+            None => stats.untimed += counts.all(),
+        }
+    }
+    stats.operations = operations.into_iter().map(|((kind, fop), it)| (kind, fop, it)).collect();
+    stats.operations.sort_by_key(|&(kind, fop, count)| (Reverse(count), kind.name(), fop));
+    (stats.step_seconds, stats.activity) = chart(&by_time, bars.max(2), usual_interval(atlas));
+    stats
+}
+
+/// A bar that is shorter than the time between rollovers would show a steady load as bursts.
+fn usual_interval(atlas: &Atlas) -> u64 {
+    let length = |page: &Page| page.origin.rolled_at?.checked_sub(page.origin.opened_at?);
+    let mut lengths: Vec<u64> = atlas.ledger.pages_within().filter_map(length).collect();
+    lengths.sort_unstable();
+    // Without an index, an idle time looks like one long interval.
+    lengths.get(lengths.len() / 4).map_or(1, |&seconds| seconds.min(60))
+}
+
+fn chart(by_time: &BTreeMap<u64, Counts>, bars: u64, shortest: u64) -> (u64, Vec<(u64, Counts)>) {
+    let Some((&first, &last)) = by_time.keys().next().zip(by_time.keys().next_back()) else {
+        return (0, Vec::new());
+    };
+    let fits = |step: &u64| *step >= shortest && last / step - first / step < bars;
+    let weeks = (last - first).div_ceil((bars - 1) * WEEK_SECONDS).max(1);
+    let step = STEP_SECONDS.into_iter().find(fits).unwrap_or(weeks * WEEK_SECONDS);
+    let starts = (first / step..=last / step).map(|bar| (bar * step, Counts::default()));
+    let mut activity: Vec<(u64, Counts)> = starts.collect();
+    for (time, &counts) in by_time {
+        activity[(time / step - first / step) as usize].1.add(counts);
+    }
+    (step, activity)
+}
+
+fn tally(atlas: &Atlas) -> Vec<Tally> {
+    let mut tallies = vec![Tally::default(); atlas.ledger.symbols.inode_count()];
+    for (_, row) in atlas.ledger.pages_within().flat_map(|page| chosen(atlas, page)) {
+        tallies[atlas.whole_file(row.inode) as usize].own += 1;
+        tallies[row.inode as usize].has_data |= row.verb() == Verb::Data;
+        tallies[row.inode as usize].has_meta |= row.verb() == Verb::Meta;
+    }
+    tallies
+}
+
+/// The directory that a record counts towards or, if it has no name, its own inode.
+#[inline]
+fn directory_of(atlas: &Atlas, moment: Moment, row: Row) -> InodeId {
+    let (tenures, inode) = (&atlas.tenures, atlas.whole_file(row.inode));
+    if inode == row.inode && row.is_entry() {
+        atlas.ledger.symbols.parent(row.new_place().unwrap_or(row.place))
+    } else if tenures.inode(inode).kind == Kind::Directory {
+        inode
+    } else {
+        tenures.name_at(inode, moment).map_or(inode, |id| atlas.parent_of(id))
+    }
+}
+
+/// Also counts the records that lie under no known path.
+fn busiest_directories(atlas: &Atlas, detail: Detail) -> (Vec<Busy>, u64) {
+    let count = |mut counts: HashMap<InodeId, u64>, page: &Page| {
+        let directories = chosen(atlas, page).map(|(moment, row)| directory_of(atlas, moment, row));
+        directories.for_each(|directory| *counts.entry(directory).or_default() += 1);
+        counts
+    };
+    let parts = atlas.ledger.pages.par_iter().fold(HashMap::new, count);
+    let mut parts: Vec<(InodeId, u64)> = parts.flatten_iter().collect();
+    parts.sort_unstable();
+    let (mut trail, mut unresolved) = (Trail::new(), 0);
+    let mut counts: HashMap<InodeId, u64> = HashMap::new();
+    for (inode, records) in parts {
+        trail.go(atlas, inode, atlas.sequence.end);
+        unresolved += if trail.is_resolved() { 0 } else { records };
+        if atlas.tenures.inode(inode).kind == Kind::Directory {
+            let ancestor = detail.depth.and_then(|depth| trail.key(depth));
+            *counts.entry(ancestor.unwrap_or(inode)).or_default() += records;
+        }
+    }
+    let mut ranking = Ranking::new(detail.top);
+    counts.into_iter().for_each(|(inode, records)| ranking.offer(inode, records));
+    (ranking.describe(atlas), unresolved)
+}
+
+fn busiest_files(atlas: &Atlas, tallies: &[Tally], top: usize) -> Vec<Busy> {
+    let Atlas { tenures, sequence, .. } = atlas;
+    let mut ranking = Ranking::new(top);
+    let mut shared: HashMap<PlaceId, ((Moment, InodeId), u64)> = HashMap::new();
+    for (inode, tally) in (0..).zip(tallies).filter(|(_, tally)| tally.own > 0) {
+        match tenures.name_at(inode, sequence.end).map(|id| tenures[id]) {
+            _ if tenures.inode(inode).kind == Kind::Directory => {}
+            Some(last) if tenures.at_place(last.place).nth(1).is_some() => {
+                let (latest, records) = shared.entry(last.place).or_default();
+                *latest = (last.start, inode).max(*latest);
+                *records += u64::from(tally.own);
+            }
+            _ => ranking.offer(inode, tally.own.into()),
+        }
+    }
+    shared.into_values().for_each(|((_, inode), records)| ranking.offer(inode, records));
+    ranking.describe(atlas)
+}
+
+/// The inodes with the most records. Of equals, the earliest.
+struct Ranking {
+    best: BinaryHeap<(Reverse<u64>, InodeId)>,
+    top: usize,
+}
+
+impl Ranking {
+    fn new(top: usize) -> Self {
+        Ranking { best: BinaryHeap::new(), top }
+    }
+
+    #[inline]
+    fn offer(&mut self, inode: InodeId, records: u64) {
+        if self.best.len() < self.top {
+            self.best.push((Reverse(records), inode));
+        } else if let Some(mut worst) =
+            self.best.peek_mut().filter(|it| (Reverse(records), inode) < **it)
+        {
+            *worst = (Reverse(records), inode);
+        }
+    }
+
+    fn describe(self, atlas: &Atlas) -> Vec<Busy> {
+        let mut trail = Trail::new();
+        let describe = |(Reverse(records), inode)| {
+            let moment = atlas.last_moment(inode).min(atlas.sequence.end);
+            Busy {
+                path: atlas.path_of(&mut trail, inode, moment),
+                gfid: atlas.gfid(inode),
+                records,
+            }
+        };
+        self.best.into_sorted_vec().into_iter().map(describe).collect()
+    }
+}
+
+/// One operation for each name gained, lost or changed, and a DATA and a META for what survives.
+fn net(atlas: &Atlas, tallies: &[Tally]) -> (u64, u64) {
+    let Atlas { tenures, sequence, .. } = atlas;
+    let (mut operations, mut short_lived) = (0, 0);
+    let is_chosen = |inode| tallies[atlas.whole_file(inode) as usize].own > 0;
+    for (inode, tally) in (0..).zip(tallies).filter(|&(inode, _)| is_chosen(inode)) {
+        let (mut gained, mut lost, mut lives) = (0, 0, inode == ROOT || !tenures.is_named(inode));
+        for tenure in tenures.of_inode(inode).map(|id| &tenures[id]) {
+            let (was, is) = (tenure.covers(sequence.start), tenure.covers(sequence.end));
+            gained += u64::from(is && !was);
+            lost += u64::from(was && !is && tenure.ending != Ending::Replaced);
+            lives |= is;
+        }
+        let is_new =
+            tenures.inode(inode).is_born && tenures.inode(inode).first_seen > sequence.start;
+        operations += gained.max(lost);
+        if lives {
+            operations += u64::from(tally.has_data) + u64::from(tally.has_meta);
+        }
+        short_lived += u64::from(is_new && !lives);
+    }
+    (operations, short_lived)
+}

@@ -1,0 +1,107 @@
+//! How far GlusterFS's own consumers have read a brick's changelogs.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::PruneError;
+use crate::format::brick::{VOLUME_ID_XATTR, handle_path};
+use crate::format::{Escaped, ROOT_GFID, percent_decoded};
+
+/// Where glusterfind keeps `SESSION/VOLUME/BRICK.status`.
+pub const GLUSTERFIND_SESSIONS: &str = "/var/lib/glusterd/glusterfind";
+
+/// A consumer's claim on a brick's changelogs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    /// Who it is, in words that are safe to print.
+    pub consumer: String,
+    /// It needs the changelogs of this time and later; or all of them, and why.
+    pub needs: Result<u64, &'static str>,
+}
+
+impl Hold {
+    /// Whether `other` is the directory `brick`, however either is spelled.
+    pub fn is_same_brick(brick: &Path, other: &Path) -> bool {
+        let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        identity(brick).is_some_and(|it| Some(it) == identity(other))
+    }
+}
+
+/// The holds of geo-replication's marks on `brick`, and of the glusterfind sessions in `sessions`.
+pub fn stock_holds(brick: &Path, sessions: &Path) -> Result<Vec<Hold>, PruneError> {
+    let mut holds = geo_replication(brick).map_err(PruneError::at(brick))?;
+    for session in list(sessions)? {
+        for volume in list(&session)? {
+            for status in list(&volume)?.into_iter().filter(|it| is_status_of(brick, it)) {
+                let text = fs::read(&status).map_err(PruneError::at(&status))?;
+                let time = str::from_utf8(&text).ok().and_then(|text| text.trim().parse().ok());
+                let name = Escaped(session.file_name().unwrap_or_default().as_bytes());
+                let consumer = format!("glusterfind session {name}");
+                holds.push(Hold { consumer, needs: time.ok_or("its status file holds no time") });
+            }
+        }
+    }
+    Ok(holds)
+}
+
+fn geo_replication(brick: &Path) -> io::Result<Vec<Hold>> {
+    let mut names = vec![0; 64 << 10];
+    let length = match rustix::fs::listxattr(brick, &mut names[..]) {
+        Err(Errno::NOTSUP) => 0,
+        length => length?,
+    };
+    let names: Vec<&[u8]> = names[..length].split(|&byte| byte == 0).collect();
+    let mut holds = Vec::new();
+    // To anyone but root, `trusted.*` xattrs look absent.
+    if !names.contains(&VOLUME_ID_XATTR) && brick.join(handle_path(ROOT_GFID)).is_symlink() {
+        let needs = Err("the brick's xattrs cannot be seen; only root can read its marks");
+        holds.push(Hold { consumer: "geo-replication, if there is any".into(), needs });
+    }
+    for name in names {
+        let Some(mark) = name.strip_prefix(b"trusted.glusterfs.") else { continue };
+        if mark.ends_with(b".stime") || mark.ends_with(b".entry_stime") {
+            let mut value = [0; 256];
+            let length = rustix::fs::getxattr(brick, name, &mut value)?;
+            let seconds =
+                value.first_chunk().filter(|_| length == 8).map(|it| u32::from_be_bytes(*it));
+            let seconds = seconds.filter(|seconds| (1..u32::MAX).contains(seconds));
+            let consumer = format!("geo-replication {}", Escaped(mark));
+            holds.push(Hold {
+                consumer,
+                needs: seconds.map(u64::from).ok_or("its mark holds no time"),
+            });
+        }
+    }
+    Ok(holds)
+}
+
+/// The name is the brick's path as a URL would quote it.
+fn is_status_of(brick: &Path, file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().as_bytes();
+    let spaced =
+        |quoted: &[u8]| quoted.iter().map(|&it| if it == b'+' { b' ' } else { it }).collect();
+    let spaced: Option<Vec<u8>> = name.strip_suffix(b".status").map(spaced);
+    let path = spaced.and_then(|quoted| percent_decoded(&quoted));
+    path.is_some_and(|path| Hold::is_same_brick(brick, Path::new(OsStr::from_bytes(&path))))
+}
+
+/// What is in a folder; nothing if it is no folder. One that cannot be read may hide a consumer.
+fn list(folder: &Path) -> Result<Vec<PathBuf>, PruneError> {
+    let entries = fs::read_dir(folder).and_then(|it| it.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match entries {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Vec::new()
+        }
+        entries => entries.map_err(PruneError::at(folder))?,
+    };
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,9 @@
+//! Making a copy of changelogs that can be shared, and deleting those that nobody needs.
+
+mod consumers;
+mod prune;
+mod scrub;
+
+pub use consumers::{GLUSTERFIND_SESSIONS, Hold, stock_holds};
+pub use prune::{Amount, PruneError, Pruning};
+pub use scrub::{ScrubError, Scrubbed, scrub};
