@@ -57,8 +57,7 @@ impl Atlas {
             (tenure.arrival == Arrival::Made || matches!(ending, Ending::Moved | Ending::Removed))
                 && (end == NEVER || self.precedes(tenure.start, end))
         };
-        let is_known_gone = tenure.ending == Ending::Unlogged
-            || (tenure.ending == Ending::Open && tenure.verdict == Verdict::Denied);
+        let is_known_gone = tenure.ending == Ending::Open && tenure.verdict == Verdict::Denied;
         let successor = rivals.iter().copied().find(came_later);
         let successor = successor.or(rivals.last().copied().filter(|_| is_known_gone));
         self.tenures[id].is_contested |= !rivals.is_empty();

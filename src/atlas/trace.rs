@@ -39,7 +39,7 @@ impl Atlas {
         match (row.verb(), row.new_place()) {
             (_, Some(to)) => self.rename(row.inode, row.place, to, now),
             (Verb::Unlink | Verb::Rmdir, _) => self.remove(row.inode, row.place, now),
-            (Verb::Link, _) => self.arrive(row.inode, row.place, now, Arrival::Made),
+            (Verb::Link, _) => _ = self.take_name(row.inode, row.place, now, Arrival::Made),
             _ if self.tenures.is_named(row.inode) => self.make_again(row.inode, row.place, now),
             (Verb::Mkdir, _) if self.is_older_than_its_mkdir(row.inode, now) => {
                 self.tenures.begin(row.inode, row.place, BEFORE_LOG, Arrival::Unlogged);
@@ -67,24 +67,13 @@ impl Atlas {
     /// Self-heal, a failed rmdir and geo-replication all log the making of what is already there.
     fn make_again(&mut self, inode: InodeId, place: PlaceId, now: Moment) {
         let Some(id) = self.tenures.latest(inode, place) else {
-            return self.arrive(inode, place, now, Arrival::Made);
+            self.take_name(inode, place, now, Arrival::Made);
+            return;
         };
         let tenure = self.tenures[id];
         if tenure.ending == Ending::Removed && self.share_brick(tenure.end, now) {
             self.tenures[id].reopen();
         }
-    }
-
-    #[inline]
-    fn arrive(&mut self, inode: InodeId, place: PlaceId, now: Moment, arrival: Arrival) {
-        // To come to a name again, it must have lost it.
-        if let Some(id) = self.tenures.latest(inode, place).filter(|&id| self.is_open(id)) {
-            let rivals = self.tenures.at_place(place).take_while(|&rival| rival != id);
-            let starts = rivals.map(|rival| self.tenures[rival].start);
-            let lost = starts.filter(|&start| start > self.tenures[id].start).min();
-            self.tenures[id].close(lost.unwrap_or(now), Ending::Replaced);
-        }
-        self.take_name(inode, place, now, arrival);
     }
 
     /// Begins a tenure. A directory has one name, and so loses any other.
@@ -119,7 +108,7 @@ impl Atlas {
             _ => self.infer(inode, from, now),
         };
         self.tenures[id].close(now, Ending::Moved);
-        self.arrive(inode, to, now, Arrival::Moved);
+        self.take_name(inode, to, now, Arrival::Moved);
     }
 
     #[inline]

@@ -67,7 +67,7 @@ impl Volume {
 #[derive(Debug)]
 pub struct Backup {
     pub paths: Listing,
-    /// Whether a line may ask for a copy of what is not there.
+    /// Whether a line may ask for a copy of what is not there, which is then removed.
     pub is_lenient: bool,
 }
 
@@ -95,7 +95,10 @@ impl Backup {
     pub fn follow(&mut self, tag: &str, path: &[u8], new_path: Option<&[u8]>, source: &Listing) {
         for path in self.resolve(path).into_iter().filter(|path| path != b".") {
             match tag {
-                "NEW" | "MODIFY" if !source.contains_key(&path) => assert!(self.is_lenient),
+                "NEW" | "MODIFY" if !source.contains_key(&path) => {
+                    assert!(self.is_lenient);
+                    self.paths.remove(&path);
+                }
                 "NEW" => {
                     self.make_room(&path, source[&path].2);
                     self.paths.insert(path.clone(), source[&path]);

@@ -146,7 +146,7 @@ impl Difference {
     fn keep(&mut self, atlas: &Atlas, id: TenureId, mentions: &[Mention]) {
         let tenure = &atlas.tenures[id];
         // The name may really be a rival's, so its content is not taken on trust.
-        let is_doubtful = is_doubtful(atlas, tenure);
+        let is_doubtful = is_doubtful(tenure) && tenure.start > atlas.sequence.start;
         self.doubts.contested += u64::from(is_doubtful);
         if is_doubtful || mentions[tenure.inode as usize] == Mention::Modified {
             self.modified.push(id);
@@ -166,9 +166,7 @@ impl Difference {
             let source = sources.get_mut(&atlas.tenures[tenure].inode).and_then(Vec::pop);
             match source {
                 Some(_) => self.keep(atlas, tenure, mentions),
-                None => {
-                    self.doubts.contested += u64::from(is_doubtful(atlas, &atlas.tenures[tenure]))
-                }
+                None => self.doubts.contested += u64::from(is_doubtful(&atlas.tenures[tenure])),
             }
             self.gains.push(Gain { tenure, source });
         }
@@ -193,10 +191,8 @@ impl Difference {
     }
 }
 
-fn is_doubtful(atlas: &Atlas, tenure: &Tenure) -> bool {
-    tenure.is_contested
-        && tenure.verdict != Verdict::Confirmed
-        && tenure.start > atlas.sequence.start
+fn is_doubtful(tenure: &Tenure) -> bool {
+    tenure.is_contested && tenure.verdict != Verdict::Confirmed
 }
 
 /// Whether a removal in the window comes only from bricks that were not seen to have the file.
