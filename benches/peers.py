@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure bricklog beside its peers in one run, and print the tables of docs/benchmarks.md.
 
-  benches/peers.py [read] [sync]      needs root, GlusterFS, rsync, GNU time and about 12 GB in /var/tmp
+  benches/peers.py [read] [ask] [sync]      needs root, GlusterFS, rsync, GNU time and about 12 GB in /var/tmp
 
 Each output or copy is checked before its time is reported.
 """
@@ -11,11 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import questions
 import reading
 import syncing
 from measure import PROJECT
 
-SUITES = {"read": reading.run, "sync": syncing.run}
+SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run}
 
 
 def main() -> None:

@@ -37,33 +37,32 @@ impl Atlas {
         }
     }
 
-    /// Rivals were renamed onto the name on other bricks, at about the same time. Without a sign
-    /// that one came later, the tenure stands: to copy a name in vain is better than to miss it.
+    /// Rivals took the name on other bricks at about the same time. Unless one was renamed onto
+    /// it, and some sign says that it came later, the tenure stands:
+    /// to copy a name in vain is better than to miss it.
     fn weigh_rivals(&mut self, claims: &[TenureId], index: usize) {
         let (id, tenure) = (claims[index], self.tenures[claims[index]]);
         let reach = if tenure.ending == Ending::Open { claims.len() } else { NEIGHBOURS };
         let near = &claims[index.saturating_sub(reach)..claims.len().min(index + reach)];
-        let is_rival = |&other: &TenureId| {
-            let Tenure { start, arrival, .. } = self.tenures[other];
-            other != id
-                && arrival == Arrival::Moved
-                && !self.precedes(start, tenure.start)
-                && !self.precedes(tenure.start, start)
+        let is_concurrent = |other: &Tenure| {
+            other.start != tenure.start
+                && !self.precedes(other.start, tenure.start)
+                && !self.precedes(tenure.start, other.start)
         };
-        let rivals: Vec<TenureId> = near.iter().copied().filter(is_rival).collect();
+        let rivals = near.iter().map(|&other| self.tenures[other]).filter(is_concurrent);
+        let rivals: Vec<Tenure> = rivals.collect();
+        let Some(renamed) = rivals.iter().rfind(|it| it.arrival == Arrival::Moved) else { return };
         // Had such a rival come first, it would have been replaced, or have been in the way.
-        let came_later = |&rival: &TenureId| {
-            let Tenure { end, ending, .. } = self.tenures[rival];
-            (tenure.arrival == Arrival::Made || matches!(ending, Ending::Moved | Ending::Removed))
-                && (end == NEVER || self.precedes(tenure.start, end))
+        let came_later = |rival: &&Tenure| {
+            let has_left = matches!(rival.ending, Ending::Moved | Ending::Removed);
+            (has_left || [tenure.arrival, rival.arrival] == [Arrival::Made, Arrival::Moved])
+                && (rival.end == NEVER || self.precedes(tenure.start, rival.end))
         };
         let is_known_gone = tenure.ending == Ending::Open && tenure.verdict == Verdict::Denied;
-        let successor = rivals.iter().copied().find(came_later);
-        let successor = successor.or(rivals.last().copied().filter(|_| is_known_gone));
-        self.tenures[id].is_contested |= !rivals.is_empty();
+        let successor = rivals.iter().find(came_later).or(is_known_gone.then_some(renamed));
+        self.tenures[id].is_contested = true;
         if let Some(successor) = successor.filter(|_| tenure.verdict != Verdict::Confirmed) {
-            let successor = self.tenures[successor];
-            self.end_for(id, &successor);
+            self.end_for(id, successor);
         }
     }
 

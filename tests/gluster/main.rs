@@ -61,7 +61,8 @@ scenarios! {
     lists_of_changes_keep_a_copy_equal_on_one_brick: "changes" "1";
     lists_of_changes_keep_a_copy_equal_on_three_bricks: "changes" "3";
     a_rebalance_is_no_deletion_in_a_list: "unlinks" "";
-    glusterfind_agrees_and_pruning_spares_every_consumer: "glusterfind" "";
+    glusterfind_prints_the_same_lines: "glusterfind" "";
+    pruning_spares_every_consumer: "prune" "";
     following_gives_each_record_once: "follow" "";
     the_mirror_is_exact_on_one_brick: "exact" "1";
     the_mirror_is_exact_on_three_bricks: "exact" "3";

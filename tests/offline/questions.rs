@@ -287,6 +287,16 @@ fn stats_tell_where_the_load_is() {
 }
 
 #[test]
+fn stats_count_a_path_once_however_often_it_was_made() {
+    let script = "mkdir 1 d; create 2 1/f; unlink 2 1/f; rmdir 1 d; mkdir 3 d; create 4 3/f";
+    let stats = parsed(&played(Cluster::ONE_BRICK, &[script]).run(&["stats"], &["--json"]));
+    let row =
+        |path, number, records| json!({"path": path, "gfid": inode(number), "records": records});
+    assert_eq!(stats["directories"], json!([row("/", "0", 3), row("/d", "3", 3)]));
+    assert_eq!(stats["files"], json!([row("/d/f", "4", 3)]));
+}
+
+#[test]
 fn names_stay_text_in_a_terminal_and_on_the_page() {
     let name = "<script>alert('&\")\u{1b}[2J\u{9b}";
     let cluster = played(Cluster::ONE_BRICK, &[&format!("mkdir 1 {name}; create 2 1/{name}")]);

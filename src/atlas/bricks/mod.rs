@@ -58,8 +58,11 @@ impl Bricks {
 
     pub(super) fn find(&mut self, asked: &[Question]) -> Result<Vec<Option<Sighting>>, AtlasError> {
         let mut answers = vec![None; asked.len()];
-        for disk in &mut self.disks {
-            find_by_handle(disk, asked, &mut answers).map_err(|error| disk.error(error))?;
+        // A rebalance can move a file from a brick not yet asked to one that has been.
+        for _ in 0..self.disks.len().min(2) {
+            for disk in &mut self.disks {
+                find_by_handle(disk, asked, &mut answers).map_err(|error| disk.error(error))?;
+            }
         }
         for disk in &mut self.disks {
             for (question, answer) in asked.iter().zip(&mut answers) {

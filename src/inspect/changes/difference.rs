@@ -146,17 +146,17 @@ impl Difference {
     fn keep(&mut self, atlas: &Atlas, id: TenureId, mentions: &[Mention]) {
         let tenure = &atlas.tenures[id];
         // The name may really be a rival's, so its content is not taken on trust.
-        let is_doubtful = is_doubtful(tenure) && tenure.start > atlas.sequence.start;
-        self.doubts.contested += u64::from(is_doubtful);
-        if is_doubtful || mentions[tenure.inode as usize] == Mention::Modified {
+        let is_suspect = is_doubtful(tenure) && tenure.start > atlas.sequence.start;
+        if is_suspect || mentions[tenure.inode as usize] == Mention::Modified {
+            self.doubts.contested += u64::from(is_doubtful(tenure));
             self.modified.push(id);
         }
     }
 
-    /// An inode that loses one name and gains another is renamed.
+    /// An inode that loses one name and gains another is renamed, if it surely had the first.
     fn pair(&mut self, atlas: &Atlas, gained: Vec<TenureId>, mentions: &[Mention]) {
         let mut sources: HashMap<InodeId, Vec<TenureId>> = HashMap::new();
-        for &id in self.losses.iter().rev() {
+        for &id in self.losses.iter().rev().filter(|&&id| !atlas.tenures[id].is_contested) {
             sources.entry(atlas.tenures[id].inode).or_default().push(id);
         }
         // Of several new names, the one that a rename made is the one that moved.

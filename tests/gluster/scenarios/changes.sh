@@ -4,7 +4,7 @@ CHANGELOG=off volume v "$@"
 bricks=("$LAB"/bricks/v-*) copy=$LAB/copy
 list() { bricklog changes "${bricks[@]}" --cursor "$LAB/cursor" "$@"; }
 apply() { "${BASH_SOURCE[0]%/*}/../apply_changes.py" "$PWD" "$copy"; }
-same() { [ -z "$(rsync -rlpogcni --delete ./ "$copy/" | tee /dev/stderr)" ]; }
+same() { says 0 '^$' rsync -rlpogcni --delete ./ "$copy/"; }
 rolled() { sleep 4.5; }
 
 workload w random 300 1

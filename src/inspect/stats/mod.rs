@@ -1,17 +1,17 @@
 //! What kind of load a history is, and where in the tree.
 
+mod busiest;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use rayon::prelude::*;
 use uuid::Uuid;
 
-use crate::atlas::{
-    Atlas, Ending, InodeId, Kind, Moment, Page, PlaceId, ROOT, Row, Trail, Tree, Verb,
-};
+use self::busiest::{busiest_directories, busiest_files, namesakes};
+use crate::atlas::{Atlas, Ending, Moment, Page, ROOT, Row, Verb};
 use crate::format::{Fop, RecordKind};
 
 /// The lengths that a chart's bars may have, short of whole weeks.
@@ -108,12 +108,20 @@ struct Tally {
 
 /// Counts the window of `atlas`.
 pub fn stats(atlas: &Atlas, detail: Detail) -> Stats {
+    let namesakes = namesakes(atlas);
     let of_inodes = || {
         let tallies = tally(atlas);
-        rayon::join(|| busiest_files(atlas, &tallies, detail.top), || net(atlas, &tallies))
+        rayon::join(
+            || busiest_files(atlas, &namesakes, &tallies, detail.top),
+            || net(atlas, &tallies),
+        )
     };
-    let of_rows =
-        || rayon::join(|| census(atlas, detail.bars), || busiest_directories(atlas, detail));
+    let of_rows = || {
+        rayon::join(
+            || census(atlas, detail.bars),
+            || busiest_directories(atlas, &namesakes, detail),
+        )
+    };
     let (of_inodes, (stats, (directories, unresolved))) = rayon::join(of_inodes, of_rows);
     let (files_by_records, (net_operations, short_lived)) = of_inodes;
     Stats { directories, files_by_records, unresolved, net_operations, short_lived, ..stats }
@@ -189,99 +197,6 @@ fn tally(atlas: &Atlas) -> Vec<Tally> {
         tallies[row.inode as usize].has_meta |= row.verb() == Verb::Meta;
     }
     tallies
-}
-
-/// The directory that a record counts towards or, if it has no name, its own inode.
-#[inline]
-fn directory_of(atlas: &Atlas, moment: Moment, row: Row) -> InodeId {
-    let (tenures, inode) = (&atlas.tenures, atlas.whole_file(row.inode));
-    if inode == row.inode && row.is_entry() {
-        atlas.ledger.symbols.parent(row.new_place().unwrap_or(row.place))
-    } else if tenures.inode(inode).kind == Kind::Directory {
-        inode
-    } else {
-        tenures.name_at(inode, moment).map_or(inode, |id| atlas.parent_of(id))
-    }
-}
-
-/// Also counts the records that lie under no known path.
-fn busiest_directories(atlas: &Atlas, detail: Detail) -> (Vec<Busy>, u64) {
-    let count = |mut counts: HashMap<InodeId, u64>, page: &Page| {
-        let directories = chosen(atlas, page).map(|(moment, row)| directory_of(atlas, moment, row));
-        directories.for_each(|directory| *counts.entry(directory).or_default() += 1);
-        counts
-    };
-    let parts = atlas.ledger.pages.par_iter().fold(HashMap::new, count);
-    let mut parts: Vec<(InodeId, u64)> = parts.flatten_iter().collect();
-    parts.sort_unstable();
-    let (mut trail, mut unresolved) = (Trail::new(), 0);
-    let mut counts: HashMap<InodeId, u64> = HashMap::new();
-    for (inode, records) in parts {
-        trail.go(atlas, inode, atlas.sequence.end);
-        unresolved += if trail.is_resolved() { 0 } else { records };
-        if atlas.tenures.inode(inode).kind == Kind::Directory {
-            let ancestor = detail.depth.and_then(|depth| trail.key(depth));
-            *counts.entry(ancestor.unwrap_or(inode)).or_default() += records;
-        }
-    }
-    let mut ranking = Ranking::new(detail.top);
-    counts.into_iter().for_each(|(inode, records)| ranking.offer(inode, records));
-    (ranking.describe(atlas), unresolved)
-}
-
-fn busiest_files(atlas: &Atlas, tallies: &[Tally], top: usize) -> Vec<Busy> {
-    let Atlas { tenures, sequence, .. } = atlas;
-    let mut ranking = Ranking::new(top);
-    let mut shared: HashMap<PlaceId, ((Moment, InodeId), u64)> = HashMap::new();
-    for (inode, tally) in (0..).zip(tallies).filter(|(_, tally)| tally.own > 0) {
-        match tenures.name_at(inode, sequence.end).map(|id| tenures[id]) {
-            _ if tenures.inode(inode).kind == Kind::Directory => {}
-            Some(last) if tenures.at_place(last.place).nth(1).is_some() => {
-                let (latest, records) = shared.entry(last.place).or_default();
-                *latest = (last.start, inode).max(*latest);
-                *records += u64::from(tally.own);
-            }
-            _ => ranking.offer(inode, tally.own.into()),
-        }
-    }
-    shared.into_values().for_each(|((_, inode), records)| ranking.offer(inode, records));
-    ranking.describe(atlas)
-}
-
-/// The inodes with the most records. Of equals, the earliest.
-struct Ranking {
-    best: BinaryHeap<(Reverse<u64>, InodeId)>,
-    top: usize,
-}
-
-impl Ranking {
-    fn new(top: usize) -> Self {
-        Ranking { best: BinaryHeap::new(), top }
-    }
-
-    #[inline]
-    fn offer(&mut self, inode: InodeId, records: u64) {
-        if self.best.len() < self.top {
-            self.best.push((Reverse(records), inode));
-        } else if let Some(mut worst) =
-            self.best.peek_mut().filter(|it| (Reverse(records), inode) < **it)
-        {
-            *worst = (Reverse(records), inode);
-        }
-    }
-
-    fn describe(self, atlas: &Atlas) -> Vec<Busy> {
-        let mut trail = Trail::new();
-        let describe = |(Reverse(records), inode)| {
-            let moment = atlas.last_moment(inode).min(atlas.sequence.end);
-            Busy {
-                path: atlas.path_of(&mut trail, inode, moment),
-                gfid: atlas.gfid(inode),
-                records,
-            }
-        };
-        self.best.into_sorted_vec().into_iter().map(describe).collect()
-    }
 }
 
 /// One operation for each name gained, lost or changed, and a DATA and a META for what survives.
