@@ -29,7 +29,8 @@ def main() -> None:
             SUITES[name](Path(os.environ["LAB"]))
         return
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
-    subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
+    if "read" in names:
+        subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
     lab = PROJECT / "lab/gluster-lab"
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="bricklog-bench.") as folder:
         subprocess.run([lab, "up", folder], check=True)

@@ -5,13 +5,14 @@ import shutil
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measure import BRICKLOG, Word, medians, peak_mib, require, row, seconds
 from measure import run as call
 
 SYNTH_START = 1_700_000_000
-REAL_FILES = 6000
+REAL_FILES = 25_000
 
 
 def commands(history: Path) -> dict[str, list[Word]]:
@@ -22,24 +23,19 @@ def commands(history: Path) -> dict[str, list[Word]]:
             "changes": [BRICKLOG, "changes", "--since", SYNTH_START, history]}
 
 
-def count_lines(*command: Word) -> tuple[int, int]:
-    """Lines and bytes, which are too many to hold."""
+def count(command: list[Word], *counter: str) -> int:
+    """The output is too large to hold."""
     with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as child:
-        counts = subprocess.run(["wc", "-lc"], stdin=child.stdout, capture_output=True, check=True).stdout.split()
-    return int(counts[0]), int(counts[1])
+        return int(subprocess.run(counter, stdin=child.stdout, capture_output=True, check=True).stdout)
 
 
-def synthetic(lab: Path) -> None:
-    small, large = lab / "asked-2m", lab / "asked-20m"
-    call("synth-history", small, 2_000_000)
-    call("synth-history", large, 20_000_000)
-    call("sync")
+def synthetic(lab: Path, small: Path, large: Path) -> None:
     short, long = commands(small), commands(large)
     stats = json.loads(call(*short["stats"], "--json").stdout)
     require(stats["records"] == 2_000_000 and stats["unresolved"] == 0, "stats")
     made = sum(stats["fops"][fop] for fop in ("CREATE", "MKDIR", "LINK"))
-    lines, size = count_lines(*short["changes"])
-    require(lines == made - stats["fops"]["UNLINK"], "changes")
+    require(count(short["changes"], "grep", "-ac", "^NEW ") == made - stats["fops"]["UNLINK"], "changes")
+    size = count(short["changes"], "wc", "-c")
 
     files = sorted(small.rglob("CHANGELOG.*"))
     decodes = (call("libgfchangelog-decode", lab / "bricks/ask-1", 2, *files) for _ in range(3))
@@ -56,15 +52,8 @@ def synthetic(lab: Path) -> None:
     shutil.rmtree(large)
 
 
-def real(lab: Path) -> None:
+def real(lab: Path, span: list[Word]) -> None:
     brick, theirs = lab / "bricks/ask-1", lab / "glusterfind.out"
-    since = int(time.time())
-    time.sleep(3)
-    call("workload", lab / "mnt/ask", "create", REAL_FILES)
-    call("workload", lab / "mnt/ask", "churn", REAL_FILES // 6)
-    time.sleep(4)
-    span: list[Word] = ["--since-time", since, "--end-time", int(time.time())]
-    time.sleep(4)
     peer = seconds("glusterfind", "query", "ask", theirs, *span)
     ours = call(BRICKLOG, "changes", brick, *span).stdout.splitlines()
     top = os.fsencode(lab / "mnt/ask")
@@ -80,5 +69,19 @@ def real(lab: Path) -> None:
 def run(lab: Path) -> None:
     call("gluster-lab", "volume", "ask", 1)
     call("gluster", "volume", "set", "ask", "storage.build-pgfid", "on")
-    synthetic(lab)
-    real(lab)
+    small, large = lab / "asked-2m", lab / "asked-20m"
+    time.sleep(3)
+    since = int(time.time())
+    time.sleep(3)
+    with ThreadPoolExecutor() as pool:
+        inputs = [pool.submit(call, "synth-history", small, 2_000_000),
+                  pool.submit(call, "synth-history", large, 20_000_000)]
+        call("workload", lab / "mnt/ask", "create", REAL_FILES)
+        call("workload", lab / "mnt/ask", "churn", REAL_FILES // 10)
+        time.sleep(4)
+        until = int(time.time())
+        for made in inputs:
+            made.result()
+    call("sync")
+    synthetic(lab, small, large)
+    real(lab, ["--since-time", since, "--end-time", until])

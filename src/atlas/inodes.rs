@@ -12,7 +12,7 @@ use uuid::Uuid;
 pub(crate) type InodeId = u32;
 
 /// Few enough for their cache lines to stay until they are used.
-const FETCHED_AT_ONCE: usize = 256;
+pub(crate) const FETCHED_AT_ONCE: usize = 256;
 const EMPTY: Slot = Slot { hash: 0, id: InodeId::MAX };
 
 #[derive(Debug)]

@@ -42,6 +42,7 @@ pub use narrator::{Narrator, Paths};
 pub use trail::Spelling;
 pub use window::Window;
 pub(crate) use {
+    inodes::FETCHED_AT_ONCE,
     ledger::{Page, Row, Verb},
     sequence::{BEFORE_LOG, Moment, NEVER, Sequence},
     symbols::{InodeId, PlaceId, ROOT},

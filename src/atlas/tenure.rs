@@ -185,6 +185,17 @@ impl Tenures {
         })
     }
 
+    /// Brings the newest tenures of some inodes into the cache. In a loop that decides nothing,
+    /// the processor waits for many misses at a time.
+    #[inline]
+    pub fn fetch(&self, inodes: impl Iterator<Item = InodeId> + Clone) {
+        let newest = inodes.map(|inode| self.inode(inode).newest);
+        std::hint::black_box(newest.clone().fold(0, |all, id| all ^ id));
+        let last = self.all.len().saturating_sub(1);
+        let tenures = newest.filter_map(|id| self.all.get(last.min(id as usize)));
+        std::hint::black_box(tenures.fold(0, |all, tenure| all ^ tenure.place));
+    }
+
     /// The places that have had several tenures.
     pub(super) fn reused_places(&self) -> Vec<PlaceId> {
         let seconds = self.all.iter().filter(|tenure| tenure.older_at_place != NONE);

@@ -3,11 +3,11 @@
 //! An inode's records are in order even where a name's are not: a file's are on the brick that has
 //! its data, and a directory's on every brick. What a rename replaces is left to `rivals`.
 
-use super::Atlas;
 use super::ledger::{Row, Verb};
 use super::sequence::{BEFORE_LOG, Moment};
 use super::symbols::{InodeId, PlaceId, ROOT};
 use super::tenure::{Arrival, Ending, Kind, TenureId};
+use super::{Atlas, FETCHED_AT_ONCE};
 use crate::format::brick::is_heal_folder;
 
 impl Atlas {
@@ -18,6 +18,10 @@ impl Atlas {
             self.tenures.inode_mut(directory).kind = Kind::Directory;
         }
         for now in 1..=self.sequence.last {
+            if now as usize % FETCHED_AT_ONCE == 1 {
+                let coming = (now..=self.sequence.last).take(FETCHED_AT_ONCE);
+                self.tenures.fetch(coming.map(|it| self.ledger.row(self.sequence.row(it)).inode));
+            }
             let row = self.ledger.row(self.sequence.row(now));
             let inode = self.tenures.inode_mut(row.inode);
             inode.first_seen = inode.first_seen.min(now);

@@ -60,6 +60,8 @@ macro_rules! scenarios {
 scenarios! {
     lists_of_changes_keep_a_copy_equal_on_one_brick: "changes" "1";
     lists_of_changes_keep_a_copy_equal_on_three_bricks: "changes" "3";
+    lists_of_changes_keep_a_copy_equal_on_replicas: "changes" "3 replica 3";
+    a_shard_is_listed_as_its_file: "blocks" "";
     a_rebalance_is_no_deletion_in_a_list: "unlinks" "";
     glusterfind_prints_the_same_lines: "glusterfind" "";
     pruning_spares_every_consumer: "prune" "";

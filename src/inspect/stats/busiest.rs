@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::{Busy, Detail, Tally, chosen};
-use crate::atlas::{Atlas, InodeId, Kind, Moment, Page, Row, Tenure, Trail, Tree};
+use crate::atlas::{Atlas, FETCHED_AT_ONCE, InodeId, Kind, Moment, Page, Row, Tenure, Trail, Tree};
 
 /// For each directory that ended under the same path as another, one that stands for them all.
 type Namesakes = HashMap<InodeId, InodeId>;
@@ -58,8 +58,13 @@ pub(super) fn busiest_directories(
     detail: Detail,
 ) -> (Vec<Busy>, u64) {
     let count = |mut counts: HashMap<InodeId, u64>, page: &Page| {
-        let directories = chosen(atlas, page).map(|(moment, row)| directory_of(atlas, moment, row));
-        directories.for_each(|directory| *counts.entry(directory).or_default() += 1);
+        let rows: Vec<(Moment, Row)> = chosen(atlas, page).collect();
+        for rows in rows.chunks(FETCHED_AT_ONCE) {
+            atlas.tenures.fetch(rows.iter().map(|(_, row)| row.inode));
+            let directories = rows.iter().map(|&(moment, row)| directory_of(atlas, moment, row));
+            let directories: Vec<InodeId> = directories.collect();
+            directories.into_iter().for_each(|it| *counts.entry(it).or_default() += 1);
+        }
         counts
     };
     let parts = atlas.ledger.pages.par_iter().fold(HashMap::new, count);
@@ -89,7 +94,7 @@ pub(super) fn busiest_files(
 ) -> Vec<Busy> {
     let Atlas { ledger, tenures, sequence, .. } = atlas;
     let mut ranking = Ranking::new(top);
-    let mut shared: HashMap<(InodeId, &[u8]), ((Moment, InodeId), u64)> = HashMap::new();
+    let mut shared: HashMap<_, ((Moment, InodeId), u64)> = HashMap::new();
     for (inode, tally) in (0..).zip(tallies).filter(|(_, tally)| tally.own > 0) {
         if tenures.inode(inode).kind == Kind::Directory {
             continue;
