@@ -11,12 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import questions
 import reading
 import replicating
 import syncing
 from measure import PROJECT
 
-SUITES = {"read": reading.run, "sync": syncing.run, "replica": replicating.replica,
+SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run, "replica": replicating.replica,
           "gsyncd": replicating.gsyncd, "latency": replicating.latency}
 
 
@@ -30,7 +31,8 @@ def main() -> None:
             SUITES[name](Path(os.environ["LAB"]))
         return
     subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
-    subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
+    if "read" in names:
+        subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
     lab = PROJECT / "lab/gluster-lab"
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="bricklog-bench.") as folder:
         subprocess.run([lab, "up", folder], check=True)

@@ -25,6 +25,7 @@ pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
 pub use history::{History, Journal};
 pub use parallel::map_in_order;
+pub(crate) use parallel::pieces_in_flight;
 #[cfg(feature = "sync")]
 pub(crate) use parcel::Parcel;
 pub use piece::{Origin, Piece};

@@ -1,6 +1,7 @@
 //! The tests that need no root and no GlusterFS.
 
 mod captures;
+mod changes;
 mod cli;
 #[path = "../conformance.rs"]
 mod conformance;
@@ -9,7 +10,10 @@ mod fold;
 mod history;
 mod model;
 mod parser;
+mod questions;
 mod remote;
 mod simulation;
 mod support;
 mod tail;
+mod upkeep;
+mod volume;
