@@ -9,14 +9,17 @@
 //! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
 //! - [`inspect`]: what `bricklog dump`, `check`, `stats`, `log` and `changes` do.
 //! - [`upkeep`]: what `bricklog scrub` and `prune` do.
-//! - `mirror`: making a destination equal to a source (feature `sync`, like the next two).
-//! - `backends`: bricks as a source, and a directory as a destination.
+//! - `mirror`: making a destination equal to a source (feature `sync`, like the rest).
+//! - `events`: the net change as a durable stream, with paths.
+//! - `backends`: a volume as a source; directories, volumes, ssh and S3; NATS and files of events.
 //! - `worker`: what `bricklog sync` does, with its status, checkpoints and failures.
 
 pub mod atlas;
 #[cfg(feature = "sync")]
 pub mod backends;
 pub mod engine;
+#[cfg(feature = "sync")]
+pub mod events;
 pub mod format;
 pub mod inspect;
 pub mod journal;

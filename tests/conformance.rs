@@ -83,14 +83,21 @@ pub fn check(open: impl Fn() -> Box<dyn Destination>) {
     assert_eq!(to.tenancy().unwrap(), Tenancy::Empty);
     assert!(make(&*to, b"unclaimed", 0o40755, &Body::Directory).is_err());
     to.claim(owner).unwrap();
-    assert!(open().claim(owner).unwrap_err().to_string().contains("another worker"));
+    // An object store has no locks.
+    if !to.properties().copies_links {
+        assert!(open().claim(owner).unwrap_err().to_string().contains("another worker"));
+    }
     assert_eq!(to.tenancy().unwrap(), Tenancy::Mirror(owner));
     to.probe().and(to.probe_space()).unwrap();
     assert!(names(&*to, b"").is_empty());
 
     check_names(&*to);
     check_links_are_not_followed(&*to);
-    check_content(&*to);
+    if to.properties().copies_links {
+        check_replacing(&*to)
+    } else {
+        check_content(&*to)
+    }
     if to.properties().keeps_gfids {
         check_no_gfid_is_made_twice(&*to);
     }
@@ -117,7 +124,8 @@ fn check_names(to: &dyn Destination) {
 
     let held = Route::top(Area::Holding).join(b"held");
     to.link(&at(odd), &held).unwrap();
-    assert_eq!(to.look(&at(odd)).unwrap().unwrap().links, 2);
+    let links = if to.properties().copies_links { 1 } else { 2 };
+    assert_eq!(to.look(&at(odd)).unwrap().unwrap().links, links);
     to.rename(&held, &at(b"d/fifo")).unwrap();
     to.remove(&at(odd), Kind::File).unwrap();
     assert_eq!(names(to, b"d"), [b"fifo"]);
@@ -149,16 +157,38 @@ fn check_links_are_not_followed(to: &dyn Destination) {
     assert_eq!(names(to, b"d"), [b"fifo"]);
 }
 
-fn check_content(to: &dyn Destination) {
-    let versions = [
+fn versions() -> [Sparse; 6] {
+    [
         Sparse::random(700_001, &[(0, 700_001)]),
         Sparse::random(3_000_000, &[(4096, 70_000), (1_000_000, 5), (2_000_000, 300_000)]),
         Sparse::random(0, &[]),
         Sparse::random(65_536, &[(65_535, 1)]),
         Sparse::random(65_537, &[]),
         Sparse::random(131_072, &[(0, 131_072)]),
-    ];
-    let route = at(b"file");
+    ]
+}
+
+fn check_replacing(to: &dyn Destination) {
+    let mut basis = (at(b"file"), make(to, b"file", 0o100644, &versions()[5].body()).unwrap());
+    let replace = |basis: &(Route, Stamp), content: &Sparse| {
+        let body = content.body();
+        let mut new = NewInode::bare(Uuid::from_u128(9), 0o100600, &body);
+        new.basis = Some(basis);
+        to.make(&basis.0, new)
+    };
+    let in_parts = Sparse::random(20_000_000, &[(8_388_000, 1000), (19_999_999, 1)]);
+    for version in versions().into_iter().chain([in_parts]) {
+        assert!(!to.holds(&basis.0, basis.1, &version.body()).unwrap());
+        let old = basis.clone();
+        basis.1 = replace(&old, &version).unwrap();
+        assert_eq!(replace(&old, &version).unwrap_err().kind(), ErrorKind::AlreadyExists);
+        assert!(replace(&basis, &Sparse { is_true: false, ..version.clone() }).is_err());
+        assert!(to.holds(&basis.0, basis.1, &version.body()).unwrap());
+    }
+}
+
+fn check_content(to: &dyn Destination) {
+    let (route, versions) = (at(b"file"), versions());
     let stamp = make(to, b"file", 0o100644, &versions[5].body()).unwrap();
     let rewrite = |content: &Sparse, within: Range<u64>| {
         let from = Inode { attributes: attributes(0o100600), body: content.body() };

@@ -1,9 +1,7 @@
-//! The names of volumes, hosts and destinations, as an operator writes them.
+//! The names of volumes, hosts, buckets and subjects, as an operator writes them.
 
-use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -26,24 +24,31 @@ pub struct Login {
     port: Option<u16>,
 }
 
-/// Where a mirror is.
+/// `s3://BUCKET[/PREFIX]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
-    /// A path.
-    Directory(PathBuf),
-    /// `gluster://HOST/VOLUME`.
-    Volume(VolumeName),
-    /// `ssh://[USER@]HOST[:PORT]/PATH`. The path is absolute, and is taken byte for byte.
-    RemoteDirectory(Login, PathBuf),
-    /// `gluster+ssh://[USER@]HOST[:PORT]/VOLUME`.
-    RemoteVolume(Login, VolumeName),
+pub struct BucketPath {
+    bucket: String,
+    prefix: String,
+}
+
+/// `nats://[USER:PASSWORD@]HOST[:PORT]/SUBJECT`. What stands before the `@` is never shown or stored.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Subject {
+    server: Login,
+    name: String,
+    secret: Option<String>,
 }
 
 /// Why some text names no volume or destination.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct AddressError(String);
+
+impl AddressError {
+    pub(super) fn expected(form: &str) -> Self {
+        AddressError(format!("expected {form}"))
+    }
+}
 
 /// No such name can be taken for an option or a path, by a program or by a shell.
 fn word(text: &str, what: &str, others: &str) -> Result<String, AddressError> {
@@ -62,11 +67,15 @@ fn host(text: &str) -> Result<String, AddressError> {
     }
 }
 
-fn bracketed(host: &str) -> String {
+pub(super) fn bracketed(host: &str) -> String {
     if host.contains(':') { format!("[{host}]") } else { host.into() }
 }
 
 impl VolumeName {
+    pub(super) fn new(at: Option<&str>, volume: &str) -> Result<Self, AddressError> {
+        Ok(VolumeName { host: at.map(host).transpose()?, volume: word(volume, "volume", "-_")? })
+    }
+
     /// The host whose glusterd is asked, unless it is this one.
     pub fn host(&self) -> Option<&str> {
         self.host.as_deref()
@@ -91,7 +100,7 @@ impl FromStr for VolumeName {
             Some((at, volume)) => (Some(at), volume.strip_prefix('/').unwrap_or(volume)),
             None => (None, text),
         };
-        Ok(VolumeName { host: at.map(host).transpose()?, volume: word(volume, "volume", "-_")? })
+        VolumeName::new(at, volume)
     }
 }
 
@@ -167,51 +176,89 @@ impl fmt::Display for Login {
     }
 }
 
-impl Target {
-    /// Reads what `--to` takes.
-    pub fn parse(text: &OsStr) -> Result<Self, AddressError> {
-        let bytes = text.as_bytes();
-        let scheme = memchr::memmem::find(bytes, b"://").map(|at| &bytes[..at]);
-        let Some(scheme) = scheme.filter(|scheme| !scheme.contains(&b'/')) else {
-            return Ok(Target::Directory(text.into()));
-        };
-        let rest = &bytes[scheme.len() + 3..];
-        let (at, path) = rest.split_at(memchr::memchr(b'/', rest).unwrap_or(rest.len()));
-        let (at, name) = (String::from_utf8_lossy(at), String::from_utf8_lossy(path));
-        let expected = |form: &str| Err(AddressError(format!("expected {form}")));
-        let volume =
-            |host| Ok(VolumeName { host, volume: word(name.trim_matches('/'), "volume", "-_")? });
-        match (scheme, name.trim_matches('/').is_empty()) {
-            (b"ssh", true) => expected("ssh://[USER@]HOST[:PORT]/PATH"),
-            (b"ssh", _) => Ok(Target::RemoteDirectory(at.parse()?, OsStr::from_bytes(path).into())),
-            (b"gluster", true) => expected("gluster://HOST/VOLUME"),
-            (b"gluster", _) => volume(Some(host(&at)?)).map(Target::Volume),
-            (b"gluster+ssh", true) => expected("gluster+ssh://[USER@]HOST[:PORT]/VOLUME"),
-            (b"gluster+ssh", _) => Ok(Target::RemoteVolume(at.parse()?, volume(None)?)),
-            _ => expected("a directory, or ssh://, gluster:// or gluster+ssh://"),
+impl BucketPath {
+    /// `text` is what follows `s3://`.
+    pub(super) fn parse(text: &[u8]) -> Result<Self, AddressError> {
+        let text = str::from_utf8(text).map_err(|_| AddressError::expected("a prefix in UTF-8"))?;
+        let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
+        if bucket.contains(':') {
+            return Err(AddressError::expected(
+                "s3://BUCKET/PREFIX, and the rest in the AWS_* variables",
+            ));
         }
+        let names: Vec<_> = prefix.split('/').filter(|name| !name.is_empty()).collect();
+        if names.iter().any(|name| matches!(*name, "." | "..")) {
+            return Err(AddressError::expected("a prefix with no `.` or `..` in it"));
+        }
+        Ok(BucketPath { bucket: word(bucket, "bucket", "-_.")?, prefix: names.join("/") })
     }
 
-    /// What [`parse`](Self::parse) takes for this.
-    pub fn to_os_string(&self) -> OsString {
-        match self {
-            Target::Directory(path) => path.into(),
-            Target::Volume(name) => {
-                let host = bracketed(name.host().unwrap_or("localhost"));
-                format!("gluster://{host}/{}", name.volume).into()
-            }
-            Target::RemoteDirectory(login, path) => {
-                [format!("ssh://{login}").as_ref(), path.as_os_str()].into_iter().collect()
-            }
-            Target::RemoteVolume(login, name) => {
-                format!("gluster+ssh://{login}/{}", name.volume).into()
-            }
-        }
+    /// The bucket.
+    pub fn bucket(&self) -> &str {
+        &self.bucket
+    }
+
+    /// The prefix, with no slash at either end. It may be empty.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
     }
 }
 
-impl<P: Into<PathBuf>> From<P> for Target {
-    fn from(path: P) -> Self {
-        Target::Directory(path.into())
+impl fmt::Display for BucketPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.bucket, Escaped(self.prefix.as_bytes()))
+    }
+}
+
+impl Subject {
+    /// `text` is what follows `nats://`. No error repeats any of it, since it may be a password.
+    pub(super) fn parse(text: &[u8]) -> Result<Self, AddressError> {
+        let parse = || {
+            let text = str::from_utf8(text).ok()?;
+            let (secret, rest) =
+                text.rsplit_once('@').map_or((None, text), |(it, rest)| (Some(it), rest));
+            let (server, name) = rest.split_once('/')?;
+            let is_plain = |it: char| it.is_ascii_graphic() && !"*>".contains(it);
+            let is_sound =
+                name.split('.').all(|token| !token.is_empty() && token.chars().all(is_plain));
+            let (server, secret) = (server.parse().ok()?, secret.map(Into::into));
+            is_sound.then(|| Subject { server, name: name.into(), secret })
+        };
+        parse().ok_or_else(|| {
+            AddressError::expected("nats://HOST[:PORT]/SUBJECT, with no blank or wildcard")
+        })
+    }
+
+    /// `HOST[:PORT]`.
+    pub fn server(&self) -> String {
+        self.server.to_string()
+    }
+
+    /// The subject itself.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A user and a password, or a token.
+    #[cfg(feature = "nats")]
+    pub(super) fn credentials(&self) -> Option<(String, Option<String>)> {
+        let decode = |text: &str| {
+            let bytes = crate::format::percent_decoded(text.as_bytes());
+            bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| text.into())
+        };
+        let mut parts = self.secret.as_ref()?.splitn(2, ':').map(decode);
+        Some((parts.next()?, parts.next()))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nats://{}/{}", self.server, self.name)
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

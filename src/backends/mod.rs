@@ -1,19 +1,32 @@
-//! The sources and destinations that come with bricklog.
+//! The sources, destinations and outlets that come with bricklog.
 
 mod address;
 mod content;
 mod directory;
 mod georep;
 mod glusterd;
+mod jsonl;
 mod mount;
+#[cfg(feature = "nats")]
+mod nats;
 mod posix;
 mod remote;
+#[cfg(feature = "s3")]
+mod s3;
 mod secondary;
+mod target;
 mod volume;
 
-pub use address::{AddressError, Login, Target, VolumeName};
+pub use address::{AddressError, BucketPath, Login, Subject, VolumeName};
 pub use directory::Directory;
+pub use jsonl::JsonlFile;
+#[cfg(feature = "nats")]
+pub use nats::NatsSubject;
 pub use remote::{Allowed, RemoteDestination, Ssh, serve, serve_stdio};
+#[cfg(feature = "s3")]
+pub use s3::S3Destination;
 pub use secondary::GlusterDestination;
+pub(crate) use target::Opened;
+pub use target::Target;
 pub use volume::GlusterSource;
 pub(crate) use volume::Pair;

@@ -49,7 +49,7 @@ pub(super) fn refusal(path: &Path, why: impl std::fmt::Display) -> io::Error {
 
 /// Refuses what is not a single name, whatever a log or a state may say.
 pub(super) fn plain(name: &[u8]) -> rustix::io::Result<&[u8]> {
-    let is_plain = !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
+    let is_plain = !matches!(name, b"" | b"." | b"..") && memchr::memchr2(b'/', 0, name).is_none();
     is_plain.then_some(name).ok_or(Errno::INVAL)
 }
 
@@ -67,7 +67,7 @@ pub(super) fn stat_at(directory: impl AsFd, name: &[u8]) -> rustix::io::Result<S
     fs::statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
 }
 
-fn is_mirrored(xattr: &[u8]) -> bool {
+pub(super) fn is_mirrored_xattr(xattr: &[u8]) -> bool {
     xattr.starts_with(b"user.") || ACLS.contains(&xattr)
 }
 
@@ -164,7 +164,7 @@ impl Handle {
     /// The metadata that is mirrored, given the inode's `stat` and the names of its xattrs.
     pub fn attributes(&self, stat: &Statx, xattr_names: &[Vec<u8>]) -> io::Result<Attributes> {
         let mut xattrs = BTreeMap::new();
-        for name in xattr_names.iter().filter(|name| is_mirrored(name)) {
+        for name in xattr_names.iter().filter(|name| is_mirrored_xattr(name)) {
             xattrs.extend(self.xattr(name)?.map(|value| (name.clone(), value)));
         }
         let mtime = (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec);
@@ -192,7 +192,7 @@ impl Handle {
 
     /// Changes what differs. A change of owner or ACL disturbs the mode, which therefore follows.
     pub fn change_attributes(&self, from: &Attributes, to: &Attributes) -> io::Result<()> {
-        if !to.xattrs.keys().all(|name| is_mirrored(name)) {
+        if !to.xattrs.keys().all(|name| is_mirrored_xattr(name)) {
             return Err(Errno::PERM.into());
         }
         let path = || self.proc_path();

@@ -33,6 +33,9 @@ pub use name::{Escaped, Name};
 pub use record::{Change, CrawledStat, Entry, Meta, Mode, Ownership, Place, Record, RecordKind};
 pub use records::Records;
 
+/// The length of a brick's header line, and so of an empty changelog.
+pub(crate) const HEADER_BYTES: u64 = 51;
+
 /// The longest name that a record may hold. Linux file systems stop at 255 bytes.
 pub const MAX_NAME_BYTES: usize = 1024;
 /// The longest deleted path that a record may hold.

@@ -21,11 +21,11 @@ use super::layout::{self, OPEN_FILE};
 use super::piece::{Ending, Splitter};
 use super::timeline::{self, Index, Position, Step};
 use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange};
+use crate::format::HEADER_BYTES;
 use crate::format::htime::rollovers;
 
 /// With no open file for this long, no rollover is under way: the changelog is off.
 const ROLLOVER_GRACE: Duration = Duration::from_secs(1);
-const HEADER_BYTES: u64 = 51;
 /// More than the longest path in an index.
 const INDEX_ENTRY_BYTES: u64 = 8192;
 

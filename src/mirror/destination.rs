@@ -17,6 +17,28 @@ pub struct Owner {
     pub state: Uuid,
 }
 
+const OWNER_HEADING: &str = "bricklog mirror 1";
+
+impl Owner {
+    /// What a mirror keeps as `.bricklog/owner`.
+    pub(crate) fn text(self) -> String {
+        format!("{OWNER_HEADING}\nvolume {}\nstate {}\n", self.volume, self.state)
+    }
+
+    pub(crate) fn parse(text: &str) -> io::Result<Option<Self>> {
+        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+        match text.lines().next() {
+            Some(OWNER_HEADING) => Ok(field("volume ")
+                .zip(field("state "))
+                .map(|(volume, state)| Owner { volume, state })),
+            Some(other) if other.starts_with("bricklog mirror ") => {
+                Err(io::Error::other("it was written by a later version of bricklog"))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
 /// What a destination holds before it is claimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tenancy {
@@ -34,6 +56,9 @@ pub enum Tenancy {
 pub struct Properties {
     /// Each inode has the source's GFID, which is also its stamp. So a file has only one copy.
     pub keeps_gfids: bool,
+    /// A link is a copy with the same stamp, as in an object store. Metadata is then set at each
+    /// name, nothing is rewritten, and a new copy may be made in the very place of its basis.
+    pub copies_links: bool,
     /// Even after a sync, an outage can undo the last minute's changes to names and metadata.
     pub may_lose_names: bool,
     /// How many more calls are worth having in flight for each job, since they mostly wait.
@@ -84,6 +109,12 @@ pub trait Destination: Send + Sync {
     /// A destination that keeps GFIDs may have this one already. It then moves that directory here,
     /// or links and rewrites that file.
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp>;
+
+    /// Hears that the inode `stamp`, which it found there, is now the copy of `gfid`.
+    fn adopt(&self, route: &Route, stamp: Stamp, gfid: Uuid) -> io::Result<()> {
+        let _ = (route, stamp, gfid);
+        Ok(())
+    }
 
     /// Writes what differs `within` these ranges, which are in order, into the file `stamp`. Then
     /// it sets the size and the metadata.

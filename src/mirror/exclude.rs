@@ -3,12 +3,10 @@
 use uuid::Uuid;
 
 use super::Node;
+use crate::format::brick::{SHARD_GFID, is_heal_folder};
 use crate::inspect::{GlobError, NameGlob};
 
 const TRASH_GFID: Uuid = Uuid::from_u128(5);
-/// The GFID of `.shard`.
-pub(crate) const SHARD_FOLDER_GFID: Uuid = uuid::uuid!("be318638-e8a0-4c6d-977d-7a937aa84806");
-pub(crate) const HEAL_FOLDER_PREFIX: &[u8] = b".glusterfs-anonymous-inode-";
 
 /// The operator's patterns, and GlusterFS's own folders.
 #[derive(Clone, Debug, Default)]
@@ -49,8 +47,8 @@ impl Excludes {
 
     pub fn match_node(&self, path: &[u8], node: Node) -> bool {
         let is_directory = node.kind == super::Kind::Directory;
-        matches!(node.gfid, TRASH_GFID | SHARD_FOLDER_GFID)
-            || (is_directory && path.starts_with(HEAL_FOLDER_PREFIX))
+        matches!(node.gfid, TRASH_GFID | SHARD_GFID)
+            || (is_directory && is_heal_folder(path))
             || self.match_path(path, is_directory)
     }
 }

@@ -12,7 +12,7 @@ use super::retry::Retries;
 use super::state::{Depth, State, StateError};
 use super::transfer::LongCopies;
 use super::walk::Listing;
-use super::{Destination, Excludes, Properties, Source};
+use super::{Counters, Destination, Excludes, Properties, Source};
 use crate::engine::{Backoff, Pool, Stop};
 
 /// More changed rows than this are committed at the next safe point, to bound memory.
@@ -71,6 +71,7 @@ pub(crate) struct Rules {
     pub tuning: Tuning,
     pub stop: Stop,
     pub destination: Properties,
+    pub counters: Arc<Counters>,
 }
 
 /// Why no work can go on. What was not committed is then dropped, as in a crash.

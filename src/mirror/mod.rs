@@ -4,6 +4,7 @@
 //! out as a command, so doing the work twice, late or in another order gives the same result.
 //! [`worker`](crate::worker) drives this; the traits here are what a new back end implements.
 
+mod counters;
 mod destination;
 mod exclude;
 mod keeper;
@@ -18,13 +19,15 @@ mod transfer;
 mod verify;
 mod walk;
 
+pub(crate) use counters::Counters;
 pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
-pub(crate) use exclude::{Excludes, HEAL_FOLDER_PREFIX, SHARD_FOLDER_GFID};
+pub(crate) use exclude::Excludes;
 pub use keeper::Tuning;
 pub(crate) use keeper::{Ends, Halt, Mirror, Rules};
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
+pub(crate) use retry::Tally;
 
 pub(crate) use round::Work;
 pub(crate) use source::local_log;

@@ -7,6 +7,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::format::Place;
+
 /// A name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Dirent {
@@ -148,6 +150,12 @@ impl Dirent {
     /// The name `name` in `parent`.
     pub fn new(parent: Uuid, name: impl Into<Vec<u8>>) -> Self {
         Dirent { parent, name: name.into() }
+    }
+}
+
+impl From<Place<'_>> for Dirent {
+    fn from(place: Place<'_>) -> Self {
+        Dirent::new(place.parent, place.name.bytes())
     }
 }
 

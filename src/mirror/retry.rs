@@ -62,20 +62,20 @@ pub(crate) struct Tally {
 
 /// An errno only suggests a class. It is `Whole` only if a probe fails too.
 fn class_of(error: &io::Error) -> ErrorClass {
-    const LASTING: [Errno; 11] = [
-        Errno::PERM,
-        Errno::ACCESS,
-        Errno::NAMETOOLONG,
-        Errno::ILSEQ,
-        Errno::OPNOTSUPP,
-        Errno::FBIG,
-        Errno::MLINK,
-        Errno::XDEV,
-        Errno::TOOBIG,
-        Errno::NOSPC,
-        Errno::DQUOT,
-    ];
-    let is_lasting = Errno::from_io_error(error).is_some_and(|errno| LASTING.contains(&errno));
+    use io::ErrorKind::*;
+    let is_lasting = Errno::from_io_error(error) == Some(Errno::ILSEQ)
+        || matches!(
+            error.kind(),
+            PermissionDenied
+                | InvalidFilename
+                | Unsupported
+                | FileTooLarge
+                | TooManyLinks
+                | CrossesDevices
+                | ArgumentListTooLong
+                | StorageFull
+                | QuotaExceeded
+        );
     if is_lasting { ErrorClass::Item } else { ErrorClass::Passing }
 }
 
@@ -150,6 +150,7 @@ impl Mirror {
         if !is_race && self.probe_after_failure()? {
             class = ErrorClass::Whole;
         }
+        self.rules.counters.retries.add(1);
         let trouble = self.describe(item, gfid, error)?;
         // What explains a race may be further on in the log.
         let is_listing = matches!(item, Item::Listing(_));

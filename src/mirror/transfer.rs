@@ -16,8 +16,8 @@ use uuid::Uuid;
 use super::retry::NEVER;
 use super::state::{Cause, HOLDING, Item, Needs, Record, Waiting};
 use super::{
-    Area, Body, Content, Destination, Dirent, Ends, Halt, Inode, Kind, Mirror, NewInode, Node,
-    Part, Route, Rules, Stamp, Work, raced,
+    Area, Body, Content, Counters, Destination, Dirent, Ends, Halt, Inode, Kind, Mirror, NewInode,
+    Node, Part, Route, Rules, Stamp, Work, raced,
 };
 use crate::engine::Stop;
 
@@ -29,7 +29,7 @@ pub(super) struct Transfer {
     pub node: Node,
     /// Where the mirror has it.
     pub holder: Option<(Route, Stamp)>,
-    /// A name of its own that nothing has. Without one, a new copy is made in holding.
+    /// A name of its own at which a new copy can be made. Without one, that is made in holding.
     pub free: Option<(Dirent, Route)>,
     pub has_several_names: bool,
     pub is_unheld: bool,
@@ -57,20 +57,22 @@ pub(crate) fn fresh_holding_name() -> (Dirent, Route) {
 }
 
 /// Opens an inode other than a directory, such that a stop interrupts its reading.
-pub(super) fn open(ends: &Ends, node: Node, stop: &Stop) -> io::Result<Inode> {
+pub(super) fn open(ends: &Ends, rules: &Rules, node: Node, stop: &Stop) -> io::Result<Inode> {
     if stop.is_requested() {
         return Err(io::Error::other("stopped"));
     }
     let inode = ends.source.open(node, &|_| None)?;
     let Inode { attributes, body } = inode.ok_or_else(|| raced("it left the source meanwhile"))?;
     let Body::File { size, version, content } = body else { return Ok(Inode { attributes, body }) };
-    let content = Box::new(Stoppable { content, stop: stop.clone() });
+    let content =
+        Box::new(Stoppable { content, stop: stop.clone(), counters: rules.counters.clone() });
     Ok(Inode { attributes, body: Body::File { size, version, content } })
 }
 
 struct Stoppable {
     content: Box<dyn Content>,
     stop: Stop,
+    counters: Arc<Counters>,
 }
 
 impl Content for Stoppable {
@@ -82,7 +84,7 @@ impl Content for Stoppable {
         if self.stop.is_requested() {
             return Err(io::Error::other("stopped"));
         }
-        self.content.read_at(buffer, offset)
+        self.content.read_at(buffer, offset).inspect(|&read| self.counters.bytes.add(read as u64))
     }
 
     fn confirm(&self) -> io::Result<()> {
@@ -131,7 +133,7 @@ impl Transfer {
                 || rules.destination.keeps_gfids
                 || body.parts().is_some()
                 || body.size() > rules.tuning.in_place_bytes;
-            if self.node.kind == Kind::File && is_in_place {
+            if self.node.kind == Kind::File && is_in_place && !rules.destination.copies_links {
                 return to
                     .rewrite(route, *stamp, inode, &self.ranges_in_doubt(body))
                     .map(|()| kept(None));
@@ -207,7 +209,7 @@ impl LongCopies {
                     let run = || {
                         transfer.run(
                             &*ends.destination,
-                            &open(&ends, transfer.node, &cancel)?,
+                            &open(&ends, &rules, transfer.node, &cancel)?,
                             &rules,
                         )
                     };

@@ -38,16 +38,32 @@ pub fn stock_holds(brick: &Path, sessions: &Path) -> Result<Vec<Hold>, PruneErro
     let mut holds = geo_replication(brick).map_err(PruneError::at(brick))?;
     for session in list(sessions)? {
         for volume in list(&session)? {
-            for status in list(&volume)?.into_iter().filter(|it| is_status_of(brick, it)) {
-                let text = fs::read(&status).map_err(PruneError::at(&status))?;
-                let time = str::from_utf8(&text).ok().and_then(|text| text.trim().parse().ok());
-                let name = Escaped(session.file_name().unwrap_or_default().as_bytes());
-                let consumer = format!("glusterfind session {name}");
-                holds.push(Hold { consumer, needs: time.ok_or("its status file holds no time") });
-            }
+            let name = Escaped(session.file_name().unwrap_or_default().as_bytes());
+            let consumer = format!("glusterfind session {name}");
+            let needs = match list(&volume)?.into_iter().find(|it| is_status_of(brick, it)) {
+                Some(status) => {
+                    let text = fs::read(&status).map_err(PruneError::at(&status))?;
+                    let time = str::from_utf8(&text).ok().and_then(|text| text.trim().parse().ok());
+                    time.ok_or("its status file holds no time")
+                }
+                None if is_brick_of(brick, &volume, sessions) => {
+                    Err("it has not yet read this brick")
+                }
+                None => continue,
+            };
+            holds.push(Hold { consumer, needs });
         }
     }
     Ok(holds)
+}
+
+/// By glusterd's record of the volume, which lies beside the sessions.
+fn is_brick_of(brick: &Path, volume: &Path, sessions: &Path) -> bool {
+    let mut id = [0; 16];
+    let info = sessions.join("../vols").join(volume.file_name().unwrap_or_default()).join("info");
+    rustix::fs::getxattr(brick, VOLUME_ID_XATTR, &mut id).is_ok()
+        && fs::read_to_string(info)
+            .is_ok_and(|info| info.contains(&format!("volume-id={}", uuid::Uuid::from_bytes(id))))
 }
 
 fn geo_replication(brick: &Path) -> io::Result<Vec<Hold>> {

@@ -5,19 +5,20 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
-use super::{Primary, Settings, StateFolder, SyncError};
-use crate::backends::Pair;
+use super::{Settings, StateFolder, SyncError};
+use crate::backends::{Pair, Target};
+use crate::events::Outlet;
+use crate::format::Escaped;
 use crate::mirror::state::{State, StateError};
-use crate::mirror::{Ends, Owner, Tenancy};
+use crate::mirror::{Ends, Owner, Source, Tenancy};
 
 /// The note that ties a database to its identity file.
 const STATE_ID: &str = "state";
 /// A database up to this size is checked whole at every start.
 const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
 
-/// The identity to go on with, or `None` where a new state must be made. It changes nothing.
-pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>, SyncError> {
-    let volume = ends.source.volume();
+/// What the folder says that it is, if that fits the volume.
+fn stored_identity(settings: &Settings, volume: Uuid) -> Result<Option<Identity>, SyncError> {
     let identity: Option<Identity> = match StateFolder::new(&settings.state).read(IDENTITY) {
         Err(SyncError::Corrupt { .. }) if settings.adopt => None,
         identity => identity?,
@@ -38,8 +39,44 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
             return Err(SyncError::refused(&settings.state, why));
         }
     }
+    let takes_events = |it: &Identity| Target::parse(&it.to).is_ok_and(|to| to.takes_events());
+    let established = identity.as_ref().filter(|it| it.is_established);
+    if let Some(other) = established.filter(|it| takes_events(it) != settings.to.takes_events()) {
+        let why = format!(
+            "it is the state of {}; give another folder",
+            Escaped(other.to.as_encoded_bytes())
+        );
+        return Err(SyncError::refused(&settings.state, why));
+    }
+    Ok(identity)
+}
+
+/// Like [`admit`], for a stream of events.
+pub(super) fn admit_stream(
+    settings: &Settings,
+    source: &dyn Source,
+    outlet: &dyn Outlet,
+) -> Result<Option<Identity>, SyncError> {
+    let identity = stored_identity(settings, source.volume())?.filter(|it| it.is_established);
+    let is_taken = outlet.is_taken().map_err(SyncError::of_destination)?;
+    let why = match &identity {
+        _ if settings.adopt => return Ok(identity),
+        Some(identity) if identity.to != settings.to.to_os_string() => format!(
+            "the state's events have so far gone to {}; give --adopt to send the rest here",
+            Escaped(identity.to.as_encoded_bytes())
+        ),
+        None if is_taken => "it is not empty; give --adopt to add to it".into(),
+        _ => return Ok(identity),
+    };
+    Err(SyncError::refused(&settings.to_shown(), why))
+}
+
+/// The identity to go on with, or `None` where a new state must be made. It changes nothing.
+pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>, SyncError> {
+    let volume = ends.source.volume();
+    let identity = stored_identity(settings, volume)?;
     let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
-    let why = match ends.destination.tenancy().map_err(SyncError::unfit)? {
+    let why = match ends.destination.tenancy().map_err(SyncError::of_destination)? {
         Tenancy::Mirror(owner) if owner.volume != volume => {
             let why = format!(
                 "it is the mirror of another volume ({}); these bricks are of {volume}",
@@ -82,10 +119,10 @@ pub(super) fn require_marks(settings: &Settings, pair: Option<&Pair>) -> Result<
 }
 
 /// Refuses a volume of which some part logs nothing.
-pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
+pub(super) fn require_logs(source: &dyn Source) -> Result<(), SyncError> {
     // Switched off while the volume was stopped, it leaves its open file behind.
-    let is_on = ends.source.log_settings().is_none_or(|settings| settings.is_on);
-    for set in ends.source.replica_sets() {
+    let is_on = source.log_settings().is_none_or(|settings| settings.is_on);
+    for set in source.replica_sets() {
         let is_logging = |brick: &&std::path::PathBuf| {
             // For an instant at each rollover there is no open file.
             is_on
@@ -96,7 +133,7 @@ pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
         };
         let (logging, silent): (Vec<_>, Vec<_>) = set.bricks.iter().partition(is_logging);
         if let Some(brick) = silent.first().filter(|_| logging.len() < set.needed) {
-            let name = ends.source.name().unwrap_or("VOLUME".into());
+            let name = source.name().unwrap_or("VOLUME".into());
             let why = format!(
                 "the changelog is off; turn it on with `gluster volume set {name} changelog.changelog on`"
             );
@@ -108,8 +145,34 @@ pub(super) fn require_logs(ends: &Ends) -> Result<(), SyncError> {
 
 /// Opens the state, or makes one, and claims the destination. The folder must be locked.
 pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncError> {
+    let claim = |owner| ends.destination.claim(owner).map_err(SyncError::of_destination);
+    open_or_create(settings, ends.source.volume(), admit(settings, ends)?, claim)
+}
+
+/// Like [`establish`], for a stream of events.
+pub(super) fn establish_stream(
+    settings: &Settings,
+    source: &dyn Source,
+    outlet: &dyn Outlet,
+) -> Result<State, SyncError> {
+    open_or_create(settings, source.volume(), admit_stream(settings, source, outlet)?, |_| Ok(()))
+}
+
+/// Gives a new folder an identity, so that it can tell why no work has begun. It must be locked.
+pub(super) fn reserve(settings: &Settings, volume: Uuid) -> Result<(), SyncError> {
+    match stored_identity(settings, volume)? {
+        Some(_) => Ok(()),
+        None => StateFolder::new(&settings.state).write(IDENTITY, &Identity::of(settings, volume)),
+    }
+}
+
+fn open_or_create(
+    settings: &Settings,
+    volume: Uuid,
+    stored: Option<Identity>,
+    claim: impl FnOnce(Owner) -> Result<(), SyncError>,
+) -> Result<State, SyncError> {
     let folder = StateFolder::new(&settings.state);
-    let stored = admit(settings, ends)?;
     let opened = match &stored {
         Some(identity) if identity.is_established => {
             match open(&folder, identity, settings.adopt) {
@@ -119,27 +182,14 @@ pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncE
         }
         _ => None,
     };
-    let (name, bricks) = match &settings.primary {
-        Primary::Volume(name) => (Some(name.clone()), Vec::new()),
-        Primary::Bricks(bricks) => (None, bricks.iter().map(Into::into).collect()),
-    };
-    let mut identity = Identity {
-        state: stored.as_ref().map_or_else(Uuid::new_v4, |identity| identity.state),
-        volume: ends.source.volume(),
-        is_established: opened.is_some(),
-        name,
-        bricks,
-        to: settings.to.to_os_string(),
-        ssh: settings.ssh.clone(),
-        exclude: settings.exclude.clone(),
-        ignore_deletes: settings.ignore_deletes,
-    };
+    let mut identity =
+        Identity { is_established: opened.is_some(), ..Identity::of(settings, volume) };
+    identity.state = stored.as_ref().map_or(identity.state, |stored| stored.state);
     if opened.is_none() {
         [SNAPSHOT, FAILURES].into_iter().try_for_each(|name| folder.remove(name))?;
         folder.write(IDENTITY, &identity)?;
     }
-    let owner = Owner { volume: identity.volume, state: identity.state };
-    ends.destination.claim(owner).map_err(SyncError::unfit)?;
+    claim(Owner { volume, state: identity.state })?;
     let state = opened.map_or_else(|| create(&folder, &identity), Ok)?;
     let is_new = !std::mem::replace(&mut identity.is_established, true);
     if is_new || stored.as_ref() != Some(&identity) {

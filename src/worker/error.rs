@@ -42,6 +42,14 @@ impl SyncError {
         SyncError::Refused(error.to_string())
     }
 
+    /// A server that cannot be reached is an outage, even at the start.
+    pub(super) fn of_destination(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotConnected => SyncError::Outage(error.to_string()),
+            _ => SyncError::unfit(error),
+        }
+    }
+
     pub(super) fn of_state(state: &Path, error: impl Into<StateError>) -> Self {
         match error.into() {
             StateError::Corrupt(reason) => SyncError::Corrupt { state: state.into(), reason },

@@ -1,4 +1,4 @@
-//! From the bricks' logs to work for the mirror, and how far each log has been read.
+//! From the bricks' logs to batches, and how far each log has been read.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -10,13 +10,11 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::coverage::{self, Holes};
-use crate::engine::{Draft, Touch, Touched, View};
+use crate::engine::Draft;
 use crate::format::{Change, Escaped};
-use crate::journal::{
-    Backlog, Finding, Follower, Gap, GapCause, Live, Origin, Piece, Position, TailEvent,
-};
+use crate::journal::{Backlog, Finding, Follower, Gap, GapCause, Live, Piece, Position, TailEvent};
 use crate::mirror::state::{Cause, Item, Needs};
-use crate::mirror::{Dirent, LogSettings, ReplicaSet, Source, Work};
+use crate::mirror::{LogSettings, ReplicaSet, Source, Work};
 
 /// An inode that is logged at the very end of a file can stay silent through the next interval.
 /// That can only be one whose operation was in flight, and a brick runs at most 64 at once.
@@ -36,6 +34,8 @@ pub(super) struct Progress {
     carry: Vec<Uuid>,
     /// The seconds between its latest rollovers.
     intervals: VecDeque<u64>,
+    /// For a stream: the file after the position, and how much of it has been taken.
+    taken: (u64, u64),
 }
 
 /// How far a brick's work is durable. Neither time goes back, unless the brick's clock does.
@@ -52,6 +52,8 @@ pub(super) struct Marks {
 #[derive(Debug, Default)]
 pub(super) struct Reading {
     pub progress: Progress,
+    /// Whether its log is within reach.
+    pub is_followed: bool,
     /// How much of the open file has been read.
     pub open_bytes: u64,
     pub total_bytes: u64,
@@ -59,7 +61,19 @@ pub(super) struct Reading {
     recent: VecDeque<Uuid>,
 }
 
+/// What the logs are read for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    /// From the open file on, and each file again once it is closed.
+    Mirror,
+    /// Each record once, when its file is closed.
+    Stream { skips_history: bool },
+}
+
 pub(super) struct Feed {
+    pub is_stream: bool,
+    /// One for each brick that has left the volume and cannot be drained.
+    pub undrained: Vec<Gap>,
     follower: Follower<dyn Live>,
     /// The index in `bricks` of each of the follower's logs.
     followed: Vec<usize>,
@@ -72,6 +86,8 @@ pub(super) struct Feed {
 /// One batch.
 #[derive(Default)]
 pub(super) struct Intake {
+    pub draft: Draft,
+    /// Inodes that may have changed with no record.
     pub work: Work,
     /// Whether changes may be missing from all of a set's logs.
     pub has_gap: bool,
@@ -95,6 +111,22 @@ impl Progress {
             self.holes.add(0, now);
         }
         Ok(())
+    }
+
+    /// Whether a stream has yet to take this piece. A brick that has left will never close its file.
+    fn take(&mut self, piece: &Piece, has_left: bool) -> bool {
+        let Some(file) = piece.origin().rolled_at.or(has_left.then_some(0)) else { return false };
+        let end = piece.offset() + piece.size_bytes() as u64;
+        let is_new = self.taken.0 != file || self.taken.1 < end;
+        if is_new {
+            self.taken = (file, end);
+        }
+        is_new
+    }
+
+    fn gap(&self, to: Option<u64>, what: &str) -> Gap {
+        let (brick, from) = (Path::new(&self.brick).into(), self.position.epoch());
+        Gap { brick, from, to, cause: GapCause::Reported { what: what.into() } }
     }
 
     pub fn set_back_to(&mut self, old: &Progress) {
@@ -148,8 +180,8 @@ impl Reading {
         gaps.map(|gap| self.progress.note_gap(gap, now)).count() > 0
     }
 
-    fn note_rollover(&mut self, position: &Position, usual: Option<u64>, work: &mut Work) {
-        self.touch_carry(work);
+    fn note_rollover(&mut self, position: &Position, usual: Option<u64>, intake: &mut Intake) {
+        self.touch_carry(&mut intake.work);
         let progress = &mut self.progress;
         progress.carry = self.recent.drain(..).collect();
         let span = progress.position.epoch().zip(position.epoch());
@@ -157,21 +189,25 @@ impl Reading {
         let usual = progress.interval().max(usual).unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
         progress.intervals.extend(interval);
         progress.intervals.drain(..progress.intervals.len().saturating_sub(KEPT_INTERVALS));
-        progress.position = position.clone();
-        self.open_bytes = 0;
+
         // The only trace of a changelog that was switched on again while its brick was down.
-        if let Some((from, to)) = span.filter(|_| interval > Some(2 * usual + 2)) {
-            let brick = Escaped(progress.brick.as_encoded_bytes());
-            tracing::warn!("{brick} did not roll over for a while");
-            progress.holes.add(from, to);
+        if let Some((_, to)) = span.filter(|_| interval > Some(2 * usual + 2)) {
+            let gap = progress.gap(Some(to), "it did not roll over for a while");
+            progress.note_gap(&gap, to);
+            intake.draft.add_finding(Finding::Gap(gap));
         }
+        (progress.position, progress.taken, self.open_bytes) = (position.clone(), (0, 0), 0);
     }
 }
 
 impl Feed {
-    /// Resumes each brick from `stored`, which is `None` for a new mirror. Also returns whether a
-    /// brick has left the volume that cannot be drained.
-    pub fn open(source: &dyn Source, stored: Option<Vec<Progress>>) -> io::Result<(Self, bool)> {
+    /// Resumes each brick from `stored`, which is `None` for a new state.
+    pub fn open(
+        source: &dyn Source,
+        stored: Option<Vec<Progress>>,
+        start: Start,
+    ) -> io::Result<Self> {
+        let is_stream = start != Start::Mirror;
         let sets = source.replica_sets();
         let members: Vec<&Path> = sets.iter().flat_map(|set| &set.bricks).map(|it| &**it).collect();
         let (is_first, stored) = (stored.is_none(), stored.unwrap_or_default());
@@ -180,6 +216,7 @@ impl Feed {
         for &brick in &members {
             let new = || Progress { brick: brick.into(), ..Progress::default() };
             let mut progress = known(brick).cloned().unwrap_or_else(new);
+            progress.is_started |= start == Start::Stream { skips_history: false };
             let position = progress.is_started.then(|| progress.position.clone());
             if let Some(mut log) = source.log(brick, position)? {
                 if !progress.is_started {
@@ -190,10 +227,11 @@ impl Feed {
             }
             bricks.push(Reading { progress, ..Reading::default() });
         }
-        let mut is_undrained = false;
+        let mut undrained = Vec::new();
         for (at, old) in stored.iter().enumerate() {
             // A brick that takes another's place starts with a hole, which stands for that one too.
-            let is_replaced = members.len() == stored.len() && known(members[at]).is_none();
+            let is_replaced =
+                !is_stream && members.len() == stored.len() && known(members[at]).is_none();
             if is_replaced || members.contains(&Path::new(&old.brick)) {
                 continue;
             }
@@ -204,14 +242,15 @@ impl Feed {
                     bricks.push(Reading { progress: old.clone(), ..Reading::default() });
                 }
                 _ => {
-                    let brick = Escaped(old.brick.as_encoded_bytes());
-                    tracing::warn!("{brick} has left the volume, and cannot be drained");
-                    is_undrained = true;
+                    let gap = old.gap(None, "it has left the volume, and cannot be drained");
+                    tracing::warn!("{gap}");
+                    undrained.push(gap);
                 }
             }
         }
+        followed.iter().for_each(|&at| bricks[at].is_followed = true);
         let follower = Follower::new(logs);
-        Ok((Feed { follower, followed, has_begun: false, sets, bricks }, is_undrained))
+        Ok(Feed { is_stream, undrained, follower, followed, has_begun: false, sets, bricks })
     }
 
     pub fn progress(&self) -> Vec<Progress> {
@@ -271,15 +310,36 @@ impl Feed {
         is_uncovered || bricks.any(|leaving| leaving.holes.open_since().is_some())
     }
 
-    /// Reads one batch. Its work must be done before the progress is stored.
-    pub fn read(&mut self, source: &dyn Source, limit_bytes: usize) -> io::Result<Intake> {
-        let (mut intake, mut draft) = (Intake::default(), Draft::default());
+    /// A stream's batch goes on while a brick has more of the same interval, so that what several
+    /// have logged alike comes once.
+    fn has_room(&self, draft: &Draft, limit_bytes: usize, epoch: Option<u64>) -> bool {
+        const MOST_BATCHES: usize = 8;
+        let is_mid_interval = self.is_stream
+            && self.bricks.len() > 1
+            && self
+                .follower
+                .tails()
+                .iter()
+                .filter_map(|it| it.next_epoch())
+                .any(|it| Some(it) <= epoch);
+        draft.weight_bytes() < limit_bytes.max(1) * if is_mid_interval { MOST_BATCHES } else { 1 }
+    }
+
+    /// Adds to a batch. Its work must be done before the progress is stored.
+    pub fn read(
+        &mut self,
+        source: &dyn Source,
+        limit_bytes: usize,
+        intake: &mut Intake,
+    ) -> io::Result<()> {
+        let (mut epoch, members) = (None, self.member_count());
+        intake.reached_end = false;
         let rollover_seconds = source.log_settings().map(|it| it.rollover_seconds);
         // These may have changed in the open interval with no record.
         if !std::mem::replace(&mut self.has_begun, true) {
             self.bricks.iter().for_each(|brick| brick.touch_carry(&mut intake.work));
         }
-        while draft.weight_bytes() < limit_bytes.max(1) && !intake.reached_end {
+        while self.has_room(&intake.draft, limit_bytes, epoch) && !intake.reached_end {
             let Some((at, event)) = self.follower.poll().map_err(io::Error::other)? else {
                 intake.reached_end = true;
                 continue;
@@ -289,7 +349,12 @@ impl Feed {
             match event {
                 TailEvent::Piece(piece) => {
                     intake.has_moved |= brick.note_piece(&piece, source.now());
-                    draft.add_piece(piece);
+                    if !self.is_stream || brick.progress.take(&piece, self.followed[at] >= members)
+                    {
+                        (epoch, intake.has_moved) =
+                            (piece.origin().rolled_at, intake.has_moved || self.is_stream);
+                        intake.draft.add_piece(piece);
+                    }
                 }
                 TailEvent::Gap(gap) => {
                     if gap.cause == GapCause::ClockWentBack {
@@ -297,9 +362,10 @@ impl Feed {
                     }
                     brick.progress.note_gap(&gap, source.now());
                     (brick.progress.position, intake.has_moved) = (position.clone(), true);
+                    intake.draft.add_finding(Finding::Gap(gap));
                 }
                 TailEvent::Rolled => {
-                    brick.note_rollover(position, rollover_seconds, &mut intake.work);
+                    brick.note_rollover(position, rollover_seconds, intake);
                     intake.has_moved = true;
                 }
             }
@@ -312,8 +378,7 @@ impl Feed {
             }
             (intake.has_moved, intake.has_drained) = (true, true);
         }
-        add_touches(&mut intake.work, &Touched::new(draft.parse().0));
-        Ok(intake)
+        Ok(())
     }
 }
 
@@ -322,24 +387,4 @@ pub(super) fn quorum_time(times: impl Iterator<Item = Option<u64>>, needed: usiz
     let mut times: Vec<_> = times.collect();
     times.sort_unstable();
     times.into_iter().rev().nth(needed.max(1) - 1).flatten()
-}
-
-fn add_touches(work: &mut Work, touched: &Touched) {
-    let mut last: Option<(&Arc<Origin>, Arc<Cause>)> = None;
-    for touch in touched.iter() {
-        let (item, needs, origin) = match touch {
-            Touch::Name { place, origin } => {
-                (Item::Name(Dirent::new(place.parent, place.name.bytes())), Needs::Metadata, origin)
-            }
-            Touch::Inode { gfid, data, origin, .. } => {
-                (Item::Inode(gfid), if data { Needs::Content } else { Needs::Metadata }, origin)
-            }
-        };
-        last.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
-        let (_, cause) = last.get_or_insert_with(|| {
-            let logged = Some((origin.brick.as_os_str().into(), origin.file.clone().into()));
-            (origin, Arc::new(Cause { since: origin.opened_at.unwrap_or(0), logged }))
-        });
-        work.touch(item, needs, cause);
-    }
 }

@@ -46,6 +46,27 @@ pub(super) struct Identity {
     pub ignore_deletes: bool,
 }
 
+impl Identity {
+    /// A new one, not yet established.
+    pub fn of(settings: &Settings, volume: Uuid) -> Self {
+        let (name, bricks) = match &settings.primary {
+            Primary::Volume(name) => (Some(name.clone()), Vec::new()),
+            Primary::Bricks(bricks) => (None, bricks.iter().map(Into::into).collect()),
+        };
+        Identity {
+            state: Uuid::new_v4(),
+            volume,
+            is_established: false,
+            name,
+            bricks,
+            to: settings.to.to_os_string(),
+            ssh: settings.ssh.clone(),
+            exclude: settings.exclude.clone(),
+            ignore_deletes: settings.ignore_deletes,
+        }
+    }
+}
+
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StateError> {
     Ok([HEADING, &seal(HEADING, value)?].concat())
 }

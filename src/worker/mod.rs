@@ -1,5 +1,6 @@
-//! The sync worker: it reads the bricks' logs, drives the [`mirror`](crate::mirror), and stores its
-//! progress. Other processes see it through its [`StateFolder`].
+//! The sync worker: it reads the bricks' logs, drives the [`mirror`](crate::mirror) or a stream of
+//! [`events`](crate::events), and stores its progress.
+//! Other processes see it through its [`StateFolder`].
 //!
 //! ```no_run
 //! use bricklog::worker::{Primary, Settings, Worker};
@@ -14,10 +15,14 @@
 //! ```
 
 mod admit;
+mod connect;
 mod coverage;
 mod error;
 mod feed;
 mod folder;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod mirroring;
 mod redo;
 mod requests;
 mod run;
@@ -25,12 +30,15 @@ mod session;
 mod settings;
 mod snapshot;
 mod status;
+mod streaming;
 mod verify;
 
 pub use error::SyncError;
 pub use folder::StateFolder;
+#[cfg(feature = "metrics")]
+pub use metrics::MetricsServer;
 pub use run::{Outcome, Worker};
 pub use settings::{Primary, Settings};
-pub use snapshot::{Failure, Walk};
+pub use snapshot::{Failure, Totals, Walk};
 pub use status::{BrickStatus, Obstacle, Phase, Status};
 pub use verify::{Observer, Verified, dry_run, verify};

@@ -27,6 +27,10 @@ impl Redo {
         Redo([point.clone(), point])
     }
 
+    pub fn oldest(&self) -> &[Progress] {
+        &self.0[0].progress
+    }
+
     pub fn note_walk(&mut self) {
         self.0.iter_mut().for_each(|point| point.has_walked = true);
     }

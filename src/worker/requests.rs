@@ -2,16 +2,17 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::folder::REQUESTS;
+use super::session::Session;
 use super::{Settings, StateFolder, SyncError, Worker};
-use crate::mirror::state::{Item, Needs};
-use crate::mirror::{Halt, Mirror};
+use crate::mirror::Halt;
+use crate::mirror::state::Item;
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -24,7 +25,8 @@ pub(super) enum Request {
 impl StateFolder {
     /// Tries the parked items again, through the worker if one is running, and waits for that.
     pub fn retry(&self) -> Result<(), SyncError> {
-        self.submit(&Request::Retry, &self.settings()?)
+        let settings = self.settings()?;
+        if settings.to.takes_events() { Ok(()) } else { self.submit(&Request::Retry, &settings) }
     }
 
     pub(super) fn submit(&self, request: &Request, settings: &Settings) -> Result<(), SyncError> {
@@ -56,7 +58,7 @@ impl StateFolder {
     /// Takes up the requests that are not yet in `taken`.
     pub(super) fn take_requests(
         &self,
-        mirror: &mut Mirror,
+        session: &mut dyn Session,
         taken: &mut Vec<PathBuf>,
     ) -> Result<(), Halt> {
         for entry in fs::read_dir(self.path.join(REQUESTS)).into_iter().flatten().flatten() {
@@ -67,13 +69,7 @@ impl StateFolder {
                 continue;
             }
             match self.read(&name) {
-                Ok(Some(Request::Retry)) => mirror.retry_all()?,
-                Ok(Some(Request::Repair(items))) => {
-                    let cause = Arc::default();
-                    items
-                        .iter()
-                        .try_for_each(|item| mirror.enqueue(item, Needs::Reread, &cause))?;
-                }
+                Ok(Some(request)) => session.take(request)?,
                 Ok(None) => {}
                 Err(error) => tracing::warn!(%error, "a request is dropped"),
             }

@@ -5,23 +5,25 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::{admit, establish, require_logs, require_marks};
-use super::session::Session;
+use super::admit::{require_marks, reserve};
+use super::session::{Connection, Session};
 use super::snapshot::Publisher;
-use super::{Settings, StateFolder, SyncError};
-use crate::backends::Pair;
+use super::{Settings, StateFolder, SyncError, Totals};
+use crate::events::Outlet;
 use crate::mirror::{Destination, Ends, Halt, Source};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
-/// Keeps one mirror. While it exists, it is its state's only writer.
+type Connect = Box<dyn Fn(&Settings) -> Result<Connection, SyncError> + Send>;
+
+/// Keeps one mirror or one stream of events. While it exists, it is its state's only writer.
 pub struct Worker {
     settings: Settings,
     folder: StateFolder,
-    /// Ends that the caller gave. Otherwise they are opened afresh after each outage.
-    given_ends: Option<Ends>,
-    session: Option<Session>,
+    /// Called after each outage.
+    connect: Connect,
+    session: Option<Box<dyn Session>>,
     publisher: Publisher,
     requests: Vec<PathBuf>,
     /// Last, so that the database is closed before another worker can start.
@@ -36,69 +38,84 @@ pub struct Outcome {
     pub records: u64,
     /// Items that are parked.
     pub parked: u64,
+    /// What the worker has done since it started.
+    pub totals: Totals,
 }
 
 impl Worker {
     /// Checks the settings, the bricks and the destination, and only then makes or opens the state.
+    /// If the destination's server cannot be reached, the worker starts paused.
     pub fn new(settings: Settings) -> Result<Self, SyncError> {
         let settings = settings.resolved()?;
-        let (ends, pair) = settings.connect()?;
-        require_marks(&settings, pair.as_ref())?;
-        Worker::start(settings, ends, pair, None)
+        let connection = settings.connect()?;
+        if let Connection::Mirror(_, pair) = &connection {
+            require_marks(&settings, pair.as_ref())?;
+        }
+        Worker::start(settings, connection, Box::new(Settings::connect))
     }
 
     /// A worker between any source and destination. `settings.primary` and `settings.to` serve only
-    /// in messages.
+    /// as names.
     pub fn between(
         settings: Settings,
         source: Arc<dyn Source>,
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
         let ends = Ends { source, destination };
-        Worker::start(settings, ends.clone(), None, Some(ends))
+        let connect = move || Connection::Mirror(ends.clone(), None);
+        Worker::start(settings, connect(), Box::new(move |_| Ok(connect())))
     }
 
-    fn start(
+    /// A worker that publishes any source's events to any outlet. `settings.primary` and
+    /// `settings.to` serve only as names.
+    pub fn publishing(
         settings: Settings,
-        ends: Ends,
-        pair: Option<Pair>,
-        given_ends: Option<Ends>,
+        source: Arc<dyn Source>,
+        outlet: Arc<dyn Outlet>,
     ) -> Result<Self, SyncError> {
-        settings.rules(&ends)?;
-        require_logs(&ends)?;
-        admit(&settings, &ends)?;
+        let connect = move || Connection::Stream(source.clone(), outlet.clone());
+        Worker::start(settings, connect(), Box::new(move |_| Ok(connect())))
+    }
+
+    fn start(settings: Settings, first: Connection, connect: Connect) -> Result<Self, SyncError> {
+        let outage = match first.admit(&settings) {
+            Err(outage @ SyncError::Outage(_)) => Some(outage),
+            admitted => admitted.map(|()| None)?,
+        };
         let folder = StateFolder::new(&settings.state);
         let lock = folder.lock()?;
-        let session = open_session(&settings, ends, pair)?;
-        let publisher = Publisher::new(folder.clone());
-        // An outage must not be taken for leave to start afresh.
-        let settings = Settings { adopt: false, ..settings };
-        let (session, requests) = (Some(session), Vec::new());
+        let session = match outage {
+            Some(_) => reserve(&settings, first.source().volume()).map(|()| None)?,
+            None => Some(first.open(&settings)?),
+        };
+        let publisher = Publisher::new(folder.clone(), settings.counters.clone());
+        let requests = Vec::new();
         let mut worker =
-            Worker { settings, folder, given_ends, session, publisher, requests, _lock: lock };
-        worker.with_session(|_, _| Ok(()))?;
+            Worker { settings, folder, connect, session, publisher, requests, _lock: lock };
+        match outage {
+            Some(outage) => worker.publisher.pause(&outage),
+            None => worker.with_session(|_, _| Ok(()))?,
+        }
         Ok(worker)
     }
 
     /// Runs `work`, and publishes the result. An error ends the session; the next call opens one.
     fn with_session<T>(
         &mut self,
-        work: impl FnOnce(&mut Session, &mut Vec<PathBuf>) -> Result<T, Halt>,
+        work: impl FnOnce(&mut dyn Session, &mut Vec<PathBuf>) -> Result<T, Halt>,
     ) -> Result<T, SyncError> {
         let attempt = || {
             let mut session = match self.session.take() {
                 Some(session) => session,
                 None => {
                     self.requests.clear();
-                    let (ends, pair) = match self.given_ends.clone() {
-                        Some(ends) => (ends, None),
-                        None => self.settings.connect()?,
-                    };
-                    open_session(&self.settings, ends, pair)?
+                    (self.connect)(&self.settings)?.open(&self.settings)?
                 }
             };
-            let value = work(&mut session, &mut self.requests)
-                .and_then(|value| self.publisher.publish(&mut session).map(|()| value))
+            // An outage must not be taken for leave to start afresh.
+            self.settings.adopt = false;
+            let value = work(&mut *session, &mut self.requests)
+                .and_then(|value| self.publisher.publish(&mut *session).map(|()| value))
                 .map_err(|halt| SyncError::of_halt(&self.settings.state, halt))?;
             self.session = Some(session);
             Ok(value)
@@ -120,9 +137,9 @@ impl Worker {
     fn advance(&mut self, reads_logs: bool) -> Result<bool, SyncError> {
         let folder = self.folder.clone();
         let (is_busy, served) = self.with_session(|session, requests| {
-            folder.take_requests(&mut session.mirror, requests)?;
+            folder.take_requests(session, requests)?;
             let is_busy = session.step(reads_logs)?;
-            if requests.is_empty() || !has_settled(session, 0)? {
+            if requests.is_empty() || !session.has_settled(0, false)? {
                 return Ok((is_busy, Vec::new()));
             }
             session.commit().map(|()| (is_busy, std::mem::take(requests)))
@@ -157,14 +174,11 @@ impl Worker {
 
     /// Applies every change that was finished when it was called, and makes it durable.
     pub fn run_once(&mut self) -> Result<Outcome, SyncError> {
-        let began = self.with_session(|session, _| Ok(session.mirror.ends.source.now()))?;
+        let began = self.with_session(|session, _| Ok(session.report()?.source.now()))?;
         let mut has_read_all = false;
         self.run_until(true, |session, _| {
-            has_read_all |= session.mirror.is_caught_up || session.mirror.read_through > began;
-            if has_read_all {
-                session.stop_waiting_for_cover()?;
-            }
-            Ok(has_read_all && has_settled(session, began)?)
+            has_read_all = has_read_all || session.has_read(began)?;
+            Ok(has_read_all && session.has_settled(began, true)?)
         })
     }
 
@@ -176,7 +190,7 @@ impl Worker {
     fn run_until(
         &mut self,
         reads_logs: bool,
-        mut is_done: impl FnMut(&mut Session, &mut Vec<PathBuf>) -> Result<bool, Halt>,
+        mut is_done: impl FnMut(&mut dyn Session, &mut Vec<PathBuf>) -> Result<bool, Halt>,
     ) -> Result<Outcome, SyncError> {
         loop {
             let is_busy = self.advance(reads_logs)?;
@@ -184,7 +198,8 @@ impl Worker {
                 return self.finish();
             }
             // A full disk may yet be relieved by removals further on in the log.
-            let stall = self.session.as_ref().and_then(|it| it.stall.clone()).filter(|_| !is_busy);
+            let stall =
+                self.with_session(|session, _| Ok(session.report()?.stall))?.filter(|_| !is_busy);
             let stopped = self.settings.stop.is_requested().then_some(SyncError::Stopped);
             if let Some(error) = stopped.or(stall.map(SyncError::Outage)) {
                 return self.finish().and(Err(error));
@@ -201,23 +216,12 @@ impl Worker {
         if self.session.is_none() {
             return Ok(Outcome::default());
         }
+        let totals = self.publisher.totals();
         self.with_session(|session, _| {
             session.finish()?;
-            let records = session.feed.bricks.iter().map(|brick| brick.total_records).sum();
-            Ok(Outcome { records, parked: session.mirror.tally()?.parked.values().sum() })
+            let report = session.report()?;
+            let records = report.feed.bricks.iter().map(|brick| brick.total_records).sum();
+            Ok(Outcome { records, parked: report.tally.parked.values().sum(), totals })
         })
     }
-}
-
-fn open_session(settings: &Settings, ends: Ends, pair: Option<Pair>) -> Result<Session, SyncError> {
-    let state = establish(settings, &ends)?;
-    let session = Session::open(settings, settings.rules(&ends)?, ends, state, pair);
-    session.map_err(|halt| SyncError::of_halt(&settings.state, halt))
-}
-
-/// Whether all that is known from up to `time` is done or parked.
-fn has_settled(session: &mut Session, time: u64) -> Result<bool, Halt> {
-    let tally = session.mirror.tally()?;
-    let is_active = tally.active_since.is_some_and(|since| since <= time) || tally.retrying > 0;
-    Ok(!is_active && !session.mirror.is_walking()?)
 }

@@ -1,276 +1,99 @@
 //! A worker's life between two outages. Dropping it is like a crash, and as safe.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use super::Settings;
-use super::feed::{Feed, Marks, Progress};
-use super::redo::Redo;
+use super::admit::{admit, admit_stream, establish, establish_stream, require_logs};
+use super::feed::{Feed, Progress};
+use super::mirroring::Mirroring;
+use super::requests::Request;
+use super::streaming::Streaming;
+use super::{Failure, Settings, SyncError, Walk};
 use crate::backends::Pair;
-use crate::format::Escaped;
+use crate::events::Outlet;
+use crate::mirror::{Ends, Halt, Source, Tally};
 
-use crate::mirror::state::State;
-use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Tuning};
+/// The name of the note that holds each brick's [`Progress`].
+pub(super) const PROGRESS: &str = "progress";
 
-const PROGRESS: &str = "progress";
-const RULES: &str = "rules";
-const REDO: &str = "redo";
-/// The note that holds the time up to which copies may have been made and not recorded.
-const STRAYS_UNTIL: &str = "strays until";
-const GSYNCD_CHECK_INTERVAL: Duration = Duration::from_secs(5);
-
-pub(super) struct Session {
-    pub mirror: Mirror,
-    pub feed: Feed,
-    redo: Option<Redo>,
-    strays_until: Option<u64>,
-    /// The stock pair whose marks are kept up, and when it was last seen to be stopped.
-    pair: Option<(Pair, Instant)>,
-    tuning: Tuning,
-    committed_at: Instant,
-    /// Whether a position has moved since the last commit.
-    has_moved: bool,
-    /// The bricks as they were last committed.
-    pub durable: Vec<Progress>,
-    /// How many names and inodes the open walk has looked at.
-    pub walked: u64,
-    /// What the volume is set to, where that is known.
-    pub rollover_seconds: Option<u64>,
-    /// Why only part of the work can go on.
-    pub stall: Option<String>,
-}
-
-impl Session {
-    pub fn open(
-        settings: &Settings,
-        rules: Rules,
-        ends: Ends,
-        state: State,
-        pair: Option<Pair>,
-    ) -> Result<Self, Halt> {
-        let (mut stored, now) = (state.note::<Vec<Progress>>(PROGRESS)?, ends.source.now());
-        let (is_first, durable) = (stored.is_none(), stored.clone().unwrap_or_default());
-        let mut redo = state.note::<Option<Redo>>(REDO)?.flatten();
-        let mut strays_until =
-            state.note(STRAYS_UNTIL)?.filter(|_| redo.is_none()).unwrap_or(Some(now));
-        let is_in_doubt =
-            redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
-        // The logs' positions are taken before the first look at the volume.
-        let (feed, is_undrained) = Feed::open(&*ends.source, stored).map_err(Halt::Source)?;
-        let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
-        let redo = (may_lose_names || keeps_gfids)
-            .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
-        let mut mirror = Mirror::open(ends, state, rules)?;
-        let rules = (settings.exclude.clone(), settings.ignore_deletes, layout);
-        if is_first {
-            let mark = pair.as_ref().map(Pair::mark).transpose().map_err(Halt::Source)?;
-            mirror.trust_before(mark.flatten())?;
-            strays_until = None;
-        } else if is_undrained || mirror.state.note(RULES)?.as_ref() != Some(&rules) {
-            tracing::info!("the bricks or the settings have changed; comparing the trees");
-            mirror.begin_sweep()?;
-            strays_until = Some(now);
-        } else if is_in_doubt {
-            tracing::info!("the destination may have lost recent work; comparing the trees");
-            mirror.begin_sweep()?;
-        }
-        mirror.state.set_note(RULES, &rules)?;
-        mirror.state.set_note(PROGRESS, &feed.progress())?;
-        mirror.state.set_note(REDO, &redo)?;
-        mirror.state.set_note(STRAYS_UNTIL, &strays_until)?;
-        mirror.may_have_strays = strays_until.is_some();
-        let mut session = Session {
-            mirror,
-            strays_until,
-            feed,
-            redo,
-            pair: pair.map(|pair| (pair, Instant::now())),
-            tuning: settings.tuning,
-            committed_at: Instant::now(),
-            has_moved: false,
-            durable,
-            walked: 0,
-            rollover_seconds: None,
-            stall: None,
-        };
-        // Or a crash before the first commit would pass for a clean stop.
-        if session.redo.is_some() {
-            session.mirror.commit()?;
-        }
-        Ok(session)
-    }
-
+pub(super) trait Session: Send {
     /// Does a bounded amount of each kind of work. Returns whether more is ready at once.
-    pub fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
-        self.mirror.ends.probe()?;
-        if let Some((pair, checked_at)) = &mut self.pair
-            && checked_at.elapsed() >= GSYNCD_CHECK_INTERVAL
-        {
-            pair.require_stopped().map_err(Halt::Source)?;
-            *checked_at = Instant::now();
-        }
-        if self.mirror.is_surveying() {
-            self.walk()?;
-            return self.commit_if_due().map(|()| true);
-        }
-        self.mirror.finish_copies()?;
-        if self.mirror.is_saturated() {
-            return self.commit_if_due().map(|()| false);
-        }
-        self.mirror.is_caught_up |= !reads_logs;
-        let has_backlog = reads_logs && self.apply_batch()?;
-        let mut bricks = self.feed.sets.iter().flat_map(|set| &set.bricks);
-        let full_brick = bricks.find(|it| self.mirror.ends.source.condition(it).is_full);
-        self.stall = match full_brick {
-            Some(brick) => {
-                Some(format!("{} is full, so its log may have holes", Escaped::path(brick)))
-            }
-            None => self.mirror.fullness()?.map(|why| format!("the destination: {why}")),
-        };
-        if full_brick.is_some() {
-            self.sweep()?;
-        }
-        self.mirror.tidy()?;
-        self.mirror.retry_due()?;
-        let is_walking = self.stall.is_none() && self.walk()?;
-        if self.mirror.has_warm_files() && !has_backlog {
-            self.mirror.revisit_warm()?;
-        }
-        self.commit_if_due()?;
-        Ok(has_backlog || is_walking)
-    }
-
-    /// Compares the trees, which makes good whatever the logs lack so far.
-    fn sweep(&mut self) -> Result<(), Halt> {
-        self.feed.close_holes();
-        self.mirror.begin_sweep()
-    }
-
-    /// Compares the trees, rather than wait for the other replicas' logs to cover a hole.
-    pub fn stop_waiting_for_cover(&mut self) -> Result<(), Halt> {
-        if self.feed.close_holes() { self.mirror.begin_sweep() } else { Ok(()) }
-    }
-
-    /// Returns whether the logs hold more.
-    fn apply_batch(&mut self) -> Result<bool, Halt> {
-        let source = self.mirror.ends.source.clone();
-        self.rollover_seconds = source.log_settings().map(|it| it.rollover_seconds);
-        let intake = self.feed.read(&*source, self.tuning.batch_bytes).map_err(Halt::Source)?;
-        if intake.has_moved {
-            // A rollover says nothing of a brick that was added before it and is not yet followed.
-            source.probe().map_err(Halt::Source)?;
-        }
-        if intake.has_gap {
-            tracing::warn!("changes may be missing from the logs; comparing the trees");
-            self.sweep()?;
-        }
-        if intake.has_drained {
-            // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
-            self.mirror.begin_directory_sweep()?;
-        }
-        self.mirror.is_caught_up = intake.reached_end;
-        self.mirror.reconcile(intake.work)?;
-        self.mirror.read_through = self.feed.read_through();
-        self.has_moved |= intake.has_moved;
-        Ok(!intake.reached_end)
-    }
-
-    /// Returns whether the walk goes on.
-    fn walk(&mut self) -> Result<bool, Halt> {
-        let began = Instant::now();
-        while self.mirror.is_walking()? {
-            self.redo.iter_mut().filter(|_| self.mirror.walk_since == 0).for_each(Redo::note_walk);
-            self.walked += self.mirror.walk()? as u64;
-            let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
-            if (must_yield || began.elapsed() >= self.tuning.walk_slice)
-                && self.mirror.is_walking()?
-            {
-                return Ok(true);
-            }
-        }
-        self.walked = 0;
-        Ok(false)
-    }
-
-    /// The marks that a commit would store.
-    fn marks(&mut self) -> Result<Vec<Marks>, Halt> {
-        let tally = self.mirror.tally()?;
-        let walk_since = self.mirror.is_walking()?.then_some(self.mirror.walk_since);
-        let held = [tally.active_since, walk_since, self.feed.draining_since()];
-        let parked = tally.oldest_parked.map_or(u64::MAX, |oldest| oldest.cause.since);
-        let marks = |Progress { position, marks, holes, .. }: &Progress| {
-            let active =
-                held.into_iter().flatten().chain(holes.open_since()).min().unwrap_or(u64::MAX);
-            let up_to = |limit| position.epoch().min(Some(limit)).filter(|&time| time > 0);
-            let complete = marks.complete.max(up_to(active.min(parked)));
-            Marks { passed: marks.passed.max(up_to(active)), complete }
-        };
-        Ok(self.feed.bricks.iter().map(|brick| marks(&brick.progress)).collect())
-    }
-
-    fn commit_if_due(&mut self) -> Result<(), Halt> {
-        let moves_mark = !self.marks()?.iter().eq(self.durable.iter().map(|brick| &brick.marks));
-        let has_changes = self.has_moved || moves_mark || self.mirror.state.changed_rows() > 0;
-        if (moves_mark && self.mirror.is_caught_up)
-            || (has_changes && self.committed_at.elapsed() >= self.tuning.commit_interval)
-            || self.mirror.is_heavy()
-        {
-            self.commit()?;
-        }
-        Ok(())
-    }
-
-    /// Stores the positions, the marks and what is waiting, all at once.
-    pub fn commit(&mut self) -> Result<(), Halt> {
-        for (marks, brick) in self.marks()?.into_iter().zip(&mut self.feed.bricks) {
-            brick.progress.marks = marks;
-        }
-        let progress = self.feed.progress();
-        self.mirror.state.set_note(PROGRESS, &progress)?;
-        // Each stray was made for a change from before that time, and is met again with it.
-        let is_past =
-            |time: &mut u64| progress.iter().all(|it| it.marks.complete > Some(*time + 1));
-        if self.strays_until.take_if(is_past).is_some() {
-            self.mirror.state.set_note(STRAYS_UNTIL, &self.strays_until)?;
-            self.mirror.may_have_strays = false;
-        }
-        if let Some(redo) = &mut self.redo {
-            redo.note_commit(self.mirror.ends.source.now(), &progress);
-            self.mirror.state.set_note(REDO, &self.redo)?;
-        }
-        self.mirror.commit()?;
-        if let Some((pair, _)) = &self.pair {
-            for Progress { brick, marks, .. } in
-                progress.iter().filter(|it| !self.durable.contains(it))
-            {
-                let set = marks.complete.map(|time| pair.set_mark(brick.as_ref(), time));
-                set.transpose().map_err(Halt::Source)?;
-            }
-        }
-        (self.durable, self.committed_at, self.has_moved) = (progress, Instant::now(), false);
-        Ok(())
-    }
-
-    /// Commits, and notes that the work has ended in good order.
-    pub fn finish(&mut self) -> Result<(), Halt> {
-        self.commit()?;
-        self.mirror.state.set_note(REDO, &None::<Redo>)?;
-        Ok(self.mirror.state.commit()?)
-    }
+    fn step(&mut self, reads_logs: bool) -> Result<bool, Halt>;
 
     /// Sleeps until there may be work.
-    pub fn wait(&mut self) -> Result<(), Halt> {
-        // Records come in bursts, and a round costs less for each when it has many.
-        const LINGER: Duration = Duration::from_millis(25);
-        const SOON: Duration = Duration::from_millis(250);
-        if self.mirror.long_copies() > 0 {
-            self.mirror.wait_for_copy(LINGER);
-            return Ok(());
+    fn wait(&mut self) -> Result<(), Halt>;
+
+    /// Whether the logs have been read as far as `time`.
+    fn has_read(&mut self, time: u64) -> Result<bool, Halt>;
+
+    /// Whether all that is known from up to `time` is done or parked. With `hurries`, it no longer
+    /// waits for what might save it work.
+    fn has_settled(&mut self, time: u64, hurries: bool) -> Result<bool, Halt>;
+
+    fn take(&mut self, request: Request) -> Result<(), Halt>;
+
+    /// Stores the positions, the marks and what is waiting, all at once.
+    fn commit(&mut self) -> Result<(), Halt>;
+
+    /// Commits, and notes that the work has ended in good order.
+    fn finish(&mut self) -> Result<(), Halt> {
+        self.commit()
+    }
+
+    fn report(&mut self) -> Result<Report<'_>, Halt>;
+
+    /// The parked items, in any order.
+    fn failures(&self) -> Result<Vec<Failure>, Halt>;
+}
+
+/// How a session stands.
+pub(super) struct Report<'a> {
+    pub source: &'a dyn Source,
+    pub feed: &'a Feed,
+    /// The bricks as they were last committed.
+    pub durable: &'a [Progress],
+    /// Where the reading would start again after a crash, if that is before `durable`.
+    pub rewound: &'a [Progress],
+    /// Why only part of the work can go on.
+    pub stall: Option<String>,
+    pub walk: Option<Walk>,
+    pub tally: Tally,
+}
+
+/// Both ends of the work, opened.
+pub(super) enum Connection {
+    Mirror(Ends, Option<Pair>),
+    Stream(Arc<dyn Source>, Arc<dyn Outlet>),
+}
+
+impl Connection {
+    pub fn source(&self) -> &dyn Source {
+        match self {
+            Connection::Mirror(Ends { source, .. }, _) | Connection::Stream(source, _) => &**source,
         }
-        let is_retry_near = self.mirror.time_to_next_retry()?.is_some_and(|time| time < SOON);
-        if !is_retry_near && !self.mirror.has_warm_files() {
-            self.feed.wait();
+    }
+
+    /// Makes every check that changes nothing.
+    pub fn admit(&self, settings: &Settings) -> Result<(), SyncError> {
+        require_logs(self.source())?;
+        match self {
+            Connection::Mirror(ends, _) => settings.rules(ends).and(admit(settings, ends)),
+            Connection::Stream(source, outlet) => admit_stream(settings, &**source, &**outlet),
         }
-        std::thread::sleep(LINGER);
-        Ok(())
+        .map(drop)
+    }
+
+    /// The state's folder must be locked.
+    pub fn open(self, settings: &Settings) -> Result<Box<dyn Session>, SyncError> {
+        match self {
+            Connection::Mirror(ends, pair) => {
+                let (state, rules) = (establish(settings, &ends)?, settings.rules(&ends)?);
+                let session = Mirroring::open(settings, rules, ends, state, pair);
+                Ok(Box::new(session.map_err(|halt| SyncError::of_halt(&settings.state, halt))?))
+            }
+            Connection::Stream(source, outlet) => {
+                let state = establish_stream(settings, &*source, &*outlet)?;
+                Ok(Box::new(Streaming::open(settings, source, outlet, state)?))
+            }
+        }
     }
 }

@@ -5,12 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::SyncError;
-use crate::backends::{
-    Directory, GlusterDestination, GlusterSource, Pair, RemoteDestination, Ssh, Target, VolumeName,
-};
+use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
-use crate::mirror::{Destination, Ends, Excludes, Rules, Source, Tuning};
+use crate::mirror::{Counters, Ends, Excludes, Rules, Tuning};
 
 /// The volume to mirror.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +26,7 @@ pub enum Primary {
 pub struct Settings {
     /// The volume.
     pub primary: Primary,
-    /// The mirror.
+    /// The mirror, or where the events go.
     pub to: Target,
     /// The folder for the worker's state.
     pub state: PathBuf,
@@ -45,12 +43,15 @@ pub struct Settings {
     /// Whether to take over from a stock geo-replication pair that has been stopped, and to keep
     /// its marks up to date.
     pub resume_georep: bool,
+    /// Whether a new stream of events begins now, and not with the oldest changelog.
+    pub from_now: bool,
     /// How other hosts are reached.
     pub ssh: Ssh,
     /// Sizes and waits.
     pub tuning: Tuning,
     /// Ends the work.
     pub stop: Stop,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl Settings {
@@ -66,9 +67,11 @@ impl Settings {
             ignore_deletes: false,
             adopt: false,
             resume_georep: false,
+            from_now: false,
             ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),
+            counters: Arc::default(),
         }
     }
 
@@ -82,12 +85,20 @@ impl Settings {
         }
         let Settings { jobs, tuning, ignore_deletes: ignores_deletes, .. } = *self;
         let (stop, destination) = (self.stop.clone(), ends.destination.properties());
-        Ok(Rules { excludes, ignores_deletes, jobs, tuning, stop, destination })
+        Ok(Rules {
+            counters: self.counters.clone(),
+            excludes,
+            ignores_deletes,
+            jobs,
+            tuning,
+            stop,
+            destination,
+        })
     }
 
     pub(super) fn resolved(mut self) -> Result<Self, SyncError> {
         let mut paths = vec![&mut self.state];
-        if let Target::Directory(to) = &mut self.to {
+        if let Target::Directory(to) | Target::Jsonl(to) = &mut self.to {
             paths.push(to);
         }
         if let Primary::Bricks(bricks) = &mut self.primary {
@@ -103,81 +114,10 @@ impl Settings {
     pub(super) fn to_shown(&self) -> PathBuf {
         self.to.to_os_string().into()
     }
-
-    /// Refuses places that lie in one another.
-    fn check_places(&self, source: &GlusterSource) -> Result<(), SyncError> {
-        let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
-        let bricks = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
-        let bricks = bricks.collect::<Result<Vec<_>, _>>()?;
-        let to = if let Target::Directory(to) = &self.to { Some(to) } else { None };
-        for (path, what) in
-            to.map(|to| (to, "destination")).into_iter().chain([(&self.state, "state")])
-        {
-            let given = bricks.iter().find(|brick| path.starts_with(brick));
-            if let Some(brick) =
-                given.map(PathBuf::as_path).or_else(|| Directory::enclosing_brick(path))
-            {
-                let why = format!("the {what} lies inside the brick {}", Escaped::path(brick));
-                return Err(SyncError::refused(path, why));
-            }
-            if source.is_mounted_at(path) {
-                return Err(SyncError::refused(
-                    path,
-                    format!("the {what} lies on the volume itself"),
-                ));
-            }
-        }
-        let is_inside = |path: &&PathBuf| to.is_some_and(|to| path.starts_with(to));
-        bricks.iter().chain([&self.state]).find(is_inside).map_or(Ok(()), |inner| {
-            Err(SyncError::refused(inner, "it lies inside the destination, and would be deleted"))
-        })
-    }
-
-    fn open_destination(&self) -> std::io::Result<Arc<dyn Destination>> {
-        Ok(match &self.to {
-            Target::Directory(path) => Arc::new(Directory::new(path)),
-            Target::Volume(name) => Arc::new(GlusterDestination::open(name)?),
-            Target::RemoteDirectory(login, path) => {
-                Arc::new(RemoteDestination::directory(&self.ssh, login, path)?)
-            }
-            Target::RemoteVolume(login, name) => {
-                Arc::new(RemoteDestination::volume(&self.ssh, login, name)?)
-            }
-        })
-    }
-
-    /// Also returns the stock pair, if one is to be resumed.
-    pub(super) fn connect(&self) -> Result<(Ends, Option<Pair>), SyncError> {
-        let source = match &self.primary {
-            Primary::Volume(name) => GlusterSource::named(name, &self.ssh),
-            Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
-        };
-        let source = source.map_err(SyncError::unfit)?;
-        self.check_places(&source)?;
-        let destination = self.open_destination().map_err(SyncError::unfit)?;
-        let secondary = destination.properties().volume;
-        if secondary == Some(source.volume()) {
-            return Err(SyncError::refused(&self.to_shown(), "it is the volume itself"));
-        }
-        let pair = match (&self.to, secondary) {
-            _ if !self.resume_georep => None,
-            (Target::Volume(name) | Target::RemoteVolume(_, name), secondary) => {
-                let unknown =
-                    || SyncError::refused(&self.to_shown(), "its glusterd does not tell its ID");
-                Some(Pair::new(&source, secondary.ok_or_else(unknown)?, name.volume()))
-            }
-            _ => {
-                let why = "--resume-georep takes a gluster:// or gluster+ssh:// destination";
-                return Err(SyncError::refused(&self.to_shown(), why));
-            }
-        };
-        pair.iter().try_for_each(Pair::require_stopped).map_err(SyncError::unfit)?;
-        Ok((Ends { source: Arc::new(source), destination }, pair))
-    }
 }
 
 /// An absolute path with no links in it. Its end need not exist yet.
-fn resolve(path: &Path) -> Result<PathBuf, SyncError> {
+pub(super) fn resolve(path: &Path) -> Result<PathBuf, SyncError> {
     if path.as_os_str().to_string_lossy().contains("://") {
         return Err(SyncError::refused(path, "expected a local directory"));
     }

@@ -6,18 +6,19 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::feed::Progress;
+use super::feed::{Feed, Progress};
 use super::folder::{FAILURES, SNAPSHOT, encode};
-use super::session::Session;
+use super::session::{Report, Session};
 use super::{StateFolder, SyncError};
 use crate::journal::Backlog;
-use crate::mirror::Halt;
 use crate::mirror::state::{StateError, Waiting};
+use crate::mirror::{Counters, Halt};
 
 /// The file is written in place and never shrinks, so that it can say that its own disk is full.
 const SNAPSHOT_BYTES: usize = 64 << 10;
@@ -32,6 +33,7 @@ pub(super) struct Snapshot {
     pub pending: u64,
     pub parked: u64,
     pub oldest_parked: Option<Failure>,
+    pub totals: Totals,
     /// For each replica set, how many of its bricks are needed, and the bricks.
     pub sets: Vec<(usize, Vec<BrickSnapshot>)>,
 }
@@ -40,6 +42,8 @@ pub(super) struct Snapshot {
 pub(super) struct BrickSnapshot {
     /// Its position is how far the work has been done, which may be ahead of the last commit.
     pub progress: Progress,
+    /// How far back a restart may set it.
+    pub rereads_from: Option<u64>,
     /// Why it is known to be down or out of reach.
     pub outage: Option<String>,
     pub clock_lead: i64,
@@ -63,6 +67,22 @@ pub struct Walk {
     pub items: u64,
 }
 
+/// What a worker has done since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Records taken in. A mirror takes each changelog again once it is closed.
+    pub records: u64,
+    /// Names and inodes reconciled, or events published.
+    pub operations: u64,
+    /// Bytes of content read from the volume, or of events published.
+    pub bytes: u64,
+    /// Failed tries, of an item or of all the work.
+    pub retries: u64,
+    /// Gaps met in the logs.
+    pub gaps: u64,
+}
+
 /// An item that is parked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -84,7 +104,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn of(waiting: Waiting) -> Option<Self> {
+    pub(super) fn of(waiting: Waiting) -> Option<Self> {
         let trouble = waiting.trouble.filter(|_| waiting.is_parked)?;
         let (brick, changelog) = waiting.cause.logged.clone().unzip();
         Some(Failure {
@@ -101,6 +121,7 @@ impl Failure {
 
 pub(super) struct Publisher {
     folder: StateFolder,
+    counters: Arc<Counters>,
     last: Snapshot,
     is_written: bool,
     /// The revision of the parked items that is on disk.
@@ -111,11 +132,12 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(folder: StateFolder) -> Self {
+    pub fn new(folder: StateFolder, counters: Arc<Counters>) -> Self {
         let last = folder.read(SNAPSHOT).ok().flatten().unwrap_or_default();
         let sampled = (Instant::now(), Vec::new());
         Publisher {
             folder,
+            counters,
             last,
             is_written: false,
             failures_revision: None,
@@ -124,71 +146,81 @@ impl Publisher {
         }
     }
 
+    pub fn totals(&self) -> Totals {
+        let Counters { records, operations, bytes, retries, gaps } = &*self.counters;
+        Totals {
+            records: records.get(),
+            operations: operations.get(),
+            bytes: bytes.get(),
+            retries: retries.get(),
+            gaps: gaps.get(),
+        }
+    }
+
     /// Says that no work can be done. The rest stays as it was.
     pub fn pause(&mut self, why: &SyncError) {
         self.failures_revision = None;
-        self.write(Snapshot { paused: Some(why.to_string()), ..self.last.clone() });
+        self.counters.retries.add(1);
+        self.write(Snapshot {
+            paused: Some(why.to_string()),
+            totals: self.totals(),
+            ..self.last.clone()
+        });
     }
 
-    pub fn publish(&mut self, session: &mut Session) -> Result<(), Halt> {
-        let tally = session.mirror.tally()?;
-        if self.failures_revision != Some(tally.revision) {
-            let mut failures = Vec::new();
-            session.mirror.state.scan_waiting(None, |_, waiting| {
-                failures.extend(Failure::of(waiting));
-                true
-            })?;
-            failures.sort_by(|a, b| (a.since, &a.path).cmp(&(b.since, &b.path)));
-            let is_written = self.folder.read(FAILURES).ok().flatten().as_ref() == Some(&failures)
-                || self.folder.write(FAILURES, &failures).is_ok();
-            self.failures_revision = is_written.then_some(tally.revision);
-        }
-        self.sample_rates(session);
-        let mut bricks = session.feed.bricks.iter().enumerate().map(|(at, reading)| {
-            let durable = session.durable.iter().find(|it| it.brick == reading.progress.brick);
+    pub fn publish(&mut self, session: &mut dyn Session) -> Result<(), Halt> {
+        let Report { source, feed, durable, rewound, stall, walk, tally } = session.report()?;
+        self.sample_rates(feed);
+        let mut bricks = feed.bricks.iter().enumerate().map(|(at, reading)| {
             let mut progress = reading.progress.clone();
+            let [durable, rewound] =
+                [durable, rewound].map(|all| all.iter().find(|it| it.brick == progress.brick));
             progress.marks = durable.map(|it| it.marks).unwrap_or_default();
             let (records_per_second, bytes_per_second) =
                 self.rates.get(at).copied().unwrap_or_default();
             let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
-            let condition = session.mirror.ends.source.condition(progress.brick.as_ref());
+            let condition = source.condition(progress.brick.as_ref());
             BrickSnapshot {
                 outage: condition.outage,
                 clock_lead: condition.clock_lead,
-                backlog: session.feed.remote_backlog(at),
+                backlog: feed.remote_backlog(at),
                 progress,
-                open_bytes: reading.open_bytes,
+                rereads_from: rewound.map(|it| it.position.epoch().unwrap_or(0)),
+                open_bytes: if feed.is_stream { 0 } else { reading.open_bytes },
                 records_per_second,
                 bytes_per_second,
                 parked,
             }
         });
-        let sets = session.feed.sets.iter();
+        let sets = feed.sets.iter();
         let sets = sets
             .map(|set| (set.needed, bricks.by_ref().take(set.bricks.len()).collect()))
             .collect();
-        let is_first = session.durable.iter().all(|brick| brick.marks.passed.is_none());
-        let is_sweep = session.mirror.is_sweeping()?;
-        self.write(Snapshot {
-            paused: session.stall.clone(),
-            walk: session.mirror.is_walking()?.then_some(Walk {
-                is_first,
-                is_sweep,
-                items: session.walked,
-            }),
-            rollover_seconds: session.rollover_seconds,
+        let snapshot = Snapshot {
+            paused: stall,
+            walk,
+            rollover_seconds: source.log_settings().map(|it| it.rollover_seconds),
             pending: tally.active,
             parked: tally.parked.values().sum(),
             oldest_parked: tally.oldest_parked.and_then(Failure::of),
+            totals: self.totals(),
             sets,
-        });
+        };
+        if self.failures_revision != Some(tally.revision) {
+            let mut failures = session.failures()?;
+            failures.sort_by(|a, b| (a.since, &a.path).cmp(&(b.since, &b.path)));
+            let is_written = self.folder.read(FAILURES).ok().flatten().as_ref() == Some(&failures)
+                || self.folder.write(FAILURES, &failures).is_ok();
+            self.failures_revision = is_written.then_some(tally.revision);
+        }
+        self.write(snapshot);
         Ok(())
     }
 
-    fn sample_rates(&mut self, session: &Session) {
+    fn sample_rates(&mut self, feed: &Feed) {
         let (at, before) = &self.sampled;
         if at.elapsed() >= RATE_WINDOW {
-            let totals = session.feed.bricks.iter().map(|it| (it.total_records, it.total_bytes));
+            let totals = feed.bricks.iter().map(|it| (it.total_records, it.total_bytes));
             let rate = |new: u64, old| new.saturating_sub(old) as f64 / at.elapsed().as_secs_f64();
             let before = before.iter().copied().chain(std::iter::repeat((0, 0)));
             let pairs = totals.clone().zip(before);

@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::feed::quorum_time;
 use super::snapshot::{BrickSnapshot, Snapshot};
-use super::{Failure, StateFolder, SyncError, Walk};
-use crate::format::Escaped;
+use super::{Failure, StateFolder, SyncError, Totals, Walk};
+use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Backlog, Tail, Utc};
 use crate::mirror::LogSettings;
 
 /// How late a rollover, or the work on one, may be before that is remarked on.
 const SLACK_SECONDS: u64 = 5;
-const HEADER_BYTES: u64 = 51;
 
 /// What is going on with one brick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +47,8 @@ pub struct Status {
     pub pending: u64,
     /// How many items are parked.
     pub parked: u64,
+    /// What the worker has done since it started.
+    pub totals: Totals,
     /// The bricks.
     pub bricks: Vec<BrickStatus>,
     oldest_parked: Option<Failure>,
@@ -67,6 +68,8 @@ pub struct BrickStatus {
     pub mark: Option<u64>,
     /// Every change that it logged before this, by this host's clock, is durable in the mirror.
     pub complete: Option<u64>,
+    /// The worker may still read the changelogs of this time and later.
+    pub needs_from: Option<u64>,
     /// Its newest rollover.
     pub last_rollover: Option<u64>,
     /// Why it counts as silent, if it does.
@@ -96,11 +99,22 @@ pub enum Obstacle {
     Parked(Failure),
 }
 
-fn now() -> u64 {
+pub(super) fn now() -> u64 {
     jiff::Timestamp::now().as_second().unsigned_abs()
 }
 
 impl Phase {
+    #[cfg(feature = "metrics")]
+    pub(super) const ALL: [Phase; 7] = [
+        Phase::Idle,
+        Phase::Syncing,
+        Phase::Behind,
+        Phase::Walking,
+        Phase::Silent,
+        Phase::Paused,
+        Phase::Stopped,
+    ];
+
     /// The word for it in `bricklog status`.
     pub fn name(self) -> &'static str {
         match self {
@@ -125,8 +139,18 @@ impl StateFolder {
         let bricks =
             bricks.map(|(set, brick)| BrickStatus::measure(set, brick, &snapshot, is_running));
         let (bricks, needed) = (bricks.collect(), snapshot.sets.iter().map(|set| set.0).collect());
-        let Snapshot { paused, walk, pending, parked, oldest_parked, .. } = snapshot;
-        Ok(Status { is_running, paused, walk, pending, parked, bricks, oldest_parked, needed })
+        let Snapshot { paused, walk, pending, parked, oldest_parked, totals, .. } = snapshot;
+        Ok(Status {
+            is_running,
+            paused,
+            walk,
+            pending,
+            parked,
+            totals,
+            bricks,
+            oldest_parked,
+            needed,
+        })
     }
 }
 
@@ -185,14 +209,14 @@ impl BrickStatus {
         };
         let seconds_left =
             if backlog_bytes == 0 { 0.0 } else { backlog_bytes as f64 / bytes_per_second };
+        let complete =
+            progress.marks.complete.map(|at| at.saturating_sub(brick.clock_lead.max(0) as u64));
         BrickStatus {
             brick: path.into(),
             phase: phases.into_iter().find(|&(applies, _)| applies).map_or(Phase::Idle, |it| it.1),
             mark: progress.marks.passed,
-            complete: progress
-                .marks
-                .complete
-                .map(|at| at.saturating_sub(brick.clock_lead.max(0) as u64)),
+            complete,
+            needs_from: progress.marks.passed.min(complete).min(brick.rereads_from.or(complete)),
             last_rollover,
             silence,
             backlog_files,

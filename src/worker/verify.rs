@@ -43,7 +43,7 @@ pub fn verify(
     repairs: bool,
     observer: &mut dyn Observer,
 ) -> Result<Verified, SyncError> {
-    let (ends, _) = settings.connect()?;
+    let (ends, _) = settings.connect_mirror()?;
     let rules = settings.rules(&ends)?;
     admit(settings, &ends)?;
     let failed = |halt| SyncError::of_halt(&settings.state, halt);
@@ -73,9 +73,9 @@ pub fn verify(
 /// Makes the checks that a worker would, and lists what it would change. It changes nothing.
 pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verified, SyncError> {
     let settings = settings.clone().resolved()?;
-    let (ends, pair) = settings.connect()?;
+    let (ends, pair) = settings.connect_mirror()?;
     let rules = settings.rules(&ends)?;
-    require_logs(&ends)?;
+    require_logs(&*ends.source)?;
     require_marks(&settings, pair.as_ref())?;
     admit(&settings, &ends)?;
     let mut comparison = Comparison::new(&ends, &rules);

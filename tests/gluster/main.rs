@@ -67,10 +67,24 @@ fn volumes_and_ssh_conform() {
     conformance::check(|| Box::new(RemoteDestination::directory(&ssh, &login, &path).unwrap()));
 }
 
+#[cfg(feature = "s3")]
+#[test]
+#[ignore = "needs root and MinIO"]
+fn s3_conforms() {
+    use bricklog::backends::{S3Destination, Target};
+    if std::env::var("LAB").is_err() {
+        return run("s3_conformance", "");
+    }
+    for address in ["s3://bucket/a b/c", "s3://whole"] {
+        let Ok(Target::S3(path)) = Target::parse(address.as_ref()) else { panic!("{address}") };
+        conformance::check(|| Box::new(S3Destination::open(&path).unwrap()));
+    }
+}
+
 macro_rules! scenarios {
     ($($test:ident: $scenario:literal $arguments:literal;)*) => {$(
         #[test]
-        #[ignore = "needs root and GlusterFS"]
+        #[ignore = "needs root, GlusterFS and the servers that .ci/run installs"]
         fn $test() {
             run($scenario, $arguments);
         }
@@ -119,6 +133,10 @@ scenarios! {
     bricks_on_other_hosts_are_read_over_ssh: "hosts" "";
     both_volumes_lose_a_subvolume_during_the_sync: "remove_both" "";
     a_faulty_stock_pair_is_taken_over_and_handed_back: "takeover" "";
+    s3_holds_what_rclone_reads_back: "s3" "";
+    s3_survives_kills_throttling_and_outages: "s3_faults" "";
+    nats_misses_no_event_through_kills: "nats" "";
+    a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
 }

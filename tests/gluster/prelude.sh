@@ -131,3 +131,17 @@ over_ssh() {
   gluster-lab sshd
   OPTIONS+=(--remote-command "$BRICKLOG")
 }
+
+# A real S3 server on this lab's loopback, with the bucket `bucket`. rclone knows it as `s3:`.
+export AWS_ENDPOINT_URL=http://127.0.0.1:9000 AWS_ACCESS_KEY_ID=lab-key-id AWS_SECRET_ACCESS_KEY=hush-hush-hush
+export RCLONE_CONFIG=/dev/null RCLONE_CONFIG_S3_TYPE=s3 RCLONE_CONFIG_S3_PROVIDER=Minio RCLONE_CONFIG_S3_ENDPOINT=$AWS_ENDPOINT_URL
+export RCLONE_CONFIG_S3_ACCESS_KEY_ID=$AWS_ACCESS_KEY_ID RCLONE_CONFIG_S3_SECRET_ACCESS_KEY=$AWS_SECRET_ACCESS_KEY
+unset AWS_CA_BUNDLE AWS_ENDPOINT_URL_S3 AWS_SESSION_TOKEN
+start_s3() {
+  s3-server "$LAB/s3" &>>"$LAB/s3.log" &
+  SERVER=$!
+  eventually rclone mkdir --retries 1 --low-level-retries 1 s3:bucket
+}
+kill_server() { kill -KILL "$SERVER" && ! wait "$SERVER" 2>/dev/null; }
+http_get() { python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end="")' "http://127.0.0.1:$1"; }
+no_secret() { ! grep -rqa hush "$STATE" "$LAB/worker.log" && ! on_state status --json | grep -q hush; }

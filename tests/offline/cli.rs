@@ -150,12 +150,14 @@ fn a_bad_config_is_refused_by_line_and_key() {
     let folder = tempfile::TempDir::new().unwrap();
     let file = folder.path().join("sync.toml");
     for (text, complaint) in [
-        ("to = 'a'\nbirck = 'b'", "line 2 (`birck = 'b'`): unknown field `birck`"),
+        ("to = 'a'\nbirck = 'b'", "line 2 (`birck =…`): unknown field `birck`"),
         ("jobs = 'many'", "line 1 (`jobs = 'many'`): invalid type"),
         ("jobs = 99999", "jobs: expected a number from 1"),
         ("to = ''", "a path is empty"),
         ("\u{FEFF}brick = 'b'\r\nto = 'm'\r\n", "--state is needed"),
-        ("brick = 'b'\nto = 's3://bucket'\nstate = 's'", "expected a local directory"),
+        ("brick = 'b'\nto = 'ftp://host'\nstate = 's'", "expected a directory, or"),
+        ("to = 'nats://me:secret@host/s' 1", "line 1 (`to = 'nats://…`)"),
+        ("metrics = 'all'", "expected a port"),
         ("brick = 'b'\nto = 'm'\nstate = 's'", "/b: No such file"),
     ] {
         fs::write(&file, text).unwrap();

@@ -10,8 +10,6 @@ use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, THROUGH};
 use crate::backends::posix::{Handle, if_there, kind_of};
 use crate::mirror::{Kind, Owner, Tenancy};
 
-const OWNER_HEADING: &str = "bricklog mirror 1";
-
 #[derive(Debug)]
 pub(super) struct Claimed {
     pub own_folder: Handle,
@@ -61,21 +59,15 @@ impl Directory {
 
     fn read_owner(&self) -> io::Result<Option<Owner>> {
         let folder = Handle::open(self.top()?, OWN_FOLDER, THROUGH);
-        let file =
-            folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::RDONLY | OFlags::NONBLOCK));
-        let Some(file) = if_there(file)? else { return Ok(None) };
+        // By path first: opening a device would have effects.
+        let file = if_there(folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::PATH)))?;
         let mut text = String::new();
-        File::from(file.fd).take(4096).read_to_string(&mut text).ok();
-        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
-        match text.lines().next() {
-            Some(OWNER_HEADING) => Ok(field("volume ")
-                .zip(field("state "))
-                .map(|(volume, state)| Owner { volume, state })),
-            Some(other) if other.starts_with("bricklog mirror ") => {
-                Err(io::Error::other("it was written by a later version of bricklog"))
-            }
-            _ => Ok(None),
+        if let Some(file) = file
+            && kind_of(file.stat()?.stx_mode.into()) == Kind::File
+        {
+            File::from(file.reopen(OFlags::RDONLY)?.fd).take(4096).read_to_string(&mut text).ok();
         }
+        Owner::parse(&text)
     }
 
     pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
@@ -103,8 +95,7 @@ impl Directory {
         make_folder(&own_folder, b"kept")?;
         make_folder(&own_folder, b"escaped")?;
         if self.read_owner()? != Some(owner) {
-            let text = format!("{OWNER_HEADING}\nvolume {}\nstate {}\n", owner.volume, owner.state);
-            write_new(&own_folder, b"owner.new", text.as_bytes())?.sync_all()?;
+            write_new(&own_folder, b"owner.new", owner.text().as_bytes())?.sync_all()?;
             fs::renameat(&own_folder, "owner.new", &own_folder, OWNER_FILE)?;
             fs::syncfs(&own_folder)?;
         }

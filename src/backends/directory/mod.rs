@@ -18,11 +18,11 @@ use claim::{Claimed, write_new};
 use super::content;
 use super::mount::gfid_of;
 use super::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
-use super::volume::xattrs::VOLUME_ID;
 use crate::format::Escaped;
+use crate::format::brick::{VOLUME_ID_XATTR, is_heal_folder};
 use crate::mirror::{
-    Area, Attributes, Body, Destination, HEAL_FOLDER_PREFIX, Held, Inode, Kind, NewInode, Owner,
-    Route, Stamp, Tenancy, raced,
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route, Stamp, Tenancy,
+    raced,
 };
 
 /// The one name at the top that is not the source's. A source's own is kept inside it.
@@ -82,7 +82,11 @@ fn stamp_of(stat: &Statx) -> Stamp {
 
 /// What a GlusterFS volume has at its top of itself.
 fn is_volumes_own(path: &[u8]) -> bool {
-    path == b".trashcan" || path.starts_with(HEAL_FOLDER_PREFIX)
+    path == b".trashcan" || is_heal_folder(path)
+}
+
+fn is_brick(directory: &Handle) -> bool {
+    directory.xattr(VOLUME_ID_XATTR).is_ok_and(|id| id.is_some())
 }
 
 impl Directory {
@@ -111,11 +115,10 @@ impl Directory {
 
     /// The brick that `path` lies in, if any. Writing there would corrupt its volume.
     pub fn enclosing_brick(path: &Path) -> Option<&Path> {
-        let is_brick = |folder: &&Path| {
-            let id = Handle::top(folder).ok().and_then(|top| top.xattr(VOLUME_ID).ok());
-            id.flatten().is_some() || folder.join(".glusterfs/00/00").is_dir()
-        };
-        path.ancestors().find(is_brick)
+        path.ancestors().find(|folder| {
+            Handle::top(folder).is_ok_and(|top| is_brick(&top))
+                || folder.join(".glusterfs/00/00").is_dir()
+        })
     }
 
     fn top(&self) -> rustix::io::Result<&Handle> {
@@ -252,7 +255,15 @@ impl Destination for Directory {
             let Some(stat) = if_there(stat_at(parent.handle(), name))? else { return Ok(None) };
             (stat, stamp_of(&stat))
         };
-        if stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && !route.path.is_empty() {
+        // Kernels before 5.8 do not mark a mount point. Its directory's device gives it away.
+        let device = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor);
+        let is_mount_point = if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
+            stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+        } else {
+            kind_of(stat.stx_mode.into()) == Kind::Directory
+                && device(&stat) != device(&parent.handle().stat()?)
+        };
+        if is_mount_point && !route.path.is_empty() {
             return Err(Errno::XDEV.into());
         }
         let (kind, links) = (kind_of(stat.stx_mode.into()), stat.stx_nlink.into());
@@ -262,7 +273,15 @@ impl Destination for Directory {
 
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
         if *route != Route::top(Area::Tree) {
-            return self.open(route, None)?.0.names();
+            let (directory, _) = self.open(route, None)?;
+            // Nothing is removed from a directory that cannot be listed.
+            if !matches!(self.base, Base::Mount) && is_brick(&directory) {
+                return Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "it is a GlusterFS brick",
+                ));
+            }
+            return directory.names();
         }
         let mut names = self.top_names()?;
         if self.look(&route.join(OWN_FOLDER))?.is_none() {

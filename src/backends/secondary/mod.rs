@@ -121,6 +121,7 @@ impl Destination for GlusterDestination {
     fn properties(&self) -> Properties {
         Properties {
             keeps_gfids: true,
+            copies_links: false,
             may_lose_names: true,
             extra_calls: EXTRA_CALLS,
             volume: self.id,

@@ -12,10 +12,14 @@ use uuid::Uuid;
 use super::brick::{
     Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, is_link_mode, is_migration_mode,
 };
-use super::xattrs::{self, LINK_TO, VOLUME_ID, gfid_of};
+use super::xattrs::{self, gfid_of};
 use crate::backends::georep;
 use crate::backends::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
 use crate::format::ROOT_GFID;
+use crate::format::brick::{
+    GFID2PATH_PREFIX, LINK_TO_XATTR, PRIVATE_FOLDER, VOLUME_ID_XATTR, handle_path,
+    parse_directory_handle, parse_gfid2path,
+};
 use crate::journal::{Live, Position};
 use crate::mirror::{Content, Dirent, Kind, Node, local_log, raced};
 
@@ -30,20 +34,9 @@ pub(crate) struct Disk {
     pub(in crate::backends) top: Handle,
 }
 
-fn handle_path(gfid: Uuid) -> String {
-    let [first, second, ..] = *gfid.as_bytes();
-    format!(".glusterfs/{first:02x}/{second:02x}/{gfid}")
-}
-
-/// Reads `<parent GFID>/<name>`.
-fn parse_dirent(text: &[u8]) -> Option<Dirent> {
-    let (parent, name) = text.split_at_checked(36)?;
-    Some(Dirent::new(Uuid::try_parse_ascii(parent).ok()?, plain(name.strip_prefix(b"/")?).ok()?))
-}
-
 fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
     let mode = stat.stx_mode.into();
-    Ok(kind_of(mode) == Kind::File && is_link_mode(mode) && handle.xattr(LINK_TO)?.is_some())
+    Ok(kind_of(mode) == Kind::File && is_link_mode(mode) && handle.xattr(LINK_TO_XATTR)?.is_some())
 }
 
 fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
@@ -67,7 +60,7 @@ fn entry(parent: &Handle, name: &[u8]) -> io::Result<Option<Entry>> {
 impl Disk {
     pub fn open(path: &Path) -> io::Result<Self> {
         let top = Handle::top(path).map_err(at(path))?;
-        let volume = top.xattr(VOLUME_ID).map_err(at(path))?;
+        let volume = top.xattr(VOLUME_ID_XATTR).map_err(at(path))?;
         let Some(volume) = volume.and_then(|bytes| Uuid::from_slice(&bytes).ok()) else {
             let why = if !rustix::process::geteuid().is_root() {
                 "only root can read a brick"
@@ -96,7 +89,7 @@ impl Disk {
     /// Whether anything but directories and link files is left on it.
     pub(super) fn holds_files(&self) -> io::Result<bool> {
         let mut names = self.top.names()?;
-        names.retain(|name| name != b".glusterfs");
+        names.retain(|name| name != PRIVATE_FOLDER);
         let mut stack = vec![(Handle::open(&self.top, b".", LISTABLE)?, names)];
         while let Some((parent, names)) = stack.last_mut() {
             let Some(name) = names.pop() else {
@@ -163,7 +156,7 @@ impl Brick for Disk {
     fn probe(&self) -> io::Result<Vitals> {
         let now = fs::stat(&self.path).map_err(at(&self.path))?;
         let held = fs::fstat(&self.top).map_err(at(&self.path))?;
-        let volume = self.top.xattr(VOLUME_ID).map_err(at(&self.path))?;
+        let volume = self.top.xattr(VOLUME_ID_XATTR).map_err(at(&self.path))?;
         if (now.st_dev, now.st_ino) != (held.st_dev, held.st_ino)
             || volume.as_deref() != Some(self.volume.as_bytes())
         {
@@ -197,13 +190,15 @@ impl Brick for Disk {
         let stat = handle.stat()?;
         // A directory's handle is `../../xx/yy/<parent>/<name>`. Any other is a hard link.
         if kind_of(stat.stx_mode.into()) == Kind::Symlink && gfid_of(&handle)?.is_none() {
-            let names = Vec::from_iter(handle.link_target()?.get(12..).and_then(parse_dirent));
+            let names =
+                Vec::from_iter(parse_directory_handle(&handle.link_target()?).map(Dirent::from));
             return Ok(Some(Trace { is_alive: !names.is_empty(), names }));
         }
         let mut names = Vec::new();
-        for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(b"trusted.gfid2path."))
-        {
-            names.extend(handle.xattr(xattr)?.as_deref().and_then(parse_dirent));
+        for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(GFID2PATH_PREFIX)) {
+            names.extend(
+                handle.xattr(xattr)?.as_deref().and_then(parse_gfid2path).map(Dirent::from),
+            );
         }
         Ok(Some(Trace { names, is_alive: stat.stx_nlink > 1 && !is_link_file(&handle, &stat)? }))
     }
@@ -253,7 +248,7 @@ impl Content for BrickFile {
     fn confirm(&self) -> io::Result<()> {
         let file = &self.file.file;
         let mode = stat_at(file, b"")?.stx_mode.into();
-        let points_elsewhere = || fs::fgetxattr(file, LINK_TO, &mut [0u8; 0][..]).is_ok();
+        let points_elsewhere = || fs::fgetxattr(file, LINK_TO_XATTR, &mut [0u8; 0][..]).is_ok();
         if is_migration_mode(mode) && (!self.had_migration_mode || points_elsewhere()) {
             return Err(raced("it is moving to another brick"));
         }

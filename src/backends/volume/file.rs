@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Volume;
 use super::brick::{Copy, Facts, Sharding, is_migration_mode};
+use super::set::{Set, Word, is_blamed};
 use super::shards;
 use crate::mirror::{Body, Inode, Kind, Node, raced};
 
@@ -49,6 +50,9 @@ impl Volume {
                 return Ok(Found::Latest(copies.swap_remove(at).1.into()));
             }
             all.extend(facts.iter().map(|(_, facts)| (*facts).clone()));
+            if latest.is_none() && !set.is_dispersed {
+                self.require_sound_replica(set, &facts)?;
+            }
             is_unsure |= latest.is_none();
             doubtful.extend(latest.map(|at| copies.swap_remove(at).1));
         }
@@ -61,6 +65,18 @@ impl Volume {
             }
             _ => Found::Unsure(all),
         })
+    }
+
+    /// A mount that reaches only a stale replica sees no blame, and serves its old bytes.
+    fn require_sound_replica(&self, set: &Set, copies: &[Word<'_, &Facts>]) -> io::Result<()> {
+        let is_any_stale = set.members.iter().any(|member| is_blamed(member, copies));
+        let Some(client) = self.client.as_ref().filter(|_| is_any_stale) else { return Ok(()) };
+        for member in set.members.iter().filter(|it| !it.is_arbiter && !is_blamed(it, copies)) {
+            if client.mount()?.reaches(&member.id)? != Some(false) {
+                return Ok(());
+            }
+        }
+        Err(raced("no running replica is known to have its latest version"))
     }
 
     /// Of a sharded file, the content is right only for the first shard.

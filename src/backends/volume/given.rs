@@ -12,7 +12,7 @@ use super::xattrs::{PENDING_PREFIX, layout};
 use crate::backends::glusterd::Description;
 use crate::backends::posix::refusal;
 use crate::format::Escaped;
-use crate::mirror::SHARD_FOLDER_GFID;
+use crate::format::brick::SHARD_GFID;
 
 pub(super) struct Given {
     pub disks: Vec<Arc<Disk>>,
@@ -79,7 +79,7 @@ impl Given {
         }
         for disk in &self.disks {
             // Files stay in shards after the option is switched off.
-            kinds.push((disk.handle(SHARD_FOLDER_GFID, OFlags::PATH)?.is_some(), "sharded"));
+            kinds.push((disk.handle(SHARD_GFID, OFlags::PATH)?.is_some(), "sharded"));
             if known.is_none() {
                 let names = disk.top.xattr_names()?;
                 let has = |prefix: &str| names.iter().any(|it| it.starts_with(prefix.as_bytes()));

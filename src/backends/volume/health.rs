@@ -56,6 +56,7 @@ struct Seen {
     down: Option<Result<Vec<PathBuf>, String>>,
     /// A brick that could not be opened, and now can.
     returned: Option<PathBuf>,
+    has_stranger: bool,
 }
 
 impl Health {
@@ -105,18 +106,22 @@ impl Volume {
             let mut reasons = set.members.iter().filter_map(|it| it.brick.clone().err());
             reasons.next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
         }
-        let Some(client) = &self.client else { return Ok(()) };
-        // Some names have no brick for a moment in each rebalance, and after a forced removal. But
-        // it can also be that this host's glusterd was down when a brick was added.
-        if !layouts.is_empty() && !covers_all(&layouts) {
-            let ids = client.mount()?.brick_ids()?;
-            if ids.iter().any(|id| self.members().all(|member| member.id != *id)) {
-                return Err(io::Error::other(
-                    "it has a brick that this host's glusterd does not know",
-                ));
-            }
+        if self.client.is_none() {
+            return Ok(());
+        }
+        // The watch is too slow where some names have no brick, which a new one may have taken.
+        if self.health.seen().has_stranger
+            || (!layouts.is_empty() && !covers_all(&layouts) && self.has_stranger()?)
+        {
+            return Err(io::Error::other("it has a brick that this host's glusterd does not know"));
         }
         self.check_fragments()
+    }
+
+    /// This host's glusterd can have been down when a brick was added.
+    fn has_stranger(&self) -> io::Result<bool> {
+        let ids = self.client()?.mount()?.brick_ids()?;
+        Ok(ids.iter().any(|id| self.members().all(|member| member.id != *id)))
     }
 
     fn check_registry(&self) -> io::Result<Option<Description>> {
@@ -172,6 +177,8 @@ impl Volume {
         let look = move || {
             let volume = volume.upgrade()?;
             volume.look_at_mount();
+            let has_stranger = volume.has_stranger().unwrap_or(false);
+            volume.health.seen().has_stranger = has_stranger;
             let lost = volume.members().filter(|member| member.brick.is_err());
             let returned = reach.any_of(&lost.map(|member| &*member.name).collect::<Vec<_>>());
             volume.health.seen().returned = returned;

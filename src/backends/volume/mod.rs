@@ -14,7 +14,7 @@ mod open;
 mod pair;
 mod set;
 mod shards;
-pub(super) mod xattrs;
+mod xattrs;
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -32,10 +32,10 @@ use set::{Member, Set};
 
 use super::posix::Handle;
 use super::remote::Host;
+use crate::format::brick::SHARD_GFID;
 use crate::journal::{Live, Position};
 use crate::mirror::{
-    Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet,
-    SHARD_FOLDER_GFID, Source,
+    Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet, Source,
 };
 
 /// A volume with the bricks that it had when it was opened. It needs root.
@@ -150,7 +150,7 @@ impl Source for GlusterSource {
     }
 
     fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
-        let name = Some(&dirent.name).filter(|_| dirent.parent == SHARD_FOLDER_GFID)?;
+        let name = Some(&dirent.name).filter(|_| dirent.parent == SHARD_GFID)?;
         shards::parse_name(name).map(|(file, _)| file)
     }
 

@@ -11,7 +11,8 @@ use super::Volume;
 use super::brick::{Entry, Facts, Inside, Want};
 use super::set::{Word, is_blamed, is_same};
 use crate::format::ROOT_GFID;
-use crate::mirror::{Answer, Attributes, Dirent, HEAL_FOLDER_PREFIX, Hints, Node, raced};
+use crate::format::brick::is_heal_folder;
+use crate::mirror::{Answer, Attributes, Dirent, Hints, Node, raced};
 
 /// A directory is made, renamed and removed on one brick after another. This outlasts a step.
 const SETTLING: Duration = Duration::from_millis(20);
@@ -103,9 +104,7 @@ impl Volume {
         let mut folder = *self.id.as_bytes();
         folder[0] ^= 1;
         dirent.parent == Uuid::from_bytes(folder)
-            || (dirent.parent == ROOT_GFID
-                && dirent.name.strip_prefix(HEAL_FOLDER_PREFIX).map(Uuid::try_parse_ascii)
-                    == Some(Ok(self.id)))
+            || (dirent.parent == ROOT_GFID && is_heal_folder(&dirent.name))
     }
 
     pub(super) fn answer(

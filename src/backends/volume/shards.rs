@@ -12,7 +12,8 @@ use uuid::Uuid;
 
 use super::Volume;
 use super::file::joint_version;
-use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Part, SHARD_FOLDER_GFID, raced};
+use crate::format::brick::SHARD_GFID;
+use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Part, raced};
 
 /// For a file of more shards, listing those that exist is quicker than asking for each.
 const MAX_ASKED_SHARDS: u64 = 1 << 14;
@@ -57,13 +58,13 @@ pub(super) fn assemble(
     let numbers: Vec<u64> = if count <= MAX_ASKED_SHARDS {
         (1..count).collect()
     } else {
-        let names = volume.names_in(SHARD_FOLDER_GFID, &|_| None)?.unwrap_or_default();
+        let names = volume.names_in(SHARD_GFID, &|_| None)?.unwrap_or_default();
         let own = names.iter().filter_map(|name| parse_name(name)).filter(|(of, _)| *of == gfid);
         own.map(|(_, number)| number).filter(|number| (1..count).contains(number)).collect()
     };
     let (mut shards, mut versions) = (BTreeMap::new(), BTreeMap::from([(0, version)]));
     for number in numbers {
-        let name = Dirent::new(SHARD_FOLDER_GFID, format!("{gfid}.{number}"));
+        let name = Dirent::new(SHARD_GFID, format!("{gfid}.{number}"));
         if let Answer::Present(node) = volume.answer(&name, &|_| None, &[])? {
             versions.insert(number, open_shard(volume, node)?.0);
             shards.insert(number, node);
@@ -86,8 +87,8 @@ pub(super) fn assemble(
 impl Volume {
     /// Without `storage.gfid2path`, only a search tells whose shard an inode is.
     pub(super) fn shard_with(&self, gfid: Uuid) -> io::Result<Option<Dirent>> {
-        for name in self.names_in(SHARD_FOLDER_GFID, &|_| None)?.unwrap_or_default() {
-            let name = Dirent::new(SHARD_FOLDER_GFID, name);
+        for name in self.names_in(SHARD_GFID, &|_| None)?.unwrap_or_default() {
+            let name = Dirent::new(SHARD_GFID, name);
             if matches!(self.answer(&name, &|_| None, &[])?, Answer::Present(it) if it.gfid == gfid)
             {
                 return Ok(Some(name));

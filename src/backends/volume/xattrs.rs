@@ -8,13 +8,11 @@ use uuid::Uuid;
 
 use super::brick::{Facts, Sharding};
 use crate::backends::posix::{Handle, kind_of};
+use crate::format::brick::{GFID_XATTR, LINK_TO_XATTR};
 use crate::mirror::Kind;
 
-pub(in crate::backends) const VOLUME_ID: &[u8] = b"trusted.glusterfs.volume-id";
-pub(super) const LINK_TO: &[u8] = b"trusted.glusterfs.dht.linkto";
 /// Followed by a brick's ID, or by `dirty`: three counts of changes that are pending.
 pub(super) const PENDING_PREFIX: &str = "trusted.afr.";
-const GFID: &[u8] = b"trusted.gfid";
 const LAYOUT: &[u8] = b"trusted.glusterfs.dht";
 const AUTHORITY: &[u8] = b"trusted.glusterfs.dht.mds";
 const TIMES: &[u8] = b"trusted.glusterfs.mdata";
@@ -29,7 +27,7 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
 }
 
 pub(super) fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
-    Ok(handle.xattr(GFID)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
+    Ok(handle.xattr(GFID_XATTR)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
 }
 
 /// A brick that is being emptied has a layout with no range.
@@ -81,7 +79,7 @@ pub(super) fn facts(handle: &Handle) -> io::Result<Facts> {
         target: if is_symlink { handle.link_target()? } else { Vec::new() },
         device: rustix::fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor),
         version,
-        points_elsewhere: has(LINK_TO),
+        points_elsewhere: has(LINK_TO_XATTR),
         is_authority: has(AUTHORITY),
         is_dirty: blames.extract_if(.., |id| id == "dirty").count() > 0,
         blames,

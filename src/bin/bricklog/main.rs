@@ -3,6 +3,8 @@
 mod changes;
 mod input;
 mod log;
+mod manuals;
+mod options;
 mod read;
 mod serve;
 mod stats;
@@ -49,7 +51,7 @@ enum Command {
     Scrub(upkeep::Scrub),
     /// Show which old changelogs no consumer needs; with --yes, delete them
     Prune(upkeep::Prune),
-    /// Mirror a volume into a directory or another volume, and keep it up to date
+    /// Keep a mirror of a volume up to date, or publish its changes as events
     Sync(sync::Sync),
     /// Show how the mirror stands; exit 0 only when it is healthy
     Status(status::Report),
@@ -63,6 +65,10 @@ enum Command {
     Verify(verify::Verify),
     /// Be the far end of `sync` over ssh
     Serve(serve::Serve),
+    /// Print the script that completes these commands in a shell
+    Completions(manuals::Completions),
+    /// Write the man pages
+    Manuals(manuals::Manuals),
 }
 
 /// How a command that could run has ended.
@@ -80,7 +86,10 @@ impl Verdict {
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    terminal::start_logging();
+    // `sync` may find the format in its config file.
+    if !matches!(command, Command::Sync(_)) {
+        terminal::start_logging(terminal::LogFormat::Text);
+    }
     sync::allow_many_files();
     let result = match command {
         Command::Dump(dump) => dump.run(),
@@ -98,12 +107,14 @@ fn main() -> ExitCode {
         Command::Retry(state) => status::retry(&state),
         Command::Verify(verify) => verify.run(),
         Command::Serve(serve) => serve.run(),
+        Command::Completions(completions) => completions.run(),
+        Command::Manuals(manuals) => manuals.run(),
     };
     match result {
         Ok(Verdict::Well) => ExitCode::SUCCESS,
         Ok(Verdict::Flawed) => ExitCode::from(1),
         Err(error) => {
-            terminal::say(format_args!("bricklog: {error:#}"));
+            terminal::complain(format_args!("{error:#}"));
             ExitCode::from(2)
         }
     }

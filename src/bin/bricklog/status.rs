@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::Verdict;
 use crate::sync::unless_interrupted;
-use crate::terminal::{self, counted};
+use crate::terminal::{self, counted, print_json, with_bytes};
 
 const COLUMNS: usize = 100;
 const BRICK_COLUMNS: usize = 26;
@@ -42,25 +42,6 @@ pub struct Report {
     /// Print JSON
     #[arg(long)]
     json: bool,
-}
-
-/// Adds bytes as text, and where that is lossy, also in hex.
-fn with_bytes(mut object: Value, key: &str, bytes: Option<&[u8]>) -> Value {
-    object[key] = json!(bytes.map(String::from_utf8_lossy));
-    if let Some(bytes) = bytes.filter(|bytes| str::from_utf8(bytes).is_err()) {
-        object[format!("{key}_hex")] =
-            bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
-    }
-    object
-}
-
-/// JSON allows some control characters in strings that a terminal would obey.
-fn print_json(value: &Value) -> anyhow::Result<()> {
-    let escape = |character: char| match character {
-        '\u{7f}'.. if Escaped::is_hidden(character) => format!("\\u{:04x}", u32::from(character)),
-        _ => character.into(),
-    };
-    terminal::print(&format!("{value:#}\n").chars().map(escape).collect::<String>())
 }
 
 impl Report {

@@ -1,21 +1,16 @@
-//! `bricklog sync`, and its config file.
+//! `bricklog sync`.
 
-use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use bricklog::backends::{Target, VolumeName};
+use anyhow::Context;
 use bricklog::format::Escaped;
-use bricklog::worker::{self, Primary, Settings, SyncError, Worker};
+use bricklog::worker::{self, Outcome, Settings, SyncError, Worker};
 use clap::Args;
-use serde::Deserialize;
 
 use crate::Verdict;
-use crate::input::parse_jobs;
+use crate::options::{Listen, Options};
 use crate::terminal::{self, counted};
 use crate::verify::Lister;
-
-const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 pub struct Sync {
@@ -26,214 +21,11 @@ pub struct Sync {
     options: Options,
 }
 
-/// The flags, and the keys of the config file.
-#[derive(Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct Options {
-    /// The volume to mirror
-    #[arg(long, value_name = "[HOST:]NAME", conflicts_with = "brick")]
-    volume: Option<VolumeName>,
-    /// In place of --volume: a brick of a plain or distributed volume; give every one
-    #[arg(long, value_name = "DIR")]
-    #[serde(alias = "bricks", deserialize_with = "one_or_many")]
-    brick: Vec<PathBuf>,
-    /// A directory, ssh://[USER@]HOST[:PORT]/PATH, gluster://HOST/VOLUME or
-    /// gluster+ssh://[USER@]HOST[:PORT]/VOLUME
-    #[arg(long, value_name = "DEST")]
-    to: Option<PathBuf>,
-    /// The folder that holds the worker's progress
-    #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
-    /// Apply what is finished now, and exit
-    #[arg(long)]
-    once: bool,
-    /// How many files to work on at once [default: two for each core, at most 16]
-    #[arg(long, short, value_name = "N", value_parser = parse_jobs)]
-    jobs: Option<NonZeroUsize>,
-    /// List what would change, and change nothing
-    #[arg(long)]
-    #[serde(alias = "dry_run")]
-    dry_run: bool,
-    /// Leave out a name anywhere, or with a slash, a path from the top; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    #[serde(deserialize_with = "one_or_many")]
-    exclude: Vec<String>,
-    /// Keep what is deleted on the volume
-    #[arg(long)]
-    #[serde(alias = "ignore_deletes")]
-    ignore_deletes: bool,
-    /// Take over a destination that is not empty, or rebuild a lost state. What is already right
-    /// is kept, and what the volume lacks is deleted
-    #[arg(long)]
-    adopt: bool,
-    /// Take over from a stopped stock geo-replication pair, and keep its marks up to date
-    #[arg(long)]
-    #[serde(alias = "resume_georep")]
-    resume_georep: bool,
-    /// The path of bricklog on other hosts [default: bricklog]
-    #[arg(long, value_name = "PATH")]
-    #[serde(alias = "remote_command")]
-    remote_command: Option<String>,
-    /// An option for ssh, as KEY=VALUE or as a flag such as '-i FILE'; may be repeated
-    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
-    #[serde(alias = "ssh_option", alias = "ssh-options", deserialize_with = "one_or_many")]
-    ssh_option: Vec<String>,
-    /// The most to send over ssh in a second: a number of KiB, or with K, M or G; 0 is no limit
-    #[arg(long, value_name = "RATE")]
-    bwlimit: Option<Rate>,
-}
-
-/// Bytes in a second, written as rsync takes it.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Rate(Option<NonZeroU64>);
-
-impl std::str::FromStr for Rate {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim().to_ascii_lowercase();
-        let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
-        let bits = match &text[number.len()..] {
-            "b" => Some(0),
-            "" | "k" | "kb" | "kib" => Some(10),
-            "m" | "mb" | "mib" => Some(20),
-            "g" | "gb" | "gib" => Some(30),
-            _ => None,
-        };
-        let number = number.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-        let bytes = number.zip(bits).map(|(number, bits)| number * f64::from(1 << bits));
-        let bytes = bytes.ok_or("expected a rate such as 500K or 20M")?;
-        Ok(Rate(NonZeroU64::new(bytes.ceil() as u64)))
-    }
-}
-
-impl TryFrom<toml::Value> for Rate {
-    type Error = &'static str;
-
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        value.as_str().map_or_else(|| value.to_string(), Into::into).parse()
-    }
-}
-
-/// Many files are open at once over a long link, and the usual soft limit is low.
-pub fn allow_many_files() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
-    let current = limit.current.map(|current| current.max(wanted));
-    setrlimit(Resource::Nofile, Rlimit { current, ..limit }).ok();
-}
-
-fn one_or_many<'de, D: serde::Deserializer<'de>, T: From<String>>(
-    from: D,
-) -> Result<Vec<T>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum Strings {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Strings::deserialize(from)? {
-        Strings::One(one) => vec![one.into()],
-        Strings::Many(many) => many.into_iter().map(T::from).collect(),
-    })
-}
-
-impl Options {
-    fn read(file: &Path) -> anyhow::Result<Self> {
-        let mut bytes = Vec::new();
-        let limited = &mut std::io::Read::take(std::fs::File::open(file)?, MAX_CONFIG_BYTES + 1);
-        std::io::Read::read_to_end(limited, &mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_CONFIG_BYTES,
-            "larger than 1 MiB, so it is no config file"
-        );
-        let text =
-            str::from_utf8(&bytes).map_err(|_| anyhow!("not UTF-8 text, as TOML must be"))?;
-        let mut options: Options = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let number = before.matches('\n').count();
-            let line: String =
-                text.lines().nth(number).unwrap_or_default().chars().take(60).collect();
-            let (line, why) = (Escaped(line.as_bytes()), Escaped(error.message().as_bytes()));
-            anyhow!("line {} (`{line}`): {why}", number + 1)
-        })?;
-        options
-            .jobs
-            .map(|jobs| parse_jobs(&jobs.to_string()))
-            .transpose()
-            .map_err(|why| anyhow!("jobs: {why}"))?;
-        // A relative path must mean the same wherever the worker is started.
-        let folder = file.parent().unwrap_or(file);
-        let is_path =
-            |to: &&mut PathBuf| matches!(Target::parse(to.as_ref()), Ok(Target::Directory(_)));
-        for path in options
-            .brick
-            .iter_mut()
-            .chain(options.to.iter_mut().filter(is_path))
-            .chain(&mut options.state)
-        {
-            ensure!(!path.as_os_str().is_empty(), "a path is empty");
-            *path = folder.join(&path);
-        }
-        Ok(options)
-    }
-
-    fn or(self, file: Options) -> Self {
-        let is_given = self.volume.is_some() || !self.brick.is_empty();
-        Options {
-            volume: if is_given { self.volume } else { file.volume },
-            brick: if is_given { self.brick } else { file.brick },
-            to: self.to.or(file.to),
-            state: self.state.or(file.state),
-            once: self.once || file.once,
-            jobs: self.jobs.or(file.jobs),
-            dry_run: self.dry_run || file.dry_run,
-            exclude: [file.exclude, self.exclude].concat(),
-            ignore_deletes: self.ignore_deletes || file.ignore_deletes,
-            adopt: self.adopt || file.adopt,
-            resume_georep: self.resume_georep || file.resume_georep,
-            remote_command: self.remote_command.or(file.remote_command),
-            ssh_option: [self.ssh_option, file.ssh_option].concat(),
-            bwlimit: self.bwlimit.or(file.bwlimit),
-        }
-    }
-
-    fn settings(self) -> anyhow::Result<Settings> {
-        let missing = |flag| format!("--{flag} is needed, as a flag or in the --config file");
-        let primary = match (self.volume, self.brick.is_empty()) {
-            (Some(name), true) => Primary::Volume(name),
-            (None, false) => Primary::Bricks(self.brick),
-            (None, true) => bail!(missing("volume or --brick")),
-            (Some(_), false) => bail!("the --config file has both `volume` and `brick`"),
-        };
-        let (to, state) = (self.to.context(missing("to"))?, self.state.context(missing("state"))?);
-        let to = Target::parse(to.as_ref()).context("--to")?;
-        let rate = self.bwlimit.and_then(|Rate(rate)| rate);
-        let is_remote = matches!(to, Target::RemoteDirectory(..) | Target::RemoteVolume(..));
-        ensure!(
-            is_remote || rate.is_none(),
-            "--bwlimit takes an ssh:// or gluster+ssh:// destination"
-        );
-        let mut settings = Settings::new(primary, to, state);
-        settings.jobs = self.jobs.unwrap_or(settings.jobs);
-        settings.exclude = self.exclude;
-        settings.ignore_deletes = self.ignore_deletes;
-        settings.adopt = self.adopt;
-        settings.resume_georep = self.resume_georep;
-        settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
-        (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);
-        settings.stop = terminal::stop_on_signal()?;
-        Ok(settings)
-    }
-}
-
 /// Work that began and could not be finished is exit code 1, and a refusal is 2.
 pub fn unless_interrupted(result: Result<Verdict, SyncError>) -> anyhow::Result<Verdict> {
     match result {
         Err(error @ (SyncError::Outage(_) | SyncError::Stopped)) => {
-            terminal::say(format_args!("bricklog: {error}"));
+            terminal::complain(error);
             Ok(Verdict::Flawed)
         }
         result => Ok(result?),
@@ -245,7 +37,8 @@ impl Sync {
         let read =
             |file: PathBuf| Options::read(&file).with_context(|| Escaped::path(&file).to_string());
         let options = self.options.or(self.config.map(read).transpose()?.unwrap_or_default());
-        let (once, dry_run) = (options.once, options.dry_run);
+        terminal::start_logging(options.log_format.unwrap_or_default());
+        let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
         let settings = options.settings()?;
         if dry_run {
             let mut lister = Lister::new();
@@ -255,21 +48,53 @@ impl Sync {
             terminal::say(format_args!("dry run: {changes} of {names} would change"));
             return Ok(Verdict::Well);
         }
+        let _server = metrics.map(|listen| serve_metrics(listen, &settings)).transpose()?;
+        let takes_events = settings.to.takes_events();
         unless_interrupted(Worker::new(settings).and_then(|mut worker| {
             if !once {
                 tracing::info!("following the volume");
                 return worker.run().map(|()| Verdict::Well);
             }
-            let outcome = worker.run_once()?;
-            let records = counted(outcome.records, "record");
-            terminal::say(match outcome.parked {
-                0 => format!("in sync: {records} read"),
-                parked => format!(
-                    "{records} read, {} parked: see `bricklog failures`",
-                    counted(parked, "item")
-                ),
-            });
-            Ok(Verdict::well_if(outcome.parked == 0))
+            worker.run_once().map(|outcome| conclude(&outcome, takes_events))
         }))
     }
+}
+
+fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bool) -> Verdict {
+    let (records, gaps) = (counted(records, "record"), if takes_events { totals.gaps } else { 0 });
+    terminal::say(match (takes_events, parked) {
+        (true, _) => format!(
+            "{records} read, {} published, {}",
+            counted(totals.operations, "event"),
+            counted(gaps, "gap")
+        ),
+        (_, 0) => format!("in sync: {records} read"),
+        _ => format!("{records} read, {} parked: see `bricklog failures`", counted(parked, "item")),
+    });
+    Verdict::well_if(parked + gaps == 0)
+}
+
+#[cfg(feature = "metrics")]
+fn serve_metrics(
+    Listen(address): Listen,
+    settings: &Settings,
+) -> anyhow::Result<impl Sized + use<>> {
+    let server = worker::MetricsServer::start(address, worker::StateFolder::new(&settings.state));
+    let server = server.with_context(|| format!("--metrics {address}"))?;
+    tracing::info!("metrics are at http://{}/metrics", server.address().unwrap_or(address));
+    Ok(server)
+}
+
+#[cfg(not(feature = "metrics"))]
+fn serve_metrics(Listen(address): Listen, _: &Settings) -> anyhow::Result<()> {
+    anyhow::bail!("--metrics {address}: this build lacks the feature `metrics`")
+}
+
+/// Many files are open at once over a long link, and the usual soft limit is low.
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
+    let current = limit.current.map(|current| current.max(wanted));
+    setrlimit(Resource::Nofile, Rlimit { current, ..limit }).ok();
 }

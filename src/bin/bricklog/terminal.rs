@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bricklog::engine::Stop;
 use bricklog::format::{Escaped, Fop, RecordKind};
@@ -15,28 +15,53 @@ use indicatif::HumanCount;
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic when that is closed.
 pub fn say(line: impl Display) {
+    if LOGS_JSON.load(Ordering::Relaxed) {
+        return tracing::info!("{line}");
+    }
     io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
 }
 
-/// Sends `tracing` events to standard error, from the level in `BRICKLOG_LOG` up.
-pub fn start_logging() {
+/// Says why the command ends.
+pub fn complain(why: impl Display) {
+    if LOGS_JSON.load(Ordering::Relaxed) {
+        return tracing::error!("{why}");
+    }
+    say(format_args!("bricklog: {why}"));
+}
+
+/// Sends `tracing` events to standard error, from the level in `BRICKLOG_LOG` up. Those of the
+/// clients are left out, since they may hold credentials.
+pub fn start_logging(format: LogFormat) {
     let level = std::env::var("BRICKLOG_LOG").ok().and_then(|level| level.parse().ok());
     let level = level.unwrap_or(LevelFilter::INFO);
-    let spans = if level > LevelFilter::INFO {
-        tracing_subscriber::fmt::format::FmtSpan::CLOSE
-    } else {
-        tracing_subscriber::fmt::format::FmtSpan::NONE
-    };
-    tracing_subscriber::fmt()
+    let spans = if level > LevelFilter::INFO { FmtSpan::CLOSE } else { FmtSpan::NONE };
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .log_internal_errors(false)
         .with_target(false)
-        .with_max_level(level)
-        .with_span_events(spans)
-        .init();
+        .with_span_events(spans);
+    let ours = tracing_subscriber::registry().with(Targets::new().with_target("bricklog", level));
+    match format {
+        LogFormat::Text => ours.with(lines).init(),
+        LogFormat::Json => ours.with(lines.json().flatten_event(true)).init(),
+    }
+    LOGS_JSON.store(format == LogFormat::Json, Ordering::Relaxed);
 }
 
 /// The first SIGINT or SIGTERM requests a stop. The second ends the process at once.

@@ -127,7 +127,7 @@ impl Prune {
             let status = StateFolder::new(state).status()?;
             let needs = match status.bricks.iter().find(|it| Hold::is_same_brick(brick, &it.brick))
             {
-                Some(it) => it.mark.min(it.complete).ok_or("it has no mark for this brick yet"),
+                Some(it) => it.needs_from.ok_or("it has no mark for this brick yet"),
                 None => Err("it does not know this brick, or has not begun"),
             };
             holds.push(Hold {

@@ -150,6 +150,7 @@ impl Round<'_> {
             let fits = !self.mirror.rules.destination.keeps_gfids || held.stamp == directory.into();
             if held.kind == Kind::Directory && is_spare && fits && self.holder(directory)?.is_none()
             {
+                self.mirror.ends.destination.adopt(&self.route_to(to)?, held.stamp, directory)?;
                 self.mirror.state.remove_name(to)?;
                 self.record_directory(directory, to, held.stamp)?;
                 return Ok(Standing::Ready);

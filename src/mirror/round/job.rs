@@ -38,6 +38,30 @@ pub(super) struct Outcome {
 /// What the destination has at one of a job's names.
 type Seen<'a> = (&'a Dirent, &'a Route, Held);
 
+fn set_attributes(mirror: &Mirror, own: &[Seen<'_>], from: &Inode) -> io::Result<()> {
+    let names = if mirror.rules.destination.copies_links { own.len() } else { 1 };
+    own.iter().take(names).try_for_each(|(_, route, held)| {
+        mirror.ends.destination.set_attributes(route, held.stamp, &from.attributes)
+    })
+}
+
+/// Where links are copies, one can go wrong alone. It is then replaced like any stranger.
+fn drop_wrong_copies(
+    mirror: &Mirror,
+    own: &mut Vec<Seen<'_>>,
+    inode: &Inode,
+    outcome: &mut Outcome,
+) -> io::Result<()> {
+    for at in (1..own.len()).rev() {
+        let (name, route, held) = own[at];
+        if !mirror.ends.destination.holds(route, held.stamp, &inode.body)? {
+            outcome.found.iter_mut().for_each(|(_, names)| names.retain(|it| it != name));
+            own.remove(at);
+        }
+    }
+    Ok(())
+}
+
 impl Job {
     pub fn run(&self, mirror: &Mirror) -> Result<Outcome, StateError> {
         let attempt = |looks| {
@@ -83,7 +107,14 @@ impl Job {
             return Ok(());
         }
 
-        let inode = transfer::open(ends, self.node, &rules.stop)?;
+        let inode = transfer::open(ends, rules, self.node, &rules.stop)?;
+        let copies_links = rules.destination.copies_links;
+        if copies_links && self.needs == Needs::Reread {
+            drop_wrong_copies(mirror, &mut seen, &inode, outcome)?;
+        }
+        for (_, route, held) in seen.iter().filter(|_| outcome.is_adopted) {
+            destination.adopt(route, held.stamp, self.node.gfid)?;
+        }
         if let Some((record, (_, route, held))) = own.zip(seen.first())
             // A sharded file's new size is logged as a change of its metadata.
             && held.size == inode.body.size()
@@ -95,11 +126,11 @@ impl Job {
             if (self.needs == Needs::Metadata && !is_unchecked)
                 || (self.needs == Needs::Content && is_current)
             {
-                return Ok(destination.set_attributes(route, record.stamp, &inode.attributes)?);
+                return Ok(set_attributes(mirror, &seen, &inode)?);
             }
             if is_unchecked && self.is_taken_over(mirror, route, &inode)? {
                 outcome.found.iter_mut().for_each(|(record, _)| record.version = version);
-                return Ok(destination.set_attributes(route, record.stamp, &inode.attributes)?);
+                return Ok(set_attributes(mirror, &seen, &inode)?);
             }
         }
         outcome.is_long = inode.body.size() > rules.tuning.long_copy_bytes;
@@ -113,10 +144,18 @@ impl Job {
         }
         let holder = seen.first().map(|(_, route, held)| ((*route).clone(), held.stamp));
         let is_free = |(name, _): &&(Dirent, Route)| outcome.taken.iter().all(|(it, _)| it != name);
-        let free = self.wanted.iter().find(is_free).filter(|_| holder.is_none()).cloned();
+        let free = match &seen[..] {
+            [] => self.wanted.iter().find(is_free).cloned(),
+            [(only, ..)] if copies_links => self.wanted.iter().find(|it| it.0 == **only).cloned(),
+            _ => None,
+        };
         let transfer = Transfer { holder, free, ..self.transfer(mirror, own.is_some())? };
         let done = outcome.transferred.insert(transfer.run(destination, &inode, rules)?);
-        done.attributes_error.take().map_or(Ok(()), |error| Err(error.into()))
+        done.attributes_error.take().map_or(Ok(()), Err)?;
+        if copies_links && done.staged.is_none() {
+            set_attributes(mirror, seen.get(1..).unwrap_or_default(), &inode)?;
+        }
+        Ok(())
     }
 
     /// Whether an earlier tool has copied this very content, by all that can be told unread.
@@ -164,7 +203,7 @@ impl Job {
         };
         let names = seen.iter().filter(|(.., other)| other.stamp == held.stamp).count() as u64;
         let fits = held.kind == self.node.kind
-            && held.links == names
+            && (held.links == names || mirror.rules.destination.copies_links)
             && mirror.state.owner_of(held.stamp)?.is_none();
         Ok(fits.then(|| record(held)))
     }

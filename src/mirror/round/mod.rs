@@ -136,6 +136,7 @@ impl Mirror {
             return Ok(());
         }
         let _span = tracing::debug_span!("round", items = work.len()).entered();
+        self.rules.counters.operations.add(work.len() as u64);
         let mut round = Round::new(self, work);
         tracing::debug_span!("ask").in_scope(|| round.ask())?;
         tracing::debug_span!("directories").in_scope(|| round.place_directories())?;

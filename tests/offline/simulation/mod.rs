@@ -5,6 +5,7 @@
 //! `BRICKLOG_SEEDS=0..100000 cargo test --release simulation` runs more seeds.
 
 mod bricks;
+mod events;
 mod source;
 mod tree;
 mod volume;
@@ -153,9 +154,10 @@ impl Simulation {
         for path in originals.keys().chain(copies.keys()) {
             let is_right =
                 originals.get(path).zip(copies.get(path)).is_some_and(|(original, copy)| {
+                    let stamp = state.stamp_of(copy.id);
                     same(&copy.file, &original.file)
-                        && *copy_of.entry(original.id).or_insert(copy.id) == copy.id
-                        && *original_of.entry(copy.id).or_insert(original.id) == original.id
+                        && *copy_of.entry(original.id).or_insert(stamp) == stamp
+                        && *original_of.entry(stamp.0).or_insert(original.id) == original.id
                 });
             if !is_right {
                 let (original, copy) = (originals.get(path), copies.get(path));

@@ -54,6 +54,10 @@ pub struct State {
     pub history: Vec<Tree>,
     /// Whether the mirror is like a Gluster volume, where an inode's number is its GFID.
     pub keeps_gfids: bool,
+    /// Whether it is like an object store, where each call is durable and a link is a copy.
+    pub copies_links: bool,
+    /// The stamps of such copies.
+    stamps: BTreeMap<u128, u128>,
     pub is_crashed: bool,
     pub is_full: bool,
     /// An inode whose metadata, and removal, the mirror keeps refusing.
@@ -84,9 +88,14 @@ fn data_of(body: &Body) -> io::Result<Vec<u8>> {
 impl World {
     pub fn new(mut rng: Rng, sabotage: Option<Sabotage>) -> Self {
         let mirror = Tree::with_tops(&[TOP, HOLDING, KEPT]);
+        let kind = rng.u8(..4);
+        let replicas =
+            if sabotage == Some(Sabotage::NoQuorum) { 3 } else { [1, 1, 3][rng.usize(..3)] };
         World(Arc::new(Mutex::new(State {
-            keeps_gfids: rng.u8(..3) == 0,
-            volume: Volume::new(rng.usize(1..4), [1, 1, 3][rng.usize(..3)]),
+            keeps_gfids: kind == 0,
+            copies_links: kind == 1,
+            stamps: BTreeMap::new(),
+            volume: Volume::new(rng.usize(1..4), replicas),
             rng,
             odds: Odds::default(),
             sabotage,
@@ -137,6 +146,9 @@ impl World {
     ) -> io::Result<T> {
         let state = &mut *self.enter()?;
         let value = change(state)?;
+        if state.copies_links {
+            state.history.clear();
+        }
         state.history.push(state.mirror.clone());
         let flat = state.mirror.flatten();
         if let Some(path) = state.protected.keys().find(|path| !flat.contains_key(*path)) {
@@ -188,6 +200,22 @@ impl State {
         self.volume.story.push("    the power is cut".into());
     }
 
+    pub fn stamp_of(&self, id: u128) -> Stamp {
+        Stamp(self.stamps.get(&id).copied().unwrap_or(id))
+    }
+
+    /// Replaces any file at `to`.
+    fn copy(&mut self, from: &Route, to: &Route) -> io::Result<()> {
+        let (id, name) = (self.id_at(from)?, self.name_at(to)?);
+        let file = self.mirror.files[&id].clone();
+        if self.mirror.names.get(&name).is_some_and(|&old| !self.mirror.is_directory(old)) {
+            self.mirror.remove(&name)?;
+        }
+        self.next_id += 1;
+        self.stamps.insert(self.next_id, self.stamp_of(id).0);
+        self.mirror.make(self.next_id, &name, file)
+    }
+
     fn name_at(&self, route: &Route) -> io::Result<Name> {
         let mut names = route.names();
         let last = names.next_back().ok_or(Errno::BUSY)?;
@@ -202,7 +230,9 @@ impl State {
     }
 
     fn file_at(&mut self, route: &Route, stamp: Stamp) -> io::Result<&mut File> {
-        let id = Some(self.id_at(route)?).filter(|&id| id == stamp.0).ok_or(Errno::STALE)?;
+        let id = Some(self.id_at(route)?)
+            .filter(|&id| self.stamp_of(id) == stamp)
+            .ok_or(Errno::STALE)?;
         Ok(self.mirror.files.get_mut(&id).unwrap())
     }
 
@@ -231,6 +261,7 @@ impl Destination for World {
     fn properties(&self) -> Properties {
         let mut properties = Properties::default();
         properties.keeps_gfids = self.state().keeps_gfids;
+        properties.copies_links = self.state().copies_links;
         properties
     }
 
@@ -258,7 +289,7 @@ impl Destination for World {
             let size = if *kind == Kind::File { data.len() as u64 } else { 0 };
             Held {
                 kind: *kind,
-                stamp: Stamp(id),
+                stamp: state.stamp_of(id),
                 links: state.mirror.names_of(id).count() as u64,
                 size,
             }
@@ -296,6 +327,10 @@ impl Destination for World {
             let (id, name) =
                 (if state.keeps_gfids { gfid } else { state.next_id }, state.name_at(route)?);
             let old_name = state.mirror.names_of(id).next().cloned();
+            let occupant = state.id_at(route).ok().map(|id| (route.clone(), state.stamp_of(id)));
+            if state.copies_links && occupant.is_some() && occupant.as_ref() == new.basis {
+                state.mirror.remove(&name)?;
+            }
             if new.is_unheld && old_name.is_some() {
                 state.violation.get_or_insert(format!("the GFID {gfid} is made twice"));
             }
@@ -315,6 +350,7 @@ impl Destination for World {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
+        assert!(!self.state().copies_links);
         let new = data_of(&from.body)?;
         // In two steps, so that a failure can leave half of it.
         for is_half_done in [true, false] {
@@ -345,6 +381,15 @@ impl Destination for World {
     }
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        let is_copied = |state: &State| {
+            state.copies_links && state.id_at(from).is_ok_and(|id| !state.mirror.is_directory(id))
+        };
+        if is_copied(&self.state()) {
+            self.change(format!("copy {} {}", show(from), show(to)), |state| state.copy(from, to))?;
+            return self.change(format!("delete {}", show(from)), |state| {
+                state.mirror.remove(&state.name_at(from)?)
+            });
+        }
         self.change(format!("rename {} {}", show(from), show(to)), |state| {
             state.mirror.rename(&state.name_at(from)?, &state.name_at(to)?)
         })
@@ -353,6 +398,9 @@ impl Destination for World {
     fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
         self.change(format!("link {} {}", show(from), show(to)), |state| {
             assert!(!state.mirror.is_directory(state.id_at(from)?));
+            if state.copies_links && state.id_at(to).is_err() {
+                return state.copy(from, to);
+            }
             state.mirror.link(state.id_at(from)?, &state.name_at(to)?)
         })
     }

@@ -1,0 +1,130 @@
+//! What `--to` names, and opening it.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::address::bracketed;
+use super::{
+    AddressError, BucketPath, Directory, GlusterDestination, JsonlFile, Login, RemoteDestination,
+    Ssh, Subject, VolumeName,
+};
+use crate::events::Outlet;
+use crate::mirror::Destination;
+
+/// Where a mirror is, or where events go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// A path.
+    Directory(PathBuf),
+    /// `gluster://HOST/VOLUME`.
+    Volume(VolumeName),
+    /// `ssh://[USER@]HOST[:PORT]/PATH`. The path is absolute, and is taken byte for byte.
+    RemoteDirectory(Login, PathBuf),
+    /// `gluster+ssh://[USER@]HOST[:PORT]/VOLUME`.
+    RemoteVolume(Login, VolumeName),
+    /// `s3://BUCKET[/PREFIX]`. It takes the feature `s3`.
+    S3(BucketPath),
+    /// `nats://HOST[:PORT]/SUBJECT`. It takes the feature `nats`.
+    Nats(Subject),
+    /// `jsonl:FILE`.
+    Jsonl(PathBuf),
+}
+
+pub(crate) enum Opened {
+    Destination(Arc<dyn Destination>),
+    Outlet(Arc<dyn Outlet>),
+}
+
+impl Target {
+    /// Reads what `--to` takes.
+    pub fn parse(text: &OsStr) -> Result<Self, AddressError> {
+        let (bytes, expected) = (text.as_bytes(), |form| Err(AddressError::expected(form)));
+        match bytes.strip_prefix(b"jsonl:").map(|path| path.strip_prefix(b"//").unwrap_or(path)) {
+            Some(b"" | b"-") => {
+                return expected("jsonl:FILE; for a pipe, see `bricklog replay --follow`");
+            }
+            Some(path) => return Ok(Target::Jsonl(OsStr::from_bytes(path).into())),
+            None => {}
+        }
+        let scheme = memchr::memmem::find(bytes, b"://").map(|at| &bytes[..at]);
+        let Some(scheme) = scheme.filter(|scheme| !scheme.contains(&b'/')) else {
+            return Ok(Target::Directory(text.into()));
+        };
+        let rest = &bytes[scheme.len() + 3..];
+        let (at, path) = rest.split_at(memchr::memchr(b'/', rest).unwrap_or(rest.len()));
+        let (at, name) = (String::from_utf8_lossy(at), String::from_utf8_lossy(path));
+        let volume = |host| VolumeName::new(host, name.trim_matches('/'));
+        match (scheme, name.trim_matches('/').is_empty()) {
+            (b"ssh", true) => expected("ssh://[USER@]HOST[:PORT]/PATH"),
+            (b"ssh", _) => Ok(Target::RemoteDirectory(at.parse()?, OsStr::from_bytes(path).into())),
+            (b"gluster", true) => expected("gluster://HOST/VOLUME"),
+            (b"gluster", _) => volume(Some(&at)).map(Target::Volume),
+            (b"gluster+ssh", true) => expected("gluster+ssh://[USER@]HOST[:PORT]/VOLUME"),
+            (b"gluster+ssh", _) => Ok(Target::RemoteVolume(at.parse()?, volume(None)?)),
+            (b"s3", _) => BucketPath::parse(rest).map(Target::S3),
+            (b"nats", _) => Subject::parse(rest).map(Target::Nats),
+            _ => expected(
+                "a directory, or ssh://, gluster://, gluster+ssh://, s3://, nats:// or jsonl:",
+            ),
+        }
+    }
+
+    /// Whether it takes events, and is no mirror.
+    pub fn takes_events(&self) -> bool {
+        matches!(self, Target::Nats(_) | Target::Jsonl(_))
+    }
+
+    pub(crate) fn open(&self, ssh: &Ssh) -> io::Result<Opened> {
+        Ok(Opened::Destination(match self {
+            Target::Directory(path) => Arc::new(Directory::new(path)),
+            Target::Volume(name) => Arc::new(GlusterDestination::open(name)?),
+            Target::RemoteDirectory(login, path) => {
+                Arc::new(RemoteDestination::directory(ssh, login, path)?)
+            }
+            Target::RemoteVolume(login, name) => {
+                Arc::new(RemoteDestination::volume(ssh, login, name)?)
+            }
+            #[cfg(feature = "s3")]
+            Target::S3(path) => Arc::new(super::S3Destination::open(path)?),
+            #[cfg(not(feature = "s3"))]
+            Target::S3(_) => return Err(io::Error::other("this build lacks the feature `s3`")),
+            #[cfg(feature = "nats")]
+            Target::Nats(subject) => {
+                return Ok(Opened::Outlet(Arc::new(super::NatsSubject::new(subject)?)));
+            }
+            #[cfg(not(feature = "nats"))]
+            Target::Nats(_) => return Err(io::Error::other("this build lacks the feature `nats`")),
+            Target::Jsonl(path) => return Ok(Opened::Outlet(Arc::new(JsonlFile::new(path)))),
+        }))
+    }
+
+    /// What [`parse`](Self::parse) takes for this, less any password.
+    pub fn to_os_string(&self) -> OsString {
+        match self {
+            Target::Directory(path) => path.into(),
+            Target::Volume(name) => {
+                let host = bracketed(name.host().unwrap_or("localhost"));
+                format!("gluster://{host}/{}", name.volume()).into()
+            }
+            Target::RemoteDirectory(login, path) => {
+                [format!("ssh://{login}").as_ref(), path.as_os_str()].into_iter().collect()
+            }
+            Target::RemoteVolume(login, name) => {
+                format!("gluster+ssh://{login}/{}", name.volume()).into()
+            }
+            Target::S3(path) => format!("s3://{}/{}", path.bucket(), path.prefix()).into(),
+            Target::Nats(subject) => subject.to_string().into(),
+            Target::Jsonl(path) => ["jsonl:".as_ref(), path.as_os_str()].into_iter().collect(),
+        }
+    }
+}
+
+impl<P: Into<PathBuf>> From<P> for Target {
+    fn from(path: P) -> Self {
+        Target::Directory(path.into())
+    }
+}

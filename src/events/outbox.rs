@@ -1,0 +1,140 @@
+//! Events that have been written out, and are not yet acknowledged.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::paths::Namer;
+use super::{Event, Outlet, Receipt};
+use crate::atlas::Paths;
+use crate::engine::{Operation, Ordered, View};
+use crate::format::{Change, Record, brick};
+use crate::journal::Gap;
+use crate::mirror::state::{State, StateError};
+use crate::mirror::{Halt, Source};
+use crate::sinks::{LineFormat, push_json_bytes};
+
+const NOTE: &str = "outbox";
+const ID_KEY: &[u8] = b",\"id\":\"";
+const ID_END: &[u8] = b"\"}";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Outbox {
+    /// Each ID is this and a number.
+    series: Uuid,
+    next_number: u64,
+    pub receipt: Option<Receipt>,
+    #[serde(with = "packed")]
+    lines: Vec<u8>,
+}
+
+mod packed {
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&zstd::bulk::compress(bytes, -1).map_err(ser::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        zstd::decode_all(<&[u8]>::deserialize(from)?).map_err(de::Error::custom)
+    }
+}
+
+fn is_internal(path: &[u8]) -> bool {
+    path.starts_with(b"/.") && path.split(|&it| it == b'/').nth(1).is_some_and(brick::is_internal)
+}
+
+impl Outbox {
+    pub fn load(state: &State) -> Result<Self, StateError> {
+        let new =
+            || Outbox { series: Uuid::new_v4(), next_number: 1, receipt: None, lines: vec![] };
+        Ok(state.note(NOTE)?.unwrap_or_else(new))
+    }
+
+    pub fn store(&self, state: &mut State) -> Result<(), StateError> {
+        state.set_note(NOTE, self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// Ends the object that is being written.
+    fn push_id(&mut self) {
+        self.lines.extend(ID_KEY);
+        self.lines.extend(self.series.simple().encode_lower(&mut [0; 32]).as_bytes());
+        self.lines.push(b'-');
+        self.lines.extend(itoa::Buffer::new().format(self.next_number).as_bytes());
+        self.lines.extend(ID_END);
+        self.lines.push(b'\n');
+        self.next_number += 1;
+    }
+
+    /// `gap` is `None` where it is no brick's.
+    pub fn add_gap(&mut self, gap: Option<&Gap>, reason: &str) {
+        self.lines.extend(b"{\"type\":\"gap\"");
+        push_json_bytes(&mut self.lines, "reason", reason.as_bytes());
+        if let Some(gap) = gap {
+            push_json_bytes(&mut self.lines, "brick", gap.brick.as_os_str().as_bytes());
+            for (key, time) in [("from", gap.from), ("to", gap.to)] {
+                time.iter()
+                    .for_each(|time| self.lines.extend(format!(",\"{key}\":{time}").bytes()));
+            }
+        }
+        self.push_id();
+    }
+
+    /// What happens to a shard is a DATA of its file. GlusterFS's other doings are left out.
+    pub fn add_changes(
+        &mut self,
+        changes: &Ordered,
+        state: &mut State,
+        source: &dyn Source,
+    ) -> Result<(), Halt> {
+        let (mut namer, mut writer) =
+            (Namer::new(changes, state, source), LineFormat::Jsonl.writer());
+        let mut write = |Operation { record, origin }: &Operation<'_>, paths: &Paths| {
+            writer.write_with_paths(&mut self.lines, origin, record, Some(paths));
+            self.lines.truncate(self.lines.len() - "}\n".len());
+            self.push_id();
+        };
+        let (mut written, mut wholes) = (HashSet::new(), Vec::new());
+        for operation in changes.iter() {
+            let (record, paths) = (operation.record, namer.paths(&operation.record)?);
+            if !paths.new_path.iter().chain([&paths.path]).all(|path| is_internal(path)) {
+                written.extend(matches!(record.change, Change::Data).then_some(record.gfid));
+                write(&operation, &paths);
+            } else if let Some(name) = paths.path.strip_prefix(b"/.shard/") {
+                let whole = |gfid| Record { gfid, change: Change::Data, ..record };
+                let whole = brick::sharded_file(name).map(whole);
+                wholes.extend(whole.map(|record| Operation { record, ..operation }));
+            }
+        }
+        for whole in wholes.into_iter().filter(|it| written.insert(it.record.gfid)) {
+            let paths = namer.paths(&whole.record)?;
+            // Otherwise the shard went with its file.
+            if paths.path.starts_with(b"/") {
+                write(&whole, &paths);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many events and bytes have been acknowledged.
+    pub fn publish(&mut self, outlet: &dyn Outlet) -> io::Result<(u64, u64)> {
+        let (mut events, mut start) = (Vec::new(), 0);
+        let finder = memchr::memmem::FinderRev::new(ID_KEY);
+        for end in memchr::memchr_iter(b'\n', &self.lines) {
+            let json = &self.lines[std::mem::replace(&mut start, end + 1)..end];
+            let id =
+                finder.rfind(json).and_then(|at| json[at + ID_KEY.len()..].strip_suffix(ID_END));
+            let id = id.and_then(|id| str::from_utf8(id).ok()).ok_or(io::ErrorKind::InvalidData)?;
+            events.push(Event { id, json });
+        }
+        self.receipt = Some(outlet.publish(&events)?);
+        Ok((events.len() as u64, std::mem::take(&mut self.lines).len() as u64))
+    }
+}

@@ -1,0 +1,51 @@
+//! The seam to whatever carries events.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+/// One event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event<'a> {
+    /// No other event has this, and it is the same each time that this one is published.
+    pub id: &'a str,
+    /// A JSON object, with no line end.
+    pub json: &'a [u8],
+}
+
+/// How far an outlet has got, in its own terms. It is stored with the progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Such as a file's length.
+    pub position: u64,
+    /// Whatever tells this file or stream from another of its name.
+    pub check: u64,
+}
+
+/// What an outlet has found when it is taken up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resumed {
+    /// Where it stands now.
+    pub receipt: Receipt,
+    /// Whether it has lost events that it had acknowledged. That is published as a gap.
+    pub has_lost: bool,
+}
+
+/// A durable, ordered carrier of events. An error pauses the worker, which then opens it again.
+///
+/// At the start, an error of the kind `NotConnected` pauses it too, and any other refuses it.
+pub trait Outlet: Send + Sync {
+    /// Whether it holds something that a new stream should not be added to. It changes nothing.
+    fn is_taken(&self) -> io::Result<bool>;
+
+    /// Readies it to go on from `last`, the receipt that was stored; with none, from where it
+    /// stands. What came after `last` is about to be published again.
+    fn resume(&self, last: Option<Receipt>) -> io::Result<Resumed>;
+
+    /// Returns once all of `events` are durable, in their order.
+    fn publish(&self, events: &[Event<'_>]) -> io::Result<Receipt>;
+
+    /// Fails while it is out of reach. It is called a few times a second.
+    fn probe(&self) -> io::Result<()>;
+}

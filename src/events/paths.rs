@@ -1,0 +1,133 @@
+//! The paths of a stream's events, from the names that the stream itself has given.
+//!
+//! Those are kept in the state, so a path holds at its event however far the volume has run ahead.
+//! Only about what is older than the log is the volume asked.
+
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use crate::atlas::Paths;
+use crate::engine::{Ordered, View};
+use crate::format::{Change, Entry, Place, ROOT_GFID, Record};
+use crate::mirror::state::State;
+use crate::mirror::{Dirent, Halt, Source};
+
+pub(super) struct Namer<'a> {
+    state: &'a mut State,
+    source: &'a dyn Source,
+    /// The first name that each inode loses in this batch, and therefore has until then.
+    ahead: HashMap<Uuid, Place<'a>>,
+    /// Directories' paths, and those of all above them.
+    known: HashMap<Uuid, Vec<u8>>,
+}
+
+fn unresolved(gfid: Uuid) -> Vec<u8> {
+    format!("<gfid:{gfid}>").into()
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(changes: &'a Ordered, state: &'a mut State, source: &'a dyn Source) -> Self {
+        let mut ahead = HashMap::new();
+        for Record { gfid, change, .. } in changes.iter().map(|it| it.record) {
+            if let Change::Entry(
+                entry @ (Entry::Rename { .. } | Entry::Unlink { .. } | Entry::Rmdir { .. }),
+            ) = change
+            {
+                ahead.entry(gfid).or_insert(entry.place());
+            }
+        }
+        Namer { state, source, ahead, known: HashMap::new() }
+    }
+
+    /// The paths of the next record.
+    pub fn paths(&mut self, record: &Record<'_>) -> Result<Paths, Halt> {
+        let Change::Entry(entry) = &record.change else {
+            return Ok(Paths { path: self.path_of(record.gfid)?, new_path: None });
+        };
+        let (place, new_place) = (Dirent::from(entry.place()), entry.new_place().map(Dirent::from));
+        let new_path = new_place.as_ref().map(|it| self.path_to(it)).transpose()?;
+        let paths = Paths { path: self.path_to(&place)?, new_path };
+        self.hear(record.gfid, entry, place, new_place)?;
+        Ok(paths)
+    }
+
+    fn hear(
+        &mut self,
+        gfid: Uuid,
+        entry: &Entry<'_>,
+        place: Dirent,
+        new_place: Option<Dirent>,
+    ) -> Result<(), Halt> {
+        if self.known.contains_key(&gfid) {
+            self.known.clear();
+        }
+        let is_there = self.state.child(&place)? == Some(gfid);
+        // Each brick tells of a directory's life, and one may be a batch behind another.
+        let starts_anew = matches!(entry, Entry::Mkdir { .. } | Entry::Rename { .. }) && !is_there;
+        if starts_anew || matches!(entry, Entry::Rmdir { .. }) {
+            self.state.forget(gfid)?;
+        }
+        let is_removal = matches!(entry, Entry::Unlink { .. } | Entry::Rmdir { .. });
+        if is_there && (is_removal || new_place.is_some()) {
+            self.state.detach(&place, gfid);
+        }
+        if !is_removal {
+            self.state.displace(&new_place.unwrap_or(place), gfid)?;
+        }
+        Ok(())
+    }
+
+    fn path_of(&mut self, gfid: Uuid) -> Result<Vec<u8>, Halt> {
+        if gfid == ROOT_GFID {
+            return Ok(b"/".into());
+        }
+        let place = match self.state.place_of(gfid)? {
+            None => self.ask(gfid)?.or_else(|| self.ahead.get(&gfid).copied().map(Dirent::from)),
+            told => told,
+        };
+        place.map_or(Ok(unresolved(gfid)), |place| self.path_to(&place))
+    }
+
+    fn path_to(&mut self, place: &Dirent) -> Result<Vec<u8>, Halt> {
+        let (mut chain, mut top) = (Vec::<(Uuid, Vec<u8>)>::new(), place.parent);
+        let mut path = loop {
+            if top == ROOT_GFID {
+                break Vec::new();
+            } else if let Some(path) = self.known.get(&top) {
+                break path.clone();
+            }
+            // This also ends a circle, which records that contradict one another can make.
+            self.known.insert(top, unresolved(top));
+            if let Some(Dirent { parent, name }) = self.directory_place(top)? {
+                chain.push((std::mem::replace(&mut top, parent), name));
+            }
+        };
+        for (gfid, name) in chain.into_iter().rev() {
+            path.push(b'/');
+            path.extend(name);
+            self.known.insert(gfid, path.clone());
+        }
+        path.push(b'/');
+        path.extend(&place.name);
+        Ok(path)
+    }
+
+    fn directory_place(&mut self, gfid: Uuid) -> Result<Option<Dirent>, Halt> {
+        let told =
+            self.state.place_of(gfid)?.or_else(|| self.ahead.get(&gfid).copied().map(Dirent::from));
+        if told.is_some() {
+            return Ok(told);
+        }
+        let Some(place) = self.ask(gfid)? else { return Ok(None) };
+        if self.state.child(&place)?.is_none() {
+            self.state.displace(&place, gfid)?;
+        }
+        Ok(Some(place))
+    }
+
+    /// One inode that cannot be read does not stop the stream.
+    fn ask(&self, gfid: Uuid) -> Result<Option<Dirent>, Halt> {
+        let claims = self.source.claims(gfid).or_else(|_| self.source.probe().map(|()| None));
+        Ok(claims.map_err(Halt::Source)?.into_iter().flatten().next())
+    }
+}

@@ -1,0 +1,105 @@
+//! Opening the volume and the destination that the settings name.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::session::Connection;
+use super::settings::resolve;
+use super::{Primary, Settings, SyncError};
+use crate::backends::{Directory, GlusterSource, Opened, Pair, Target};
+use crate::format::Escaped;
+use crate::mirror::{Ends, Source};
+
+impl Settings {
+    /// Refuses places that lie in one another.
+    fn check_places(&self, source: &GlusterSource) -> Result<(), SyncError> {
+        let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
+        let bricks = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
+        let bricks = bricks.collect::<Result<Vec<_>, _>>()?;
+        let to =
+            if let Target::Directory(to) | Target::Jsonl(to) = &self.to { Some(to) } else { None };
+        for (path, what) in
+            to.map(|to| (to, "destination")).into_iter().chain([(&self.state, "state")])
+        {
+            let given = bricks.iter().find(|brick| path.starts_with(brick));
+            if let Some(brick) =
+                given.map(PathBuf::as_path).or_else(|| Directory::enclosing_brick(path))
+            {
+                let why = format!("the {what} lies inside the brick {}", Escaped::path(brick));
+                return Err(SyncError::refused(path, why));
+            }
+            if source.is_mounted_at(path) {
+                return Err(SyncError::refused(
+                    path,
+                    format!("the {what} lies on the volume itself"),
+                ));
+            }
+        }
+        let is_inside = |path: &&PathBuf| to.is_some_and(|to| path.starts_with(to));
+        bricks.iter().chain([&self.state]).find(is_inside).map_or(Ok(()), |inner| {
+            Err(SyncError::refused(inner, "it lies inside the destination, and would be deleted"))
+        })
+    }
+
+    /// Refuses a setting that means nothing for this kind of destination.
+    fn check_options(&self) -> Result<(), SyncError> {
+        let of_mirrors = [
+            (!self.exclude.is_empty(), "--exclude"),
+            (self.ignore_deletes, "--ignore-deletes"),
+            (self.resume_georep, "--resume-georep"),
+        ];
+        let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
+            Some((_, flag)) if self.to.takes_events() => {
+                format!("{flag} is for mirrors, not for events")
+            }
+            _ if self.from_now && !self.to.takes_events() => {
+                "--from-now is for nats:// and jsonl:".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(SyncError::refused(&self.to_shown(), why))
+    }
+
+    /// Also returns the stock pair, if one is to be resumed.
+    pub(super) fn connect_mirror(&self) -> Result<(Ends, Option<Pair>), SyncError> {
+        match self.connect()? {
+            Connection::Mirror(ends, pair) => Ok((ends, pair)),
+            Connection::Stream(..) => Err(SyncError::refused(
+                &self.to_shown(),
+                "it takes events, so there is no tree to compare",
+            )),
+        }
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection, SyncError> {
+        self.check_options()?;
+        let source = match &self.primary {
+            Primary::Volume(name) => GlusterSource::named(name, &self.ssh),
+            Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
+        };
+        let source = source.map_err(SyncError::unfit)?;
+        self.check_places(&source)?;
+        let destination = match self.to.open(&self.ssh).map_err(SyncError::unfit)? {
+            Opened::Destination(destination) => destination,
+            Opened::Outlet(outlet) => return Ok(Connection::Stream(Arc::new(source), outlet)),
+        };
+        let secondary = destination.properties().volume;
+        if secondary == Some(source.volume()) {
+            return Err(SyncError::refused(&self.to_shown(), "it is the volume itself"));
+        }
+        let pair = match (&self.to, secondary) {
+            _ if !self.resume_georep => None,
+            (Target::Volume(name) | Target::RemoteVolume(_, name), secondary) => {
+                let unknown =
+                    || SyncError::refused(&self.to_shown(), "its glusterd does not tell its ID");
+                Some(Pair::new(&source, secondary.ok_or_else(unknown)?, name.volume()))
+            }
+            _ => {
+                let why = "--resume-georep takes a gluster:// or gluster+ssh:// destination";
+                return Err(SyncError::refused(&self.to_shown(), why));
+            }
+        };
+        pair.iter().try_for_each(Pair::require_stopped).map_err(SyncError::unfit)?;
+        Ok(Connection::Mirror(Ends { source: Arc::new(source), destination }, pair))
+    }
+}
