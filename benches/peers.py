@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure bricklog beside its peers in one run, and print the tables of docs/benchmarks.md.
 
-  benches/peers.py [SUITE...]      needs root, GlusterFS, rsync, sshd, GNU time and about 12 GB in /var/tmp
+  benches/peers.py [SUITE...]      needs root, what .ci/run installs, GNU time and about 12 GB in /var/tmp
 
 Each output or copy is checked before its time is reported.
 """
@@ -14,11 +14,12 @@ from pathlib import Path
 import questions
 import reading
 import replicating
+import servers
 import syncing
 from measure import PROJECT
 
 SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run, "replica": replicating.replica,
-          "gsyncd": replicating.gsyncd, "latency": replicating.latency}
+          "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats}
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
         for name in names:
             SUITES[name](Path(os.environ["LAB"]))
         return
-    subprocess.run(["cargo", "build", "--release"], cwd=PROJECT, check=True)
+    subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
     if "read" in names:
         subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
     lab = PROJECT / "lab/gluster-lab"

@@ -1,4 +1,4 @@
-//! Parse, inspect and replay GlusterFS changelogs.
+//! Parse, inspect and replay GlusterFS changelogs, and mirror a volume from them.
 //!
 //! The modules are layers. Each uses only those above it in this list:
 //!
@@ -7,16 +7,20 @@
 //! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
 //! - [`atlas`]: which path an inode had at any moment of a history.
 //! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
-//! - [`inspect`]: what `bricklog dump`, `check`, `stats`, `log` and `changes` do.
-//! - [`upkeep`]: what `bricklog scrub` and `prune` do.
-//! - `mirror`: making a destination equal to a source (feature `sync`, like the rest).
+//! - [`inspect`]: what `bricklog dump`, `check` and `changes` do.
+//! - `mirror`: making a destination equal to a source (feature `sync`, like the next three).
 //! - `events`: the net change as a durable stream, with paths.
 //! - `backends`: a volume as a source; directories, volumes, ssh and S3; NATS and files of events.
 //! - `worker`: what `bricklog sync` does, with its status, checkpoints and failures.
+//! - `cli`: the command (feature `cli`).
+
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the command uses it"))]
 
 pub mod atlas;
 #[cfg(feature = "sync")]
 pub mod backends;
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod engine;
 #[cfg(feature = "sync")]
 pub mod events;
@@ -26,6 +30,7 @@ pub mod journal;
 #[cfg(feature = "sync")]
 pub mod mirror;
 pub mod sinks;
-pub mod upkeep;
+#[cfg(feature = "cli")]
+mod upkeep;
 #[cfg(feature = "sync")]
 pub mod worker;

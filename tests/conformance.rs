@@ -58,7 +58,9 @@ pub fn at(path: &[u8]) -> Route {
 
 pub fn attributes(mode: u32) -> Attributes {
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    Attributes { mode, uid, gid, mtime: (1_000_000_000, 123_456_789), ..Attributes::default() }
+    let mut it = Attributes::default();
+    (it.mode, it.uid, it.gid, it.mtime) = (mode, uid, gid, (1_000_000_000, 123_456_789));
+    it
 }
 
 pub fn make(to: &dyn Destination, path: &[u8], mode: u32, body: &Body) -> io::Result<Stamp> {

@@ -22,7 +22,8 @@ pub use directory::Directory;
 pub use jsonl::JsonlFile;
 #[cfg(feature = "nats")]
 pub use nats::NatsSubject;
-pub use remote::{Allowed, RemoteDestination, Ssh, serve, serve_stdio};
+pub(crate) use remote::serve_stdio;
+pub use remote::{Allowed, RemoteDestination, Ssh, serve};
 #[cfg(feature = "s3")]
 pub use s3::S3Destination;
 pub use secondary::GlusterDestination;

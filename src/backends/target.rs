@@ -41,6 +41,15 @@ pub(crate) enum Opened {
 
 impl Target {
     /// Reads what `--to` takes.
+    ///
+    /// ```
+    /// use bricklog::backends::Target;
+    ///
+    /// let target = Target::parse("nats://me:secret@queue/gluster.data".as_ref())?;
+    /// assert!(target.takes_events());
+    /// assert_eq!(target.to_os_string(), "nats://queue/gluster.data");
+    /// # Ok::<(), bricklog::backends::AddressError>(())
+    /// ```
     pub fn parse(text: &OsStr) -> Result<Self, AddressError> {
         let (bytes, expected) = (text.as_bytes(), |form| Err(AddressError::expected(form)));
         match bytes.strip_prefix(b"jsonl:").map(|path| path.strip_prefix(b"//").unwrap_or(path)) {

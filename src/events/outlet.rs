@@ -25,6 +25,7 @@ pub struct Receipt {
 
 /// What an outlet has found when it is taken up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Resumed {
     /// Where it stands now.
     pub receipt: Receipt,
@@ -32,9 +33,48 @@ pub struct Resumed {
     pub has_lost: bool,
 }
 
+impl Resumed {
+    /// An outlet that stands at `receipt`.
+    pub fn new(receipt: Receipt, has_lost: bool) -> Self {
+        Resumed { receipt, has_lost }
+    }
+}
+
 /// A durable, ordered carrier of events. An error pauses the worker, which then opens it again.
 ///
 /// At the start, an error of the kind `NotConnected` pauses it too, and any other refuses it.
+///
+/// ```
+/// use std::io::{self, Write};
+/// use bricklog::events::{Event, Outlet, Receipt, Resumed};
+///
+/// /// Prints each event at least once.
+/// struct Printer;
+///
+/// impl Outlet for Printer {
+///     fn is_taken(&self) -> io::Result<bool> {
+///         Ok(false)
+///     }
+///
+///     fn resume(&self, last: Option<Receipt>) -> io::Result<Resumed> {
+///         Ok(Resumed::new(last.unwrap_or_default(), false))
+///     }
+///
+///     fn publish(&self, events: &[Event<'_>]) -> io::Result<Receipt> {
+///         for event in events {
+///             io::stdout().write_all(&[event.json, b"\n"].concat())?;
+///         }
+///         Ok(Receipt::default())
+///     }
+///
+///     fn probe(&self) -> io::Result<()> {
+///         Ok(())
+///     }
+/// }
+///
+/// assert!(!Printer.resume(None)?.has_lost);
+/// # Ok::<(), io::Error>(())
+/// ```
 pub trait Outlet: Send + Sync {
     /// Whether it holds something that a new stream should not be added to. It changes nothing.
     fn is_taken(&self) -> io::Result<bool>;

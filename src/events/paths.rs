@@ -82,7 +82,7 @@ impl<'a> Namer<'a> {
             return Ok(b"/".into());
         }
         let place = match self.state.place_of(gfid)? {
-            None => self.ask(gfid)?.or_else(|| self.ahead.get(&gfid).copied().map(Dirent::from)),
+            None => self.ask(gfid)?,
             told => told,
         };
         place.map_or(Ok(unresolved(gfid)), |place| self.path_to(&place))

@@ -10,7 +10,7 @@
 //! # Ok::<(), bricklog::format::ParseError>(())
 //! ```
 
-pub mod brick;
+pub(crate) mod brick;
 mod encode;
 mod error;
 mod fop;

@@ -4,8 +4,8 @@ pub mod changes;
 mod check;
 mod dump;
 mod filter;
-pub mod life;
-pub mod stats;
+pub(crate) mod life;
+pub(crate) mod stats;
 mod time;
 
 pub use check::{Census, Report, check};

@@ -9,6 +9,7 @@ use crate::format::{Damage, Escaped};
 
 /// Something found while reading.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Finding {
     /// Changes may be missing from the log.
     Gap(Gap),

@@ -2,6 +2,21 @@
 //!
 //! A [`Journal`] is a stream of [`Event`]s: [`Piece`]s of log that parse independently of one
 //! another, and [`Finding`]s about what is missing or wrong.
+//!
+//! ```
+//! use bricklog::journal::{Event, Journal, TimeRange};
+//!
+//! let (mut records, mut findings) = (0, Vec::new());
+//! for event in Journal::open(&["testdata/save/brick-1"], TimeRange::default())?.events() {
+//!     match event? {
+//!         Event::Piece(piece) => findings.extend(piece.parse(|_| records += 1)),
+//!         Event::Finding(finding) => findings.push(finding),
+//!         _ => {}
+//!     }
+//! }
+//! assert_eq!((records, findings.len()), (16, 0));
+//! # Ok::<(), bricklog::journal::JournalError>(())
+//! ```
 
 mod archive;
 mod content;
@@ -24,8 +39,7 @@ pub use error::JournalError;
 pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
 pub use history::{History, Journal};
-pub use parallel::map_in_order;
-pub(crate) use parallel::pieces_in_flight;
+pub(crate) use parallel::{map_in_order, pieces_in_flight};
 #[cfg(feature = "sync")]
 pub(crate) use parcel::Parcel;
 pub use piece::{Origin, Piece};

@@ -41,6 +41,7 @@ impl Owner {
 
 /// What a destination holds before it is claimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Tenancy {
     /// Nothing.
     Empty,

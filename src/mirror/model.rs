@@ -42,6 +42,7 @@ pub struct Node {
 
 /// The metadata that is mirrored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Attributes {
     /// Type and permissions, as in `st_mode`.
     pub mode: u32,

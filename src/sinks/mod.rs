@@ -13,8 +13,8 @@ use crate::atlas::{Narrator, Paths};
 use crate::engine::{ErrorClass, Operation, Ordered, Sink, SinkError};
 use crate::format::Record;
 use crate::journal::{Finding, Origin};
-pub use gluster::push_percent_encoded;
-pub use jsonl::push_json_bytes;
+pub(crate) use gluster::push_percent_encoded;
+pub(crate) use jsonl::push_json_bytes;
 
 /// How a record is written. `docs/output.md` describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

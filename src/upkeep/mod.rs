@@ -6,4 +6,4 @@ mod scrub;
 
 pub use consumers::{GLUSTERFIND_SESSIONS, Hold, stock_holds};
 pub use prune::{Amount, PruneError, Pruning};
-pub use scrub::{ScrubError, Scrubbed, scrub};
+pub use scrub::scrub;

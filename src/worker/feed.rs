@@ -30,8 +30,8 @@ pub(super) struct Progress {
     pub position: Position,
     pub marks: Marks,
     pub holes: Holes,
-    /// The last inodes of the last closed file.
-    carry: Vec<Uuid>,
+    /// The last inodes of the last closed file, and what changed in them.
+    carry: Vec<(Uuid, Needs)>,
     /// The seconds between its latest rollovers.
     intervals: VecDeque<u64>,
     /// For a stream: the file after the position, and how much of it has been taken.
@@ -58,7 +58,7 @@ pub(super) struct Reading {
     pub open_bytes: u64,
     pub total_bytes: u64,
     pub total_records: u64,
-    recent: VecDeque<Uuid>,
+    recent: VecDeque<(Uuid, Needs)>,
 }
 
 /// What the logs are read for.
@@ -153,8 +153,8 @@ impl Reading {
     fn touch_carry(&self, work: &mut Work) {
         let since = self.progress.position.epoch().unwrap_or(0);
         let cause = Arc::new(Cause { since, logged: None });
-        for &gfid in &self.progress.carry {
-            work.touch(Item::Inode(gfid), Needs::Content, &cause);
+        for &(gfid, needs) in &self.progress.carry {
+            work.touch(Item::Inode(gfid), needs, &cause);
         }
     }
 
@@ -167,7 +167,9 @@ impl Reading {
             self.total_records += u64::from(record.offset >= self.open_bytes);
             if !matches!(record.change, Change::Entry(_)) {
                 self.recent.drain(..self.recent.len().saturating_sub(CARRIED_INODES - 1));
-                self.recent.push_back(record.gfid);
+                let needs =
+                    if record.change == Change::Data { Needs::Content } else { Needs::Metadata };
+                self.recent.push_back((record.gfid, needs));
             }
         });
         self.total_bytes += piece.size_bytes() as u64;

@@ -78,15 +78,17 @@ impl Worker {
     }
 
     fn start(settings: Settings, first: Connection, connect: Connect) -> Result<Self, SyncError> {
-        let outage = match first.admit(&settings) {
-            Err(outage @ SyncError::Outage(_)) => Some(outage),
-            admitted => admitted.map(|()| None)?,
+        let admitted = match first.admit(&settings) {
+            outage @ Err(SyncError::Outage(_)) => outage,
+            admitted => admitted.map(Ok)?,
         };
-        let folder = StateFolder::new(&settings.state);
+        let (folder, volume) = (StateFolder::new(&settings.state), first.source().volume());
         let lock = folder.lock()?;
-        let session = match outage {
-            Some(_) => reserve(&settings, first.source().volume()).map(|()| None)?,
-            None => Some(first.open(&settings)?),
+        let (session, outage) = match admitted.and_then(|()| first.open(&settings)) {
+            Err(outage @ SyncError::Outage(_)) => {
+                reserve(&settings, volume).map(|()| (None, Some(outage)))?
+            }
+            session => (Some(session?), None),
         };
         let publisher = Publisher::new(folder.clone(), settings.counters.clone());
         let requests = Vec::new();

@@ -144,4 +144,4 @@ start_s3() {
 }
 kill_server() { kill -KILL "$SERVER" && ! wait "$SERVER" 2>/dev/null; }
 http_get() { python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end="")' "http://127.0.0.1:$1"; }
-no_secret() { ! grep -rqa hush "$STATE" "$LAB/worker.log" && ! on_state status --json | grep -q hush; }
+no_secret() { ! { cat "$LAB/worker.log"; on_state status --json || true; find "$STATE" -type f -exec cat {} +; } | quietly grep -a hush; }

@@ -3,6 +3,7 @@
 mod captures;
 mod changes;
 mod cli;
+mod compatibility;
 #[path = "../conformance.rs"]
 mod conformance;
 mod dispatch;

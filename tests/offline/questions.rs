@@ -5,7 +5,6 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 
-use bricklog::format::brick::handle_path;
 use bricklog::format::{Change, ROOT_GFID};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -127,7 +126,8 @@ fn a_bricks_handles_name_them_too_and_expose_a_false_unlink() {
     );
     let top = cluster.bricks[0].path();
     let handle = |number| {
-        let path = top.join(handle_path(inode(number)));
+        let gfid = inode(number).to_string();
+        let path = top.join(format!(".glusterfs/{}/{}/{gfid}", &gfid[..2], &gfid[2..4]));
         fs::create_dir_all(path.parent().unwrap()).map(|()| path).unwrap()
     };
     fs::create_dir_all(top.join("new/sub")).unwrap();

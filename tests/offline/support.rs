@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use bricklog::format::{Change, Encoder, Encoding};
 use bricklog::journal::{Event, Finding, Journal, TimeRange};
@@ -20,15 +21,25 @@ pub fn scratch() -> TempDir {
 }
 
 /// Runs `test` for each seed, and says which one failed. `BRICKLOG_SEEDS=A..B` overrides them.
-pub fn for_seeds(count: u64, test: impl Fn(&mut fastrand::Rng)) {
+pub fn for_seeds(count: u64, test: impl Fn(&mut fastrand::Rng) + Sync) {
     let seeds = std::env::var("BRICKLOG_SEEDS").map_or(0..count, |range| {
         let (first, end) = range.split_once("..").expect("BRICKLOG_SEEDS is A..B");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    for seed in seeds {
-        let run = std::panic::AssertUnwindSafe(|| test(&mut fastrand::Rng::with_seed(seed)));
-        assert!(std::panic::catch_unwind(run).is_ok(), "BRICKLOG_SEEDS={seed}..{}", seed + 1);
-    }
+    let (seeds, failed) = (Mutex::new(seeds), Mutex::new(Vec::new()));
+    let next = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < 3);
+    let work = || {
+        while let Some(seed) = next() {
+            let run = std::panic::AssertUnwindSafe(|| test(&mut fastrand::Rng::with_seed(seed)));
+            if std::panic::catch_unwind(run).is_err() {
+                failed.lock().unwrap().push(format!("BRICKLOG_SEEDS={seed}..{}", seed + 1));
+            }
+        }
+    };
+    // A simulation waits for more of its time than it works.
+    let threads = 3 * std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    assert_eq!(failed.into_inner().unwrap(), [""; 0]);
 }
 
 /// A changelog with a DATA record for each number.

@@ -33,6 +33,20 @@ const PROBE_BYTES: usize = 1 << 20;
 const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
 /// An ordinary tree on a local file system, with a `.bricklog` folder at its top.
+///
+/// ```
+/// use bricklog::backends::Directory;
+/// use bricklog::mirror::{Area, Body, Destination, NewInode, Owner, Route};
+/// use uuid::Uuid;
+///
+/// let folder = tempfile::tempdir()?;
+/// let mirror = Directory::new(folder.path());
+/// mirror.claim(Owner { volume: Uuid::new_v4(), state: Uuid::new_v4() })?;
+/// let docs = Route::top(Area::Tree).join(b"docs");
+/// mirror.make(&docs, NewInode::bare(Uuid::new_v4(), 0, &Body::Directory))?;
+/// assert!(folder.path().join("docs").is_dir());
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Directory {
     path: PathBuf,
@@ -114,7 +128,7 @@ impl Directory {
     }
 
     /// The brick that `path` lies in, if any. Writing there would corrupt its volume.
-    pub fn enclosing_brick(path: &Path) -> Option<&Path> {
+    pub(crate) fn enclosing_brick(path: &Path) -> Option<&Path> {
         path.ancestors().find(|folder| {
             Handle::top(folder).is_ok_and(|top| is_brick(&top))
                 || folder.join(".glusterfs/00/00").is_dir()

@@ -30,6 +30,7 @@ impl S3Destination {
     }
 
     pub(super) fn read_tenancy(&self) -> io::Result<Tenancy> {
+        self.client.take_failure();
         Ok(match self.read_owner()? {
             Some(owner) => Tenancy::Mirror(owner),
             None if self.list(&Route::top(Area::Tree))?.is_empty() => Tenancy::Empty,
@@ -55,7 +56,7 @@ impl S3Destination {
 
     pub(super) fn check_claim(&self) -> io::Result<()> {
         let mut claimed = self.claimed.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_failed = self.client.has_failed.swap(false, Ordering::Relaxed);
+        let has_failed = self.client.take_failure();
         let Some(Claimed { owner, checked_at }) = &mut *claimed else {
             return if has_failed { self.read_owner().map(drop) } else { Ok(()) };
         };

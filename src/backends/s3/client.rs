@@ -1,8 +1,8 @@
 //! Signed requests to one bucket, retried as S3 asks. A signed URL is a secret, and is never shown.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -26,8 +26,9 @@ pub(super) struct Client {
     agent: Agent,
     pub bucket: Bucket,
     credentials: Credentials,
-    /// Whether a request has failed since this was last cleared.
-    pub has_failed: AtomicBool,
+    has_failed: AtomicBool,
+    /// Why the server was found away. The rest of a round then fails at once, and not one by one.
+    absence: Mutex<Option<String>>,
 }
 
 /// One request. An empty key addresses the bucket.
@@ -137,7 +138,16 @@ impl Client {
             .timeout_per_read(Some(SILENCE_TIMEOUT))
             .timeout_per_write(Some(SILENCE_TIMEOUT));
         let agent = config.build().into();
-        Ok(Client { agent, bucket, credentials, has_failed: false.into() })
+        Ok(Client { agent, bucket, credentials, has_failed: false.into(), absence: None.into() })
+    }
+
+    fn absence(&self) -> MutexGuard<'_, Option<String>> {
+        self.absence.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a request has failed since this was last asked. The server is then tried again.
+    pub fn take_failure(&self) -> bool {
+        self.absence().take().is_some() | self.has_failed.swap(false, Ordering::Relaxed)
     }
 
     /// The answer, with its body still to be read.
@@ -171,11 +181,18 @@ impl Client {
         let mut attempt = 0;
         loop {
             attempt += 1;
+            if let Some(why) = self.absence().clone() {
+                return Err(io::Error::new(ErrorKind::NotConnected, why));
+            }
             let error = match self.attempt(&call).and_then(&read) {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            if error.kind() != ErrorKind::NotConnected || attempt == ATTEMPTS {
+            let is_away = error.kind() == ErrorKind::HostUnreachable;
+            if error.kind() == ErrorKind::TimedOut || (is_away && attempt == ATTEMPTS) {
+                *self.absence() = Some(error.to_string());
+                return Err(io::Error::new(ErrorKind::NotConnected, error));
+            } else if !is_away && (error.kind() != ErrorKind::NotConnected || attempt == ATTEMPTS) {
                 self.has_failed.fetch_or(error.kind() != ErrorKind::NotFound, Ordering::Relaxed);
                 return Err(error);
             }
@@ -215,7 +232,10 @@ impl Client {
         Err(refusal(response.status().as_u16(), response.headers(), &xml))
     }
 
+    /// A connection that breaks may be one request's fault. One that cannot be made is not.
     fn unreachable(&self, error: ureq::Error) -> io::Error {
+        const BROKEN: [ErrorKind; 3] =
+            [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe, ErrorKind::UnexpectedEof];
         let server = self.bucket.base_url().origin().ascii_serialization();
         let (kind, why) = match error {
             ureq::Error::BadUri(_) => (ErrorKind::Other, "its address is not valid".into()),
@@ -223,8 +243,13 @@ impl Client {
             ureq::Error::Io(it) if it.kind() == ErrorKind::InvalidData => {
                 (ErrorKind::Other, it.to_string())
             }
-            ureq::Error::Io(it) => (ErrorKind::NotConnected, it.to_string()),
-            other => (ErrorKind::NotConnected, other.to_string()),
+            ureq::Error::Io(it) if BROKEN.contains(&it.kind()) => {
+                (ErrorKind::NotConnected, it.to_string())
+            }
+            ureq::Error::Io(it) => (ErrorKind::HostUnreachable, it.to_string()),
+            ureq::Error::Timeout(_) => (ErrorKind::TimedOut, "it does not answer".into()),
+            ureq::Error::Protocol(it) => (ErrorKind::NotConnected, it.to_string()),
+            other => (ErrorKind::HostUnreachable, other.to_string()),
         };
         io::Error::new(kind, format!("{server} cannot be reached: {why}"))
     }

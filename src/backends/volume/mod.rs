@@ -86,7 +86,7 @@ impl Volume {
 
 impl GlusterSource {
     /// Whether `path` lies on a mount of this volume, where a mirror would feed on itself.
-    pub fn is_mounted_at(&self, path: &Path) -> bool {
+    pub(crate) fn is_mounted_at(&self, path: &Path) -> bool {
         let existing = path.ancestors().find_map(|folder| Handle::top(folder).ok());
         let info = existing.and_then(|it| it.xattr(b"trusted.glusterfs.pathinfo").ok().flatten());
         let names = |info: &[u8], member: &Member| {

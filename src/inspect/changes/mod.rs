@@ -17,7 +17,7 @@ use std::io;
 use uuid::Uuid;
 
 pub use copies::{list_copies, list_everything};
-pub use cursor::{Cursor, CursorError};
+pub(crate) use cursor::Cursor;
 pub use order::list_changes;
 
 /// What a line of the list says.

@@ -24,7 +24,7 @@ for metric in 'operations_total [1-9]' 'bytes_total [1-9]' 'retries_total 0' 'pa
   'backlog_bytes{' 'phase{phase="paused"} 0'; do
   grep -q "^bricklog_$metric" "$LAB/metrics"
 done
-ss -Hltn 'sport = 9100' | grep -q 127.0.0.1:9100
+ss -Hltn 'sport = 9100' | quietly grep 127.0.0.1:9100
 says 0 healthy http_get 9100/health
 
 mv "$file" "$file.1"

@@ -22,13 +22,17 @@ for name in x.rclonelink '‛F2' $'\xf2' "$(printf %0250d 1)"; do echo "$name" >
 ln -s one odd/x && ln -s ../nowhere d/link && mkfifo odd/fifo && mknod odd/null c 1 3
 echo shared >one && ln one d/two && chown 12:34 one && chmod 640 one && touch -d '2001-02-03 04:05:06.123456789' one
 setfattr -n user.Short -v 0x00ff one && setfattr -n user.long -v "$(printf %02000d 1)" odd
-head -c 140000000 /dev/urandom >d/large
 # More than one page of a listing.
 (cd d/many && seq 1100 | xargs touch)
 started
+checkpoint
+peak_kib() { sed -n 's/^VmHWM:\s*\([0-9]*\).*/\1/p' "/proc/$WORKER/status"; }
+before=$(peak_kib)
+head -c 140000000 /dev/urandom >d/large
 read_back
-rclone lsjson --metadata s3:bucket/copy/one | grep -q "$(getfattr --only-values -n glusterfs.gfid.string one)"
-(($(sed -n 's/^VmHWM:\s*\([0-9]*\).*/\1/p' "/proc/$WORKER/status") < 140000))
+echo "peak memory: $before KiB, then $(peak_kib)"
+(($(peak_kib) - before < 70000))
+rclone lsjson --metadata s3:bucket/copy/one | quietly grep "$(getfattr --only-values -n glusterfs.gfid.string one)"
 
 sleep 5
 before=$(uploaded)
@@ -62,7 +66,7 @@ rclone copy --links . s3:bucket/theirs && echo stale | rclone rcat s3:bucket/the
 TO=s3://bucket/theirs STATE=$LAB/other
 says 2 'not empty' sync_ --once
 once --adopt && on_state verify
-rclone lsjson --metadata s3:bucket/theirs/near | grep -q "$(getfattr --only-values -n glusterfs.gfid.string near)"
+rclone lsjson --metadata s3:bucket/theirs/near | quietly grep "$(getfattr --only-values -n glusterfs.gfid.string near)"
 # A worker stops once another has taken its place.
 started
 (STATE=$LAB/third OPTIONS=() && once --adopt)

@@ -14,9 +14,9 @@ flaky() { AWS_ENDPOINT_URL=http://127.0.0.1:9001 start_worker; }
 # Killed in the middle of a directory's move.
 mv made moved
 flaky
-eventually sh -c 'rclone lsf -R --files-only s3:bucket/copy/moved | grep -q .'
+eventually sh -c 'rclone lsf -R --files-only s3:bucket/copy/moved | grep .'
 kill_worker
-rclone lsf s3:bucket/copy/.bricklog | grep -qx move
+rclone lsf s3:bucket/copy/.bricklog | quietly grep -x move
 
 start_writer
 for _ in 1 2 3 4 5; do flaky && sleep "1.$RANDOM" && kill_worker; done

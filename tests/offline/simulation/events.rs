@@ -69,6 +69,7 @@ fn events_come_once_with_fixed_ids_and_their_paths_rebuild_the_tree() {
     for_seeds(60, |rng| {
         let (folder, world) = (scratch(), World::new(rng.fork(), None));
         world.state().volume = Volume::new(1, 1);
+        world.state().volume.rebalances = false;
         world.state().odds = Odds { operation: 200, ..Odds::default() };
         let path = folder.path().join("events");
         let (to, state) = (Target::Jsonl(path.clone()), folder.path().join("state"));

@@ -16,7 +16,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bricklog::worker::{Primary, Settings, StateFolder, SyncError, Worker};
+use bricklog::worker::{Primary, Settings, StateFolder, Status, SyncError, Worker};
 use fastrand::Rng;
 use tree::{File, Tree};
 use world::{HOLDING, Odds, Sabotage, World};
@@ -28,6 +28,8 @@ struct Simulation {
     settings: Settings,
     worker: Option<Worker>,
     rng: Rng,
+    /// The last status, and the file that it came from. To measure the backlog anew is slow.
+    status: Option<(Vec<u8>, Status)>,
 }
 
 fn same(copy: &File, original: &File) -> bool {
@@ -65,8 +67,12 @@ impl Simulation {
     }
 
     /// The latest complete checkpoint, after checking that it is true of what is durable.
-    fn check_checkpoint(&self) -> Result<u64, String> {
-        let Ok(status) = StateFolder::new(&self.settings.state).status() else { return Ok(0) };
+    fn check_checkpoint(&mut self) -> Result<u64, String> {
+        let file = std::fs::read(self.settings.state.join("status")).unwrap_or_default();
+        if self.status.as_ref().is_none_or(|(last, _)| *last != file) {
+            self.status = StateFolder::new(&self.settings.state).status().ok().map(|it| (file, it));
+        }
+        let Some((_, status)) = &self.status else { return Ok(0) };
         let state = self.world.state();
         let is_complete = |&time: &u64| status.obstacles(time).is_empty();
         let Some(time) = (volume::START..=state.volume.clock + 1).rev().find(is_complete) else {
@@ -105,15 +111,21 @@ impl Simulation {
     fn disturb(&mut self) {
         let (state, rng) = (&mut *self.world.state(), &mut self.rng);
         let bricks = state.volume.bricks.len();
+        // A comparison of the trees would hide what a sabotage does.
+        let has_gaps = state.sabotage.is_none();
         match rng.u8(..104) {
+            0..8 if state.sabotage == Some(Sabotage::DrainOnly) => {
+                state.volume.remove_set(true, rng)
+            }
+
             0..45 => (0..rng.usize(..12)).for_each(|_| state.operate()),
             45..85 => (0..state.volume.replicas)
-                .for_each(|_| state.volume.roll(rng.usize(..bricks), true, rng)),
+                .for_each(|_| state.volume.roll(rng.usize(..bricks), has_gaps, rng)),
             85..87 => state.down_set = Some(state.volume.some_set(rng)),
             87 => state.is_full = true,
             88..90 => state.cursed = rng.choice(state.volume.tree.files.keys().copied()),
             90 => state.is_crashed = true,
-            91 => state.volume.add_set(),
+            91 if has_gaps => state.volume.add_set(),
             92 => state.volume.remove_set(rng.bool(), rng),
             93..95 => state.volume.lose_replica(rng.u8(..3) == 0, rng),
             _ => (state.down_set, state.is_full, state.cursed) = (None, false, None),
@@ -134,8 +146,7 @@ impl Simulation {
                     .for_each(|it| state.volume.roll(it, false, &mut self.rng));
             }
             self.step()?;
-            let status = StateFolder::new(&self.settings.state).status();
-            if status.is_ok_and(|it| it.parked + it.pending == 0)
+            if self.status.as_ref().is_some_and(|(_, it)| it.parked + it.pending == 0)
                 && self.check_checkpoint()? >= time
             {
                 return self.check_equal();
@@ -188,7 +199,8 @@ fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
     let mut odds = |choices: [u32; 3]| rng.choice(choices).unwrap();
     world.state().odds =
         Odds { operation: odds([0, 10, 60]), errno: odds([0, 0, 15]), crash: odds([0, 2, 10]) };
-    let mut simulation = Simulation { world, settings, worker: None, rng: rng.fork() };
+    let mut simulation =
+        Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
     let mut run = || {
         for _ in 0..rng.usize(10..80) {
             (0..rng.usize(..4)).for_each(|_| simulation.disturb());
@@ -214,7 +226,7 @@ fn breaking_a_rule_of_the_design_is_noticed() {
         (Sabotage::DrainOnly, "is early"),
     ] {
         let mut failures =
-            (0..200).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());
+            (0..1000).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());
         assert!(
             failures.any(|story| story.lines().last().unwrap().contains(symptom)),
             "{sabotage:?}"

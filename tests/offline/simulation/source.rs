@@ -82,6 +82,11 @@ impl Source for World {
         if departed.is_some_and(|it| !it.1) && state.sabotage != Some(Sabotage::DrainOnly) {
             return Ok(None);
         }
+        let is_passive =
+            state.announced.iter().any(|set| set.bricks[1..].iter().any(|it| it == brick));
+        if is_passive && state.sabotage == Some(Sabotage::NoQuorum) {
+            return Ok(None);
+        }
         let mut tail = Tail::of_brick(brick, 0, position.clone().unwrap_or_default());
         if position.is_none() {
             tail.skip_history().unwrap();

@@ -19,6 +19,7 @@ pub struct Volume {
     pub tree: Tree,
     pub bricks: Vec<Brick>,
     pub replicas: usize,
+    pub rebalances: bool,
     /// Bricks that have left, and whether they were emptied first.
     pub departed: Vec<(Brick, bool)>,
     dice: Rng,
@@ -59,6 +60,7 @@ impl Volume {
             tree: Tree::with_tops(&[TOP]),
             bricks: Vec::new(),
             replicas,
+            rebalances: true,
             departed: Vec::new(),
             dice: Rng::with_seed(sets as u64),
             clock: START,
@@ -138,7 +140,7 @@ impl Volume {
                 self.log(id, Change::Meta(Meta { fop: Some(Fop::SETATTR), stat: None }));
             }
             // A rebalance moves a file with no record, and logs UNLINK for a name that stays.
-            (_, Some((name, id))) if !self.tree.is_directory(id) => {
+            (_, Some((name, id))) if self.rebalances && !self.tree.is_directory(id) => {
                 self.homes.insert(id, self.some_set(rng));
                 if rng.bool() {
                     self.log(id, Change::Entry(Entry::Unlink { place: place(&name), path: None }));

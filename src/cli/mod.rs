@@ -1,4 +1,4 @@
-//! The `bricklog` command: a thin shell around the library.
+//! The `bricklog` command. It lies in the library so that what only it uses need not be public.
 
 mod changes;
 mod input;
@@ -17,10 +17,6 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-/// glibc's allocator hands each batch's memory back to the kernel, and faults it in again.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Read GlusterFS changelogs, and mirror a volume from them.
 #[derive(Parser)]
@@ -84,7 +80,8 @@ impl Verdict {
     }
 }
 
-fn main() -> ExitCode {
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     // `sync` may find the format in its config file.
     if !matches!(command, Command::Sync(_)) {

@@ -3,21 +3,21 @@
 use std::fmt::{self, Write as _};
 use std::path::{Path, PathBuf};
 
+use crate::format::Escaped;
+use crate::inspect::changes::Cursor;
+use crate::inspect::parse_time;
+use crate::journal::{History, Journal, TimeRange, Utc};
+use crate::upkeep::{self, Amount, GLUSTERFIND_SESSIONS, Hold, Pruning};
+use crate::worker::StateFolder;
 use anyhow::{Context, bail};
-use bricklog::format::Escaped;
-use bricklog::inspect::changes::Cursor;
-use bricklog::inspect::parse_time;
-use bricklog::journal::{History, Journal, TimeRange, Utc};
-use bricklog::upkeep::{self, Amount, GLUSTERFIND_SESSIONS, Hold, Pruning};
-use bricklog::worker::StateFolder;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::Verdict;
-use crate::input::{Choice, Input, seconds};
-use crate::terminal::{self, counted, print_json, with_path};
+use super::Verdict;
+use super::input::{Choice, Input, seconds};
+use super::terminal::{self, counted, print_json, with_path};
 
 #[derive(Args)]
 pub struct Scrub {

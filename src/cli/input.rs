@@ -6,19 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
+use crate::engine::Stop;
+use crate::format::{Fop, RecordKind, parse_gfid};
+use crate::inspect::{Filter, NameGlob, parse_time};
+use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 use anyhow::ensure;
-use bricklog::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
-use bricklog::engine::Stop;
-use bricklog::format::{Fop, RecordKind, parse_gfid};
-use bricklog::inspect::{Filter, NameGlob, parse_time};
-use bricklog::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::terminal::counted;
-use crate::{Verdict, terminal};
+use super::terminal::counted;
+use super::{Verdict, terminal};
 
 /// Less than this is read before a progress bar could be seen.
 const LONG_WORK_BYTES: u64 = 64 << 20;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write as _};
 
-use bricklog::journal::Utc;
+use crate::journal::Utc;
 use indicatif::HumanCount;
 
 use super::Report;

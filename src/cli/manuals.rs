@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::format::Escaped;
 use anyhow::Context;
-use bricklog::format::Escaped;
 use clap::{Args, CommandFactory};
 
-use crate::{Arguments, Verdict, terminal};
+use super::{Arguments, Verdict, terminal};
 
 #[derive(Args)]
 pub struct Completions {

@@ -3,12 +3,12 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use crate::backends::{self, Allowed, VolumeName};
+use crate::format::Escaped;
 use anyhow::{Context, ensure};
-use bricklog::backends::{self, Allowed, VolumeName};
-use bricklog::format::Escaped;
 use clap::Args;
 
-use crate::Verdict;
+use super::Verdict;
 
 #[derive(Args)]
 pub struct Serve {

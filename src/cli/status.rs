@@ -6,18 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use bricklog::format::Escaped;
-use bricklog::inspect::parse_time;
-use bricklog::journal::Utc;
-use bricklog::worker::{self, BrickStatus, Failure, StateFolder};
+use crate::format::Escaped;
+use crate::inspect::parse_time;
+use crate::journal::Utc;
+use crate::worker::{self, BrickStatus, Failure, StateFolder};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::Verdict;
-use crate::sync::unless_interrupted;
-use crate::terminal::{self, counted, print_json, with_bytes};
+use super::Verdict;
+use super::sync::unless_interrupted;
+use super::terminal::{self, counted, print_json, with_bytes};
 
 const COLUMNS: usize = 100;
 const BRICK_COLUMNS: usize = 26;

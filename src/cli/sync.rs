@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use crate::format::Escaped;
+use crate::worker::{self, Outcome, Settings, SyncError, Worker};
 use anyhow::Context;
-use bricklog::format::Escaped;
-use bricklog::worker::{self, Outcome, Settings, SyncError, Worker};
 use clap::Args;
 
-use crate::Verdict;
-use crate::options::{Listen, Options};
-use crate::terminal::{self, counted};
-use crate::verify::Lister;
+use super::Verdict;
+use super::options::{Listen, Options};
+use super::terminal::{self, counted};
+use super::verify::Lister;
 
 #[derive(Args)]
 pub struct Sync {

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bricklog::engine::Stop;
-use bricklog::format::{Escaped, Fop, RecordKind};
+use crate::engine::Stop;
+use crate::format::{Escaped, Fop, RecordKind};
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};

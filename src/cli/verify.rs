@@ -2,16 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use bricklog::mirror::Difference;
-use bricklog::worker::{self, Observer};
+use crate::mirror::Difference;
+use crate::worker::{self, Observer};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use crate::Verdict;
-use crate::input::parse_jobs;
-use crate::status::State;
-use crate::sync::unless_interrupted;
-use crate::terminal::{self, counted};
+use super::Verdict;
+use super::input::parse_jobs;
+use super::status::State;
+use super::sync::unless_interrupted;
+use super::terminal::{self, counted};
 
 #[derive(Args)]
 pub struct Verify {

@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::fmt::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 
-use bricklog::atlas::{Bricks, Window};
-use bricklog::format::{Escaped, Fop, RecordKind};
-use bricklog::inspect::life::{Bearing, Happening, Holder, Life, Target, life};
-use bricklog::journal::{Origin, Utc};
+use crate::atlas::{Bricks, Window};
+use crate::format::{Escaped, Fop, RecordKind};
+use crate::inspect::life::{Bearing, Happening, Holder, Life, Target, life};
+use crate::journal::{Origin, Utc};
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::Verdict;
-use crate::input::{Choice, Input, read_atlas, tell_unresolved};
-use crate::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
+use super::Verdict;
+use super::input::{Choice, Input, read_atlas, tell_unresolved};
+use super::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
 
 /// The width of a time, and of two with ` to ` between them.
 const TIME_COLUMNS: usize = 20;

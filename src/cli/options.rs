@@ -4,15 +4,15 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
+use crate::backends::{Target, VolumeName};
+use crate::format::Escaped;
+use crate::worker::{Primary, Settings};
 use anyhow::{Context, anyhow, bail, ensure};
-use bricklog::backends::{Target, VolumeName};
-use bricklog::format::Escaped;
-use bricklog::worker::{Primary, Settings};
 use clap::Args;
 use serde::Deserialize;
 
-use crate::input::parse_jobs;
-use crate::terminal::{self, LogFormat};
+use super::input::parse_jobs;
+use super::terminal::{self, LogFormat};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 

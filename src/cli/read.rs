@@ -4,19 +4,19 @@ use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use crate::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
+use crate::engine::{self, ReplayError};
+use crate::format::Escaped;
+use crate::inspect::{self, Census, DumpError, Filter};
+use crate::journal::{History, Journal, Utc};
+use crate::sinks::{LineFormat, LineSink, LineWriter};
 use anyhow::bail;
-use bricklog::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
-use bricklog::engine::{self, ReplayError};
-use bricklog::format::Escaped;
-use bricklog::inspect::{self, Census, DumpError, Filter};
-use bricklog::journal::{History, Journal, Utc};
-use bricklog::sinks::{LineFormat, LineSink, LineWriter};
 use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
 
-use crate::Verdict;
-use crate::input::{Choice, Input, Reporter, read_atlas, tell_unresolved};
-use crate::terminal::{self, counted, is_closed_pipe, raw_stdout};
+use super::Verdict;
+use super::input::{Choice, Input, Reporter, read_atlas, tell_unresolved};
+use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 
 #[derive(Args)]
 struct Output {

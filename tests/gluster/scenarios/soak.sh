@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Argument: for how many seconds. Two workers mirror one volume. The first is killed every few
+# seconds; the second is left alone, to show whether anything grows.
+whole_volume v 6 replica 3
+end=$((SECONDS + $1))
+steady() { (MIRROR=$LAB/steady STATE=$LAB/steady-state && "$@"); }
+"$BRICKLOG" sync "${SOURCE[@]}" --to "$LAB/steady" --state "$LAB/steady-state" 2>"$LAB/steady.log" &
+steady_worker=$!
+
+# Old folders go, so that the tree itself does not grow.
+for ((round = 1; SECONDS < end; round++)); do
+  workload "random$round" random 300 $round || true
+  workload "fops$round" fops 10 $round || true
+  rm -rf "random$((round - 3))" "fops$((round - 3))" || true
+done 2>/dev/null &
+writer=$!
+
+for ((round = 1; SECONDS < end; round++)); do
+  sleep 20
+  if ((round == 2)); then
+    quietly gluster --mode=script volume add-brick v lab:"$LAB"/bricks/v-{7,8,9} force
+  elif ((round % 2)); then
+    kill_brick $((RANDOM % 6 + 1)) && sleep 10 && start_bricks && sleep 5 && heal
+    continue
+  fi
+  gluster volume rebalance v start force &>/dev/null || true
+done &
+disturber=$!
+
+kills=0
+while ((SECONDS < end)); do
+  start_worker && sleep $((RANDOM % 6 + 2)) && kill_worker
+  kills=$((kills + 1))
+  echo "$(sed -n 's/^RssAnon:\s*\([0-9]*\).*/\1/p' /proc/$steady_worker/status) $(find /proc/$steady_worker/fd -type l 2>/dev/null | wc -l)" \
+    "$(du -sk "$LAB/steady-state" | cut -f1) $(du -sk "$STATE" | cut -f1)" >>"$LAB/samples"
+done
+wait $writer $disturber
+eventually sh -c '! gluster volume status v tasks | grep "in progress"'
+heal
+start_worker
+for state in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$state"; done
+in_sync
+steady in_sync
+
+echo "$kills kills. Medians of the second quarter and of the last:"
+python3 - "$LAB/samples" <<'PY'
+import statistics, sys
+columns = zip(*(map(int, line.split()) for line in open(sys.argv[1])))
+names = ["memory, KiB", "descriptors", "state, KiB", "the killed worker's state, KiB"]
+is_flat = True
+for name, column in zip(names, columns):
+    quarter = len(column) // 4
+    early, late = statistics.median(column[quarter:2 * quarter]), statistics.median(column[-quarter:])
+    print(f"  {name}: {early:.0f}, {late:.0f}")
+    is_flat &= late <= 1.5 * early
+sys.exit(not is_flat)
+PY
