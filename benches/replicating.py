@@ -7,6 +7,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+import bare_loop
 from measure import BRICKLOG, Word, require, row, seconds
 from measure import run as call
 
@@ -92,6 +93,14 @@ def beside_gsyncd(lab: Path, name: str, count: int, target: int) -> None:
     call("tree-diff", "--gfids", mount, lab / "mnt" / own)
     row(f"`{name} {count}`", f"{ours:.2f} s", f"gsyncd {theirs:.1f} s", f"{theirs / ours:.1f}x as fast",
         f"at least {target}x")
+    bare = lab / f"mnt/{name}-bare"
+    volume(bare.name, 1, changelog="off")
+    call("umount", bare)
+    call("mount", "-t", "glusterfs", "-o", "aux-gfid-mount", f"lab:/{bare.name}", bare)
+    floor = bare_loop.seconds(mount / "w", bare / "w")
+    call("tree-diff", "--gfids", mount / "w", bare / "w")
+    row("the same", f"{ours:.2f} s", f"a bare loop {floor:.2f} s", f"{ours / floor:.2f}x the time",
+        "or at most 1.25x")
 
 
 def gsyncd(lab: Path) -> None:

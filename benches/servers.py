@@ -4,6 +4,7 @@ import shutil
 import statistics
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
 from measure import BRICKLOG, Word, require, row, seconds
@@ -48,6 +49,22 @@ def s3(lab: Path) -> None:
         f"{rclone / taken:.2f}x as fast", "at least 1x")
 
 
+def write_history(brick: Path, header: bytes) -> None:
+    """Like `workload create`: each file is made, written and given its mode, 100 to a directory."""
+    folder, index = brick / ".glusterfs/changelogs", []
+    (folder / "htime").mkdir(parents=True)
+    for epoch in range(1_700_000_015, 1_700_000_765, 15):
+        records = []
+        for parent in (uuid.uuid4() for _ in range(30)):
+            records.append(f"E{parent}\0{4}\0{16877}\0{0}\0{0}\0{uuid.UUID(int=1)}/{parent.hex[:12]}\0")
+            for number, gfid in enumerate(uuid.uuid4() for _ in range(100)):
+                records.append(f"E{gfid}\0{23}\0{33188}\0{0}\0{0}\0{parent}/file-{number}\0D{gfid}\0M{gfid}\0{38}\0")
+        index.append(folder / f"CHANGELOG.{epoch}")
+        index[-1].write_bytes(header + "".join(records).encode())
+    (folder / "htime/HTIME.1700000000").write_text("".join(f"{path}\0" for path in index))
+    (folder / "CHANGELOG").write_bytes(header)
+
+
 def nats(lab: Path) -> None:
     """The brick is real, and its history is synthetic."""
     volume("told", 1)
@@ -56,8 +73,7 @@ def nats(lab: Path) -> None:
     brick = lab / "bricks/told-1"
     header = (brick / ".glusterfs/changelogs/CHANGELOG").read_bytes().splitlines(keepends=True)[0]
     shutil.rmtree(brick / ".glusterfs/changelogs")
-    call("synth-history", brick, 500_000)
-    (brick / ".glusterfs/changelogs/CHANGELOG").write_bytes(header)
+    write_history(brick, header)
     server = subprocess.Popen(["nats-server", "-a", "127.0.0.1", "-js", "-sd", lab / "nats"],
                               stderr=subprocess.DEVNULL)
 

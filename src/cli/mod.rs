@@ -88,6 +88,10 @@ pub fn main() -> ExitCode {
         terminal::start_logging(terminal::LogFormat::Text);
     }
     sync::allow_many_files();
+    if matches!(command, Command::Sync(_) | Command::Serve(_)) {
+        // Each of their many short-lived threads would have 2 MiB cleared for it.
+        rustix::thread::disable_transparent_huge_pages(true).ok();
+    }
     let result = match command {
         Command::Dump(dump) => dump.run(),
         Command::Check(check) => check.run(),

@@ -135,6 +135,8 @@ impl Outbox {
             events.push(Event { id, json });
         }
         self.receipt = Some(outlet.publish(&events)?);
-        Ok((events.len() as u64, std::mem::take(&mut self.lines).len() as u64))
+        let counts = (events.len() as u64, self.lines.len() as u64);
+        self.lines.clear();
+        Ok(counts)
     }
 }

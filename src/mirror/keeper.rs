@@ -142,12 +142,19 @@ impl Rules {
     }
 }
 
+const LANE: usize = 128;
+const LANES: usize = 16;
+
 fn spread<I: Sync, O: Send>(threads: usize, inputs: &[I], work: impl Fn(&I) -> O + Sync) -> Vec<O> {
     let run = |chunk: &[I]| chunk.iter().map(&work).collect::<Vec<_>>();
     let Some(threads) = NonZeroUsize::new(threads).filter(|threads| threads.get() > 1) else {
         return run(inputs);
     };
-    let chunks = inputs.chunks((inputs.len() / threads.get() / 8).clamp(1, 128)).enumerate();
+    let length = (inputs.len() / threads.get() / 8).clamp(1, LANE);
+    let mut chunks: Vec<_> = inputs.chunks(length).enumerate().collect();
+    // Neighbours tend to share a directory, and the kernel makes one name in that at a time.
+    let lane = LANE / length;
+    chunks.sort_by_key(|&(number, _)| (number / (lane * LANES), number % lane));
     let mut results = Vec::new();
     let numbered = |(number, chunk)| (number, run(chunk));
     Pool::scope(threads, numbered, |pool| pool.run(chunks, |result| results.push(result)));

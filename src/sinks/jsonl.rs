@@ -89,6 +89,11 @@ fn gfid(out: &mut Vec<u8>, name: &str, value: Uuid) {
 /// Appends `,"name":"text"`, and where the text is lossy, the bytes in hex under `<name>_hex`.
 pub fn push_json_bytes(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     key(out, name);
+    // With no early exit, this is vectorized.
+    let is_plain = |byte: &u8| (b' '..0x7f).contains(byte) & (*byte != b'"') & (*byte != b'\\');
+    if value.iter().fold(true, |all, byte| all & is_plain(byte)) {
+        return quoted(out, |out| out.extend_from_slice(value));
+    }
     let text = String::from_utf8_lossy(value);
     quoted(out, |out| escape(out, &text));
     if text.as_bytes() != value {

@@ -10,6 +10,7 @@ use std::path::Path;
 use redb::{Database, ReadableDatabase};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 pub(crate) use backlog::{Cause, Depth, Item, Needs, Trouble, Waiting};
@@ -44,7 +45,7 @@ pub(crate) struct State {
     unlisted: Table<Depth>,
     waiting: Table<Waiting>,
     /// Single values, by name.
-    notes: Table<Vec<u8>>,
+    notes: Table<ByteBuf>,
     /// Last, so that its readers are dropped before it.
     database: Database,
 }
@@ -103,7 +104,7 @@ impl State {
     }
 
     pub fn set_note(&mut self, name: &str, value: &impl Serialize) -> Result<(), StateError> {
-        let bytes = postcard::to_stdvec(value)?;
+        let bytes = ByteBuf::from(postcard::to_stdvec(value)?);
         if self.notes.get(name.as_bytes())?.as_ref() != Some(&bytes) {
             self.notes.set(name.as_bytes(), bytes);
         }

@@ -23,14 +23,14 @@ for round in 1 2 3; do
   kill_worker
   workload "x$round" create 1200
   sleep 3
-  ((round < 3)) || { nats-client noise gluster.noise 2>/dev/null & }
+  ((round < 3)) || { nats-client noise gluster.noise 2>/dev/null & noise=$!; }
   size=$(du -sb "$LAB/nats" | cut -f1)
   start_worker
   until (($(du -sb "$LAB/nats" | cut -f1) > size + 200000)); do :; done
   case $round in
   1) kill_server && eventually says 1 paused on_state status && start_nats ;;
   2) kill_worker && start_worker ;;
-  3) checkpoint && kill $(jobs -p | grep -vx -e "$WORKER" -e "$SERVER") ;;
+  3) checkpoint && kill "$noise" ;;
   esac
   checkpoint
 done

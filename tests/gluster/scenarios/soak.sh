@@ -3,7 +3,6 @@
 # seconds; the second is left alone, to show whether anything grows.
 whole_volume v 6 replica 3
 end=$((SECONDS + $1))
-steady() { (MIRROR=$LAB/steady STATE=$LAB/steady-state && "$@"); }
 "$BRICKLOG" sync "${SOURCE[@]}" --to "$LAB/steady" --state "$LAB/steady-state" 2>"$LAB/steady.log" &
 steady_worker=$!
 
@@ -40,7 +39,7 @@ heal
 start_worker
 for state in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$state"; done
 in_sync
-steady in_sync
+MIRROR=$LAB/steady STATE=$LAB/steady-state in_sync
 
 echo "$kills kills. Medians of the second quarter and of the last:"
 python3 - "$LAB/samples" <<'PY'
