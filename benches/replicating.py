@@ -93,6 +93,8 @@ def beside_gsyncd(lab: Path, name: str, count: int, target: int) -> None:
     call("tree-diff", "--gfids", mount, lab / "mnt" / own)
     row(f"`{name} {count}`", f"{ours:.2f} s", f"gsyncd {theirs:.1f} s", f"{theirs / ours:.1f}x as fast",
         f"at least {target}x")
+    if name != "create":
+        return
     bare = lab / f"mnt/{name}-bare"
     volume(bare.name, 1, changelog="off")
     call("umount", bare)

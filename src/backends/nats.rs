@@ -45,6 +45,12 @@ fn unreachable(why: impl Display) -> io::Error {
     io::Error::new(ErrorKind::NotConnected, format!("the server cannot be reached: {why}"))
 }
 
+/// rustls reports a certificate that it does not trust as invalid data.
+fn is_untrusted(error: &dyn std::error::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::InvalidData)
+}
+
 fn options(subject: &Subject) -> ConnectOptions {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     // Behind a new connection the server may have lost events, which only `resume` would notice.
@@ -82,6 +88,7 @@ impl Link {
                      NATS_TOKEN",
                 )
             }
+            ConnectErrorKind::Io if is_untrusted(&error) => io::Error::other(error),
             ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut => {
                 unreachable(error)
             }

@@ -136,6 +136,7 @@ scenarios! {
     s3_holds_what_rclone_reads_back: "s3" "";
     s3_survives_kills_throttling_and_outages: "s3_faults" "";
     nats_misses_no_event_through_kills: "nats" "";
+    servers_are_reached_over_tls_only_if_they_are_trusted: "tls" "";
     a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";

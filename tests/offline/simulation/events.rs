@@ -56,7 +56,8 @@ fn apply(tree: &mut BTreeSet<String>, event: &Value) {
             let new = event["new_path"].as_str().unwrap();
             assert!(tree.contains(path) && has_parent(tree, new), "{event}");
             let is_moved = |it: &String| it == path || it.starts_with(&format!("{path}/"));
-            let moved: Vec<_> = tree.extract_if(.., is_moved).collect();
+            let moved: BTreeSet<_>;
+            (moved, *tree) = std::mem::take(tree).into_iter().partition(is_moved);
             tree.extend(moved.iter().map(|it| it.replacen(path, new, 1)));
         }
         ("entry", _) => assert!(has_parent(tree, path) && tree.insert(path.into()), "{event}"),
