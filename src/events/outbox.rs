@@ -1,5 +1,6 @@
 //! Events that have been written out, and are not yet acknowledged.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
@@ -26,7 +27,9 @@ pub(crate) struct Outbox {
     /// Each ID is this and a number.
     series: Uuid,
     next_number: u64,
-    pub receipt: Option<Receipt>,
+    /// The outlet's name, and how far it had got.
+    to: OsString,
+    receipt: Receipt,
     #[serde(with = "packed")]
     lines: Vec<u8>,
 }
@@ -49,8 +52,13 @@ fn is_internal(path: &[u8]) -> bool {
 
 impl Outbox {
     pub fn load(state: &State) -> Result<Self, StateError> {
-        let new =
-            || Outbox { series: Uuid::new_v4(), next_number: 1, receipt: None, lines: vec![] };
+        let new = || Outbox {
+            series: Uuid::new_v4(),
+            next_number: 1,
+            to: OsString::new(),
+            receipt: Receipt::default(),
+            lines: vec![],
+        };
         Ok(state.note(NOTE)?.unwrap_or_else(new))
     }
 
@@ -60,6 +68,22 @@ impl Outbox {
 
     pub fn is_empty(&self) -> bool {
         self.lines.is_empty()
+    }
+
+    /// Returns whether the outlet has lost events. With `adopts`, one that does not fit the receipt
+    /// is taken as it stands.
+    pub fn resume(&mut self, outlet: &dyn Outlet, to: OsString, adopts: bool) -> io::Result<bool> {
+        // Any file fits the receipt of an empty one.
+        let proves_nothing = adopts && self.receipt.position == 0 && self.is_empty();
+        let last = (self.to == to && !proves_nothing).then_some(self.receipt);
+        let resumed = match outlet.resume(last) {
+            Err(error) if adopts && error.kind() != io::ErrorKind::NotConnected => {
+                outlet.resume(None)
+            }
+            resumed => resumed,
+        }?;
+        (self.to, self.receipt) = (to, resumed.receipt);
+        Ok(resumed.has_lost)
     }
 
     /// Ends the object that is being written.
@@ -116,7 +140,8 @@ impl Outbox {
         for whole in wholes.into_iter().filter(|it| written.insert(it.record.gfid)) {
             let paths = namer.paths(&whole.record)?;
             // Otherwise the shard went with its file.
-            if paths.path.starts_with(b"/") {
+            if paths.path.starts_with(b"/") || !matches!(source.claims(whole.record.gfid), Ok(None))
+            {
                 write(&whole, &paths);
             }
         }
@@ -134,7 +159,7 @@ impl Outbox {
             let id = id.and_then(|id| str::from_utf8(id).ok()).ok_or(io::ErrorKind::InvalidData)?;
             events.push(Event { id, json });
         }
-        self.receipt = Some(outlet.publish(&events)?);
+        self.receipt = outlet.publish(&events)?;
         let counts = (events.len() as u64, self.lines.len() as u64);
         self.lines.clear();
         Ok(counts)

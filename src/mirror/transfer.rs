@@ -141,8 +141,16 @@ impl Transfer {
             // A FIFO and a socket hold the same nothing, and no mode can turn one into the other.
             let is_same_type = self.node.kind != Kind::Special
                 || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
-            if is_same_type && to.holds(route, *stamp, body)? {
-                return Ok(kept(to.set_attributes(route, *stamp, attributes).err()));
+            // An archived object cannot be read, but it can be replaced.
+            let holds = || match to.holds(route, *stamp, body) {
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
+                answer => answer,
+            };
+            if is_same_type && holds()? {
+                // That would write an object's name, which only a round may do.
+                let set = (!rules.destination.copies_links)
+                    .then(|| to.set_attributes(route, *stamp, attributes));
+                return Ok(kept(set.and_then(Result::err)));
             }
         }
         let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);

@@ -21,7 +21,7 @@ pub enum SyncError {
     /// The state is damaged, and the mirror itself is not.
     #[error(
         "{}: the state is corrupt ({reason}); run `bricklog sync` with --adopt to rebuild it from \
-         the mirror, which copies only what differs",
+         the mirror, which copies only what differs (a stream of events then begins anew)",
         Escaped::path(state)
     )]
     Corrupt { state: PathBuf, reason: String },

@@ -84,8 +84,10 @@ impl Worker {
         };
         let (folder, volume) = (StateFolder::new(&settings.state), first.source().volume());
         let lock = folder.lock()?;
+        // The stream would begin when the outage ends, and not now.
+        let may_wait = !settings.from_now || folder.snapshot().is_ok_and(|it| !it.sets.is_empty());
         let (session, outage) = match admitted.and_then(|()| first.open(&settings)) {
-            Err(outage @ SyncError::Outage(_)) => {
+            Err(outage @ SyncError::Outage(_)) if may_wait => {
                 reserve(&settings, volume).map(|()| (None, Some(outage)))?
             }
             session => (Some(session?), None),

@@ -13,7 +13,7 @@ use super::{Failure, Settings, SyncError};
 use crate::engine::{Ordered, View};
 use crate::events::{Outbox, Outlet};
 use crate::format::{Escaped, HEADER_BYTES};
-use crate::journal::Finding;
+use crate::journal::{Finding, Gap};
 use crate::mirror::state::State;
 use crate::mirror::{Counters, Halt, LogSettings, Source, Tally};
 
@@ -43,9 +43,9 @@ impl Streaming {
     ) -> Result<Self, SyncError> {
         let halted = |halt| SyncError::of_halt(&settings.state, halt);
         let load = || Ok((Outbox::load(&state)?, state.note::<Vec<Progress>>(PROGRESS)?));
-        let (outbox, stored) = load().map_err(halted)?;
-        let last = outbox.receipt.filter(|_| !settings.adopt);
-        let resumed = outlet.resume(last).map_err(SyncError::of_destination)?;
+        let (mut outbox, stored) = load().map_err(halted)?;
+        let resumed = outbox.resume(&*outlet, settings.to.to_os_string(), settings.adopt);
+        let has_lost = resumed.map_err(SyncError::of_destination)?;
         let start = Start::Stream { skips_history: settings.from_now && stored.is_none() };
         let durable = stored.clone().unwrap_or_default();
         let feed = Feed::open(&*source, stored, start).map_err(Halt::Source).map_err(halted)?;
@@ -61,8 +61,7 @@ impl Streaming {
             is_caught_up: false,
             stall: None,
         };
-        session.outbox.receipt = Some(resumed.receipt);
-        if resumed.has_lost {
+        if has_lost {
             session.add_gap(None, "the destination has lost events that it had acknowledged");
         }
         for gap in std::mem::take(&mut session.feed.undrained) {
@@ -72,7 +71,7 @@ impl Streaming {
         Ok(session)
     }
 
-    fn add_gap(&mut self, gap: Option<&crate::journal::Gap>, reason: &str) {
+    fn add_gap(&mut self, gap: Option<&Gap>, reason: &str) {
         if gap.is_none() {
             tracing::warn!("{reason}");
         }
@@ -97,12 +96,13 @@ impl Streaming {
         self.feed.close_holes();
         let (batch, findings) = intake.draft.parse();
         self.counters.records.add(batch.records());
+        self.outbox.add_changes(&Ordered::new(batch), &mut self.state, &*self.source)?;
+        // Last, so that no event from before a gap undoes the rescan that it calls for.
         for finding in findings {
             if let Finding::Gap(gap) = finding {
                 self.add_gap(Some(&gap), &gap.cause.to_string());
             }
         }
-        self.outbox.add_changes(&Ordered::new(batch), &mut self.state, &*self.source)?;
         Ok(true)
     }
 

@@ -86,6 +86,7 @@ fn refusal(status: u16, headers: &HeaderMap, xml: &str) -> io::Error {
         ("KeyTooLongError" | "XMinioInvalidObjectName", _) => {
             (ErrorKind::InvalidFilename, String::new())
         }
+        ("InvalidObjectState", _) => (ErrorKind::Unsupported, String::new()),
         ("EntityTooLarge", _) => (ErrorKind::FileTooLarge, String::new()),
         ("QuotaExceeded", _) | (_, 507) => (ErrorKind::StorageFull, String::new()),
         ("RequestTimeout" | "BadDigest", _) | (_, 200 | 408 | 429 | 500 | 502..=504) => {
@@ -157,11 +158,12 @@ impl Client {
 
     /// The answer's headers and body.
     pub fn text(&self, call: Call<'_>) -> io::Result<(HeaderMap, String)> {
+        let is_write = matches!(call.method, Method::Put | Method::Post);
         self.insist(call, |response| {
             let (head, mut body) = response.into_parts();
             let text = body.read_to_string().map_err(|error| self.unreachable(error))?;
             // A copy can fail after its 200 has been sent.
-            if text.contains("<Error>") {
+            if is_write && text.contains("<Error>") {
                 return Err(refusal(200, &head.headers, &text));
             }
             Ok((head.headers, text))

@@ -6,7 +6,10 @@ use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 
+use rusty_s3::Method;
+
 use super::S3Destination;
+use super::client::Call;
 use super::keys::require_short;
 use crate::engine::Pool;
 
@@ -20,7 +23,15 @@ impl S3Destination {
         self.client.list(from, &[], |page| {
             for object in page.contents {
                 require_short(&object.key.replacen(from, to, 1))?;
-                if matches!(object.storage_class.as_deref(), Some("GLACIER" | "DEEP_ARCHIVE")) {
+                let is_archived = match object.storage_class.as_deref() {
+                    Some("GLACIER" | "DEEP_ARCHIVE") => true,
+                    Some("INTELLIGENT_TIERING") => {
+                        let head = self.client.stream(Call::new(Method::Head, &object.key))?;
+                        head.headers().contains_key("x-amz-archive-status")
+                    }
+                    _ => false,
+                };
+                if is_archived {
                     let why = "it holds archived objects, which cannot be copied";
                     return Err(io::Error::new(ErrorKind::Unsupported, why));
                 }

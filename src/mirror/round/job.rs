@@ -153,7 +153,7 @@ impl Job {
         let done = outcome.transferred.insert(transfer.run(destination, &inode, rules)?);
         done.attributes_error.take().map_or(Ok(()), Err)?;
         if copies_links && done.staged.is_none() {
-            set_attributes(mirror, seen.get(1..).unwrap_or_default(), &inode)?;
+            set_attributes(mirror, &seen, &inode)?;
         }
         Ok(())
     }

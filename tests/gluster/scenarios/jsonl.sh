@@ -9,6 +9,8 @@ says 2 'is for mirrors' sync_ --once --exclude x
 STATE=$LAB/other says 2 'not empty' sync_ --once
 TO=$MIRROR says 2 'give another folder' sync_ --once
 
+# Leave to adopt another file changes nothing for its own.
+OPTIONS=(--adopt)
 start_writer
 for _ in $(seq 8); do start_worker && sleep "0.$RANDOM" && kill_worker && printf '{"torn' >>"$file"; done
 stop_writer

@@ -12,6 +12,7 @@ says 2 'no stream stores this subject' sync_ --once
 TO=nats://lab:wrong@127.0.0.1/gluster.v says 2 'refuses the credentials' sync_ --once
 nats-client add changes 'gluster.>'
 kill_server
+says 1 'cannot be reached' sync_ --from-now
 start_worker
 eventually says 1 'cannot be reached' on_state status
 start_nats

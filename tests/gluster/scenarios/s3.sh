@@ -16,7 +16,7 @@ AWS_SECRET_ACCESS_KEY=wrong says 2 'refuses the credentials' sync_ --once
 AWS_ACCESS_KEY_ID='' says 2 'set AWS_ACCESS_KEY_ID' sync_ --once
 [ ! -e "$STATE" ]
 
-mkdir -p odd/dir.rclonelink empty d/many
+mkdir -p odd/{dir.rclonelink,\<Error\>} empty d/many
 for name in 'a b+c%41&<d>' $'new\nline' 'é？#' $'caf\xe9'; do echo "$name" >"d/$name"; done
 for name in x.rclonelink '‛F2' $'\xf2' "$(printf %0250d 1)"; do echo "$name" >"odd/$name"; done
 ln -s one odd/x && ln -s ../nowhere d/link && mkfifo odd/fifo && mknod odd/null c 1 3
@@ -36,7 +36,7 @@ rclone lsjson --metadata s3:bucket/copy/one | quietly grep "$(getfattr --only-va
 
 sleep 5
 before=$(uploaded)
-chmod 600 d/large one && mv d e && mv e/large large && ln large e/again && rm e/many/7 && rmdir empty
+chmod 600 d/large one && mv d e && mv e/large large && ln large e/again && rm e/many/7 && rmdir empty && mv odd/\<Error\> odd/fine
 checkpoint
 (($(uploaded) - before < 1000000))
 rm e/again
