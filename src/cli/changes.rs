@@ -6,18 +6,18 @@ use std::io::{self, IoSlice, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
-use crate::format::Escaped;
-use crate::inspect::changes::{self, Cursor, Doubts, Line, SplitPath, Tag};
-use crate::inspect::{Filter, NameGlob};
-use crate::journal::Journal;
-use crate::sinks::{push_json_bytes, push_percent_encoded};
 use anyhow::{bail, ensure};
 use clap::{ArgGroup, Args};
 
 use super::Verdict;
 use super::input::{Choice, Input, read_atlas, tell_unresolved};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
+use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
+use crate::format::Escaped;
+use crate::inspect::changes::{self, Cursor, Doubts, Line, SplitPath, Tag};
+use crate::inspect::{Filter, NameGlob};
+use crate::journal::Journal;
+use crate::sinks::{push_json_bytes, push_percent_encoded};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A longer directory goes straight to the output, since a copy would cost more than the call.

@@ -6,11 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
-use crate::engine::Stop;
-use crate::format::{Fop, RecordKind, parse_gfid};
-use crate::inspect::{Filter, NameGlob, parse_time};
-use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 use anyhow::ensure;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -19,6 +14,11 @@ use uuid::Uuid;
 
 use super::terminal::counted;
 use super::{Verdict, terminal};
+use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
+use crate::engine::Stop;
+use crate::format::{Fop, RecordKind, parse_gfid};
+use crate::inspect::{Filter, NameGlob, parse_time};
+use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 
 /// Less than this is read before a progress bar could be seen.
 const LONG_WORK_BYTES: u64 = 64 << 20;

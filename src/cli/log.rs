@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::fmt::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::atlas::{Bricks, Window};
-use crate::format::{Escaped, Fop, RecordKind};
-use crate::inspect::life::{Bearing, Happening, Holder, Life, Target, life};
-use crate::journal::{Origin, Utc};
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::Verdict;
 use super::input::{Choice, Input, read_atlas, tell_unresolved};
 use super::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
+use crate::atlas::{Bricks, Window};
+use crate::format::{Escaped, Fop, RecordKind};
+use crate::inspect::life::{Bearing, Happening, Holder, Life, Target, life};
+use crate::journal::{Origin, Utc};
 
 /// The width of a time, and of two with ` to ` between them.
 const TIME_COLUMNS: usize = 20;

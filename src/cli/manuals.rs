@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::format::Escaped;
 use anyhow::Context;
 use clap::{Args, CommandFactory};
 
 use super::{Arguments, Verdict, terminal};
+use crate::format::Escaped;
 
 #[derive(Args)]
 pub struct Completions {

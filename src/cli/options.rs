@@ -4,15 +4,15 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
-use crate::backends::{Target, VolumeName};
-use crate::format::Escaped;
-use crate::worker::{Primary, Settings};
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use serde::Deserialize;
 
 use super::input::parse_jobs;
 use super::terminal::{self, LogFormat};
+use crate::backends::{Target, VolumeName};
+use crate::format::Escaped;
+use crate::worker::{Primary, Settings};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 

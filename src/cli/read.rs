@@ -4,12 +4,6 @@ use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
-use crate::engine::{self, ReplayError};
-use crate::format::Escaped;
-use crate::inspect::{self, Census, DumpError, Filter};
-use crate::journal::{History, Journal, Utc};
-use crate::sinks::{LineFormat, LineSink, LineWriter};
 use anyhow::bail;
 use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
@@ -17,6 +11,12 @@ use indicatif::{HumanBytes, HumanCount};
 use super::Verdict;
 use super::input::{Choice, Input, Reporter, read_atlas, tell_unresolved};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
+use crate::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
+use crate::engine::{self, ReplayError};
+use crate::format::Escaped;
+use crate::inspect::{self, Census, DumpError, Filter};
+use crate::journal::{History, Journal, Utc};
+use crate::sinks::{LineFormat, LineSink, LineWriter};
 
 #[derive(Args)]
 struct Output {

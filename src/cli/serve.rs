@@ -3,12 +3,12 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use crate::backends::{self, Allowed, VolumeName};
-use crate::format::Escaped;
 use anyhow::{Context, ensure};
 use clap::Args;
 
 use super::Verdict;
+use crate::backends::{self, Allowed, VolumeName};
+use crate::format::Escaped;
 
 #[derive(Args)]
 pub struct Serve {

@@ -6,10 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::format::Escaped;
-use crate::inspect::parse_time;
-use crate::journal::Utc;
-use crate::worker::{self, BrickStatus, Failure, StateFolder};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
@@ -18,6 +14,10 @@ use serde_json::{Value, json};
 use super::Verdict;
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted, print_json, with_bytes};
+use crate::format::Escaped;
+use crate::inspect::parse_time;
+use crate::journal::Utc;
+use crate::worker::{self, BrickStatus, Failure, StateFolder};
 
 const COLUMNS: usize = 100;
 const BRICK_COLUMNS: usize = 26;

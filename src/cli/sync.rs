@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::format::Escaped;
-use crate::worker::{self, Outcome, Settings, SyncError, Worker};
 use anyhow::Context;
 use clap::Args;
 
@@ -11,6 +9,8 @@ use super::Verdict;
 use super::options::{Listen, Options};
 use super::terminal::{self, counted};
 use super::verify::Lister;
+use crate::format::Escaped;
+use crate::worker::{self, Outcome, Settings, SyncError, Worker};
 
 #[derive(Args)]
 pub struct Sync {

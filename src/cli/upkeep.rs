@@ -3,12 +3,6 @@
 use std::fmt::{self, Write as _};
 use std::path::{Path, PathBuf};
 
-use crate::format::Escaped;
-use crate::inspect::changes::Cursor;
-use crate::inspect::parse_time;
-use crate::journal::{History, Journal, TimeRange, Utc};
-use crate::upkeep::{self, Amount, GLUSTERFIND_SESSIONS, Hold, Pruning};
-use crate::worker::StateFolder;
 use anyhow::{Context, bail};
 use clap::Args;
 use indicatif::HumanBytes;
@@ -18,6 +12,12 @@ use serde_json::{Value, json};
 use super::Verdict;
 use super::input::{Choice, Input, seconds};
 use super::terminal::{self, counted, print_json, with_path};
+use crate::format::Escaped;
+use crate::inspect::changes::Cursor;
+use crate::inspect::parse_time;
+use crate::journal::{History, Journal, TimeRange, Utc};
+use crate::upkeep::{self, Amount, GLUSTERFIND_SESSIONS, Hold, Pruning};
+use crate::worker::StateFolder;
 
 #[derive(Args)]
 pub struct Scrub {

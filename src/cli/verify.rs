@@ -2,8 +2,6 @@
 
 use std::num::NonZeroUsize;
 
-use crate::mirror::Difference;
-use crate::worker::{self, Observer};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 
@@ -12,6 +10,8 @@ use super::input::parse_jobs;
 use super::status::State;
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
+use crate::mirror::Difference;
+use crate::worker::{self, Observer};
 
 #[derive(Args)]
 pub struct Verify {

@@ -5,18 +5,18 @@ mod text;
 
 use std::path::PathBuf;
 
-use crate::atlas::{Bricks, Scrutiny, Window};
-use crate::format::Escaped;
-use crate::inspect::stats::{self, Busy, Counts, Detail};
-use crate::journal::Utc;
 use anyhow::Context;
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
 
+use crate::atlas::{Bricks, Scrutiny, Window};
 use crate::cli::Verdict;
 use crate::cli::input::{Choice, Input, read_atlas, tell_unresolved};
 use crate::cli::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
+use crate::format::Escaped;
+use crate::inspect::stats::{self, Busy, Counts, Detail};
+use crate::journal::Utc;
 
 const MAX_BARS: u64 = 30;
 /// A longer path is shown without its middle, except in JSON.

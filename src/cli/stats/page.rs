@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Write as _};
 
-use crate::journal::Utc;
 use indicatif::HumanCount;
 
 use super::Report;
+use crate::journal::Utc;
 
 const HEAD: &str = concat!(
     "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n",

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Write as _};
 
-use crate::journal::Utc;
 use indicatif::HumanCount;
 
 use super::Report;
+use crate::journal::Utc;
 
 const BAR_COLUMNS: u64 = 40;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];

@@ -217,6 +217,11 @@ fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
 }
 
 #[test]
+fn a_stray_directory_that_is_adopted_is_a_second_copy() {
+    simulate(&mut Rng::with_seed(3995), None).unwrap_or_else(|story| panic!("{story}"));
+}
+
+#[test]
 fn breaking_a_rule_of_the_design_is_noticed() {
     for (sabotage, symptom) in [
         (Sabotage::NoSync, "is early"),

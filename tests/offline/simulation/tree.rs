@@ -11,7 +11,7 @@ pub const TOP: u128 = 1;
 #[derive(Clone, Debug, PartialEq)]
 pub struct File {
     pub kind: Kind,
-    /// The source's inode that it is, or was made as a copy of.
+    /// The source's inode that it is, or was made or adopted as a copy of.
     pub gfid: u128,
     pub attributes: Attributes,
     pub data: Vec<u8>,

@@ -343,6 +343,10 @@ impl Destination for World {
         })
     }
 
+    fn adopt(&self, route: &Route, stamp: Stamp, gfid: uuid::Uuid) -> io::Result<()> {
+        self.state().file_at(route, stamp).map(|file| file.gfid = gfid.as_u128())
+    }
+
     fn rewrite(
         &self,
         route: &Route,
