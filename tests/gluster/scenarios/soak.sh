@@ -37,7 +37,7 @@ wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
 heal
 start_worker
-for state in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$state"; done
+for folder in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$folder"; done
 in_sync
 MIRROR=$LAB/steady STATE=$LAB/steady-state in_sync
 
