@@ -1,6 +1,6 @@
 //! What each released format version wrote, which every later version must take up whole.
 //!
-//! An archive in `testdata/formats` is never changed. It was made by `write_the_fixture` from the
+//! An archive in `tests/formats` is never changed. It was made by `write_the_fixture` from the
 //! volume of `testdata/save`, with one item parked and one batch of events not yet acknowledged.
 
 use std::fs::{self, File};
@@ -141,6 +141,15 @@ fn changes(top: &Path) -> String {
     ran.text().into()
 }
 
+/// A cursor names its brick by an absolute path, which differs from one checkout to the next.
+fn rename_brick(top: &Path, to_real: bool) {
+    let real =
+        fs::canonicalize(BRICK).unwrap().to_str().unwrap().replace('%', "%25").replace(' ', "%20");
+    let (from, to) = if to_real { ("/brick", &*real) } else { (&*real, "/brick") };
+    let text = fs::read_to_string(top.join("cursor")).unwrap();
+    fs::write(top.join("cursor"), text.replace(from, to)).unwrap();
+}
+
 #[test]
 #[ignore = "writes the archive that FIXTURE names, once for each new format version"]
 fn write_the_fixture() {
@@ -148,6 +157,7 @@ fn write_the_fixture() {
     assert_eq!(mirroring(top.path(), true).run_once().unwrap().parked, 1);
     publishing(top.path(), Mute(JsonlFile::new(top.path().join("events")))).step().unwrap_err();
     assert!(!changes(top.path()).is_empty());
+    rename_brick(top.path(), false);
     let file = std::env::var("FIXTURE").unwrap();
     let mut tar = std::process::Command::new("tar");
     assert!(tar.args(["-czf", &file, "-C"]).arg(top.path()).arg(".").status().unwrap().success());
@@ -156,7 +166,7 @@ fn write_the_fixture() {
 #[test]
 fn version_1_is_taken_up_whole() {
     let folder = scratch();
-    let (top, archive) = (folder.path(), File::open("testdata/formats/1.tar.gz").unwrap());
+    let (top, archive) = (folder.path(), File::open("tests/formats/1.tar.gz").unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(top).unwrap();
     let json = |command| -> Value {
         let ran = run(&[command, "--json", "--state", top.join("state").to_str().unwrap()]);
@@ -177,5 +187,6 @@ fn version_1_is_taken_up_whole() {
     assert_eq!((outcome.records, outcome.totals.operations), (0, 6));
     assert_eq!(fs::read(top.join("events")).unwrap(), events);
 
+    rename_brick(top, true);
     assert_eq!(changes(top), "");
 }
