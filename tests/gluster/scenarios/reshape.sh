@@ -41,7 +41,7 @@ stop_writer
 # A file that was renamed or removed while it was moved counts as a failure, which takes force.
 change remove-brick 0 commit || change remove-brick 0 force
 in_sync
-[ "$(logged 'v-1 has left the volume')" -ge 1 ]
+[ "$(logged 'v-1[ :].*has left the volume')" -ge 1 ]
 stop_watcher
 
 # A brick that leaves unread takes its files with it, and no record says so. Two sets must stay: with
