@@ -129,6 +129,7 @@ scenarios! {
     a_stale_replica_is_never_believed: "heal" "3 replica 3";
     a_stale_fragment_is_never_believed: "heal" "3 disperse 3 redundancy 1";
     a_secondary_keeps_gfids_through_kills_and_outages: "secondary" "";
+    a_half_made_directory_on_a_secondary_is_mended: "half_made" "";
     a_mirror_over_ssh_survives_its_link: "ssh" "";
     bricks_on_other_hosts_are_read_over_ssh: "hosts" "";
     both_volumes_lose_a_subvolume_during_the_sync: "remove_both" "";

@@ -8,6 +8,7 @@ mod graph;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,9 @@ pub struct GlusterDestination {
     id: Option<Uuid>,
     /// When it was last found sound, unless it has been used since.
     probed_at: Mutex<Option<Instant>>,
+    /// A directory that needs healing and is first reached by its GFID, as after a brick's crash,
+    /// is healed, but that mount can never list it again.
+    is_spoiled: AtomicBool,
     mount: Mount,
 }
 
@@ -69,6 +73,7 @@ impl GlusterDestination {
             graph,
             id,
             probed_at: None.into(),
+            is_spoiled: false.into(),
             mount,
         })
     }
@@ -84,6 +89,9 @@ impl GlusterDestination {
         let mut probed_at = self.probed_at.lock().unwrap_or_else(PoisonError::into_inner);
         if probed_at.is_some_and(|at| at.elapsed() < PROBE_LIFE) {
             return Ok(());
+        }
+        if self.is_spoiled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("a directory was healed, and needs a new mount"));
         }
         let graph = Graph::of(&self.mount)?;
         graph.require_quorum()?;
@@ -150,7 +158,11 @@ impl Destination for GlusterDestination {
     }
 
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
-        self.using(|tree| tree.list(route))
+        let note = |error: &io::Error| {
+            let is_spoiled = Errno::from_io_error(error) == Some(Errno::OPNOTSUPP);
+            self.is_spoiled.fetch_or(is_spoiled, Ordering::Relaxed);
+        };
+        self.using(|tree| tree.list(route).inspect_err(note))
     }
 
     fn attributes(&self, route: &Route) -> io::Result<Attributes> {
