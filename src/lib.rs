@@ -7,7 +7,7 @@
 //! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
 //! - [`atlas`]: which path an inode had at any moment of a history.
 //! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
-//! - [`inspect`]: what `bricklog dump`, `check` and `changes` do.
+//! - [`inspect`]: what `bricklog dump` and `check` do.
 //! - `mirror`: making a destination equal to a source (feature `sync`, like the next three).
 //! - `events`: the net change as a durable stream, with paths.
 //! - `backends`: a volume as a source; directories, volumes, ssh and S3; NATS and files of events.
@@ -21,6 +21,7 @@ pub mod atlas;
 pub mod backends;
 #[cfg(feature = "cli")]
 pub mod cli;
+mod disk;
 pub mod engine;
 #[cfg(feature = "sync")]
 pub mod events;
@@ -34,3 +35,5 @@ pub mod sinks;
 mod upkeep;
 #[cfg(feature = "sync")]
 pub mod worker;
+
+pub use uuid::Uuid;

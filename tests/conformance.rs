@@ -193,7 +193,7 @@ fn check_content(to: &dyn Destination) {
     let (route, versions) = (at(b"file"), versions());
     let stamp = make(to, b"file", 0o100644, &versions[5].body()).unwrap();
     let rewrite = |content: &Sparse, within: Range<u64>| {
-        let from = Inode { attributes: attributes(0o100600), body: content.body() };
+        let from = Inode::new(attributes(0o100600), content.body());
         to.rewrite(&route, stamp, &from, &[within])
     };
     let holds = |content: &Sparse| to.holds(&route, stamp, &content.body()).unwrap();

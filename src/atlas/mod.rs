@@ -37,21 +37,21 @@ use hashbrown::HashMap;
 use uuid::Uuid;
 
 pub use bricks::Bricks;
+pub(crate) use inodes::FETCHED_AT_ONCE;
 pub use ledger::Ledger;
+pub(crate) use ledger::{Page, Row, Verb};
 pub use narrator::{Narrator, Paths};
+pub(crate) use sequence::{BEFORE_LOG, Moment, NEVER, Sequence};
+pub(crate) use symbols::{InodeId, PlaceId, ROOT};
+pub(crate) use tenure::{Arrival, Ending, Kind, Tenure, TenureId, Tenures, Verdict};
+#[doc(hidden)]
 pub use trail::Spelling;
+pub(crate) use trail::{Step, Trail, Tree};
+pub(crate) use window::Scope;
 pub use window::Window;
-pub(crate) use {
-    inodes::FETCHED_AT_ONCE,
-    ledger::{Page, Row, Verb},
-    sequence::{BEFORE_LOG, Moment, NEVER, Sequence},
-    symbols::{InodeId, PlaceId, ROOT},
-    tenure::{Arrival, Ending, Kind, Tenure, TenureId, Tenures, Verdict},
-    trail::{Step, Trail, Tree},
-    window::Scope,
-};
 
 use crate::format::Escaped;
+use crate::format::gfid::unnamed;
 use crate::journal::JournalError;
 
 /// Why a question cannot be answered.
@@ -131,7 +131,7 @@ impl Atlas {
     pub fn last_path(&self, gfid: Uuid) -> Vec<u8> {
         match self.ledger.symbols.inode(gfid) {
             Some(inode) => self.path_of(&mut Trail::new(), inode, self.last_moment(inode)),
-            None => format!("<gfid:{gfid}>").into_bytes(),
+            None => unnamed(gfid),
         }
     }
 

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::sequence::{BEFORE_LOG, Moment, NEVER};
 use crate::format::ROOT_GFID;
+use crate::format::gfid::unnamed;
 
 /// How a name is appended to a path.
 pub type Spelling = fn(&mut Vec<u8>, &[u8]);
@@ -142,7 +143,7 @@ impl<K: Copy + Eq + Hash> Trail<K> {
         self.keep(0);
         self.is_resolved = gfid == ROOT_GFID;
         if !self.is_resolved {
-            self.text.extend_from_slice(format!("<gfid:{gfid}>/").as_bytes());
+            self.text.extend(unnamed(gfid).into_iter().chain([b'/']));
         }
         self.push(key, during);
     }

@@ -37,7 +37,7 @@ impl Window {
     }
 
     /// The same window, with nothing to report.
-    pub fn silent(self) -> Self {
+    pub(crate) fn silent(self) -> Self {
         Window { findings: None, ..self }
     }
 

@@ -16,7 +16,7 @@ pub struct VolumeName {
     volume: String,
 }
 
-/// `[USER@]HOST[:PORT]`, for ssh.
+/// `[USER@]HOST[:PORT]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Login {
     user: Option<String>,

@@ -1,12 +1,11 @@
 //! What stock geo-replication leaves on a volume's hosts: its marks, and its processes.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use rustix::fs::XattrFlags;
 use uuid::Uuid;
 
-use super::posix::Handle;
+use crate::disk::Handle;
 
 /// Names are synced before content, and have a mark of their own.
 const MARKS: [&str; 2] = ["entry_stime", "stime"];

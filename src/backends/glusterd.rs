@@ -4,11 +4,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::net::{ToSocketAddrs, UdpSocket};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use std::process::{Command, Stdio};
 
@@ -16,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::posix::{at, refusal};
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::mirror::LogSettings;
 
 const STORE: &str = "/var/lib/glusterd";
@@ -142,7 +142,7 @@ impl Store {
         }
         let info = Pairs::parse(&text);
         let rollover_seconds = match info.number("changelog.rollover-time") {
-            0 => LogSettings::USUAL_ROLLOVER_SECONDS,
+            0 => USUAL_ROLLOVER_SECONDS,
             seconds => seconds as u64,
         };
         let is_on = info.switch("changelog.changelog") == Some(true);

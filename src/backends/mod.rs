@@ -1,6 +1,7 @@
 //! The sources, destinations and outlets that come with bricklog.
 
 mod address;
+mod brick;
 mod content;
 mod directory;
 mod georep;
@@ -31,3 +32,9 @@ pub(crate) use target::Opened;
 pub use target::Target;
 pub use volume::GlusterSource;
 pub(crate) use volume::Pair;
+
+/// The first of these environment variables that is not empty.
+#[cfg(any(feature = "nats", feature = "s3"))]
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}

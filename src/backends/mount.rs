@@ -15,7 +15,7 @@ use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 use uuid::Uuid;
 
-use super::posix::{Handle, if_there};
+use crate::disk::{Handle, if_there};
 
 /// It stays empty outside the client's namespace.
 const MOUNT_POINT: &str = "/run/bricklog";

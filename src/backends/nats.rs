@@ -52,7 +52,7 @@ fn is_untrusted(error: &dyn std::error::Error) -> bool {
 }
 
 fn options(subject: &Subject) -> ConnectOptions {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let variable = |name| super::variable(&[name]);
     // Behind a new connection the server may have lost events, which only `resume` would notice.
     let has_tried = AtomicBool::new(false);
     let delay =

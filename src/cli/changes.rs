@@ -13,11 +13,11 @@ use super::Verdict;
 use super::input::{Choice, Input, read_atlas, tell_unresolved};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
-use crate::format::Escaped;
+use crate::format::{Escaped, NameGlob, push_percent_encoded};
+use crate::inspect::Filter;
 use crate::inspect::changes::{self, Cursor, Doubts, Line, SplitPath, Tag};
-use crate::inspect::{Filter, NameGlob};
 use crate::journal::Journal;
-use crate::sinks::{push_json_bytes, push_percent_encoded};
+use crate::sinks::push_json_bytes;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A longer directory goes straight to the output, since a copy would cost more than the call.

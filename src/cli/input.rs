@@ -13,11 +13,12 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::terminal::counted;
+use super::time::parse_time;
 use super::{Verdict, terminal};
 use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
 use crate::engine::Stop;
-use crate::format::{Fop, RecordKind, parse_gfid};
-use crate::inspect::{Filter, NameGlob, parse_time};
+use crate::format::{Fop, NameGlob, RecordKind, parse_gfid};
+use crate::inspect::Filter;
 use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 
 /// Less than this is read before a progress bar could be seen.

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::Verdict;
 use super::input::{Choice, Input, read_atlas, tell_unresolved};
-use super::terminal::{self, counted, operation_name, print_json, with_bytes, with_path};
+use super::json::{print_json, with_bytes, with_path};
+use super::terminal::{self, counted, operation_name};
 use crate::atlas::{Bricks, Window};
 use crate::format::{Escaped, Fop, RecordKind};
 use crate::inspect::life::{Bearing, Happening, Holder, Life, Target, life};

@@ -2,6 +2,7 @@
 
 mod changes;
 mod input;
+mod json;
 mod log;
 mod manuals;
 mod options;
@@ -11,6 +12,7 @@ mod stats;
 mod status;
 mod sync;
 mod terminal;
+mod time;
 mod upkeep;
 mod verify;
 

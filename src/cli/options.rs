@@ -56,7 +56,7 @@ pub struct Options {
     /// Take over a destination that is not empty, or rebuild a lost state. What is already right
     /// is kept, and what the volume lacks is deleted
     #[arg(long)]
-    adopt: bool,
+    pub adopt: bool,
     /// Take over from a stopped stock geo-replication pair, and keep its marks up to date
     #[arg(long)]
     #[serde(alias = "resume_georep")]

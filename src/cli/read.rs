@@ -92,7 +92,7 @@ impl Dump {
         let report = |finding: &_| reporter.report(finding);
         let result = match &mut narrator {
             Some(narrator) => {
-                inspect::dump_with_paths(events, &filter, (writer, narrator), out, report)
+                inspect::dump_with_paths(events, &filter, &writer, narrator, out, report)
             }
             None => inspect::dump(events, &filter, &writer, out, report),
         };

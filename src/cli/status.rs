@@ -12,10 +12,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Verdict;
+use super::json::{print_json, with_bytes};
 use super::sync::unless_interrupted;
-use super::terminal::{self, counted, print_json, with_bytes};
+use super::terminal::{self, counted};
+use super::time::parse_time;
 use crate::format::Escaped;
-use crate::inspect::parse_time;
 use crate::journal::Utc;
 use crate::worker::{self, BrickStatus, Failure, StateFolder};
 
@@ -224,9 +225,14 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 impl Checkpoint {
     pub fn run(self) -> anyhow::Result<Verdict> {
         const POLL: Duration = Duration::from_millis(100);
+        const FIRST_START: Duration = Duration::from_secs(60);
         // A rollover's time is in whole seconds, so a fraction must be waited out.
         let time = self.at.as_second().unsigned_abs() + u64::from(self.at.subsec_nanosecond() > 0);
         let (folder, began) = (self.state.folder(), Instant::now());
+        // A worker that has just been started makes its state once it has connected.
+        while folder.is_missing() && began.elapsed() < self.wait.min(FIRST_START) {
+            std::thread::sleep(POLL);
+        }
         loop {
             let asked = Instant::now();
             let status = folder.status()?;

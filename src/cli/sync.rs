@@ -12,7 +12,19 @@ use super::verify::Lister;
 use crate::format::Escaped;
 use crate::worker::{self, Outcome, Settings, SyncError, Worker};
 
+const AFTER_HELP: &str = "\
+Environment: AWS_* for S3, NATS_* for NATS, and BRICKLOG_LOG=debug for a longer log.
+
+Exit codes: 0 all is well; 1 something is parked, or the work was interrupted; 2 refused.
+
+The manual is docs/operating.md, under /usr/share/doc/bricklog in the Debian package.";
+
 #[derive(Args)]
+#[command(
+    override_usage = "bricklog sync [OPTIONS] --volume <NAME> --to <DEST> --state <DIR>\n       \
+                      bricklog sync [OPTIONS] --config <FILE>",
+    after_help = AFTER_HELP
+)]
 pub struct Sync {
     /// Read these settings from a TOML file. Flags take precedence
     #[arg(long, value_name = "FILE")]
@@ -36,8 +48,15 @@ impl Sync {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let read =
             |file: PathBuf| Options::read(&file).with_context(|| Escaped::path(&file).to_string());
-        let options = self.options.or(self.config.map(read).transpose()?.unwrap_or_default());
+        let file = self.config.map(read).transpose()?.unwrap_or_default();
+        let (always_adopts, options) = (file.adopt, self.options.or(file));
         terminal::start_logging(options.log_format.unwrap_or_default());
+        if always_adopts {
+            tracing::warn!(
+                "with `adopt` in the config file, every start takes over whatever is at the \
+                 destination, and deletes what the volume lacks; remove it once it has served"
+            );
+        }
         let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
         let settings = options.settings()?;
         if dry_run {

@@ -4,13 +4,10 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::HumanCount;
-use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -18,7 +15,7 @@ use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::prelude::*;
 
 use crate::engine::Stop;
-use crate::format::{Escaped, Fop, RecordKind};
+use crate::format::{Fop, RecordKind};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -86,34 +83,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Standard output without its line buffer, which would search every block for a newline.
 pub fn raw_stdout() -> io::Result<File> {
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
-}
-
-/// Adds bytes as text, and where that is lossy, also in hex.
-pub fn with_bytes(mut object: Value, key: &str, bytes: Option<&[u8]>) -> Value {
-    object[key] = json!(bytes.map(String::from_utf8_lossy));
-    if let Some(bytes) = bytes.filter(|bytes| str::from_utf8(bytes).is_err()) {
-        object[format!("{key}_hex")] =
-            bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
-    }
-    object
-}
-
-pub fn with_path(object: Value, key: &str, path: &Path) -> Value {
-    with_bytes(object, key, Some(path.as_os_str().as_bytes()))
-}
-
-/// JSON allows some control characters in strings that a terminal would obey.
-pub fn print_json(value: &Value) -> anyhow::Result<()> {
-    let mut text = String::new();
-    for character in format!("{value:#}\n").chars() {
-        match character {
-            '\u{7f}'.. if Escaped::is_hidden(character) => {
-                text += &format!("\\u{:04x}", u32::from(character))
-            }
-            _ => text.push(character),
-        }
-    }
-    print(&text)
 }
 
 pub fn is_closed_pipe(error: &io::Error) -> bool {

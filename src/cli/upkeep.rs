@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::Verdict;
 use super::input::{Choice, Input, seconds};
-use super::terminal::{self, counted, print_json, with_path};
+use super::json::{print_json, with_path};
+use super::terminal::{self, counted};
+use super::time::parse_time;
 use crate::format::Escaped;
 use crate::inspect::changes::Cursor;
-use crate::inspect::parse_time;
 use crate::journal::{History, Journal, TimeRange, Utc};
 use crate::upkeep::{self, Amount, GLUSTERFIND_SESSIONS, Hold, Pruning};
 use crate::worker::StateFolder;

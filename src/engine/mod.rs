@@ -6,20 +6,21 @@
 
 mod batch;
 mod batcher;
-mod dispatch;
 mod fold;
 mod merge;
 mod order;
 mod plan;
+mod pool;
 mod replay;
+mod retry;
 mod sink;
 mod stop;
 
 pub use batch::Batch;
-pub use dispatch::Backoff;
 pub use plan::{Operation, Ordered, Touch, Touched, View};
 pub use replay::{Replay, ReplayError, Summary};
+pub use retry::Backoff;
 pub use sink::{ErrorClass, Sink, SinkError};
 pub use stop::Stop;
 #[cfg(feature = "sync")]
-pub(crate) use {batcher::Draft, dispatch::Pool};
+pub(crate) use {batcher::Draft, pool::Pool};

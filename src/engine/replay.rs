@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use tracing::{debug_span, info_span};
 
 use super::batcher::{Draft, drafts};
-use super::dispatch::{Failed, Pool, Retrier};
+use super::pool::Pool;
+use super::retry::{Failed, Retrier};
 use super::{Backoff, ErrorClass, Sink, SinkError, Stop, View};
 use crate::journal::{Event, Finding, JournalError, map_in_order};
 

@@ -45,6 +45,7 @@ pub trait Sink: Sync {
 
 /// What an error means for the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorClass {
     /// Later changes have made the item needless. It is counted, and that is all.
     Superseded,

@@ -14,6 +14,13 @@ pub struct Event<'a> {
     pub json: &'a [u8],
 }
 
+impl<'a> Event<'a> {
+    /// An event to try an outlet with.
+    pub fn new(id: &'a str, json: &'a [u8]) -> Self {
+        Event { id, json }
+    }
+}
+
 /// How far an outlet has got, in its own terms. It is stored with the progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -72,7 +79,8 @@ impl Resumed {
 ///     }
 /// }
 ///
-/// assert!(!Printer.resume(None)?.has_lost);
+/// let resumed = Printer.resume(None)?;
+/// assert_eq!(Printer.publish(&[Event::new("1", b"{}")])?, resumed.receipt);
 /// # Ok::<(), io::Error>(())
 /// ```
 pub trait Outlet: Send + Sync {

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::atlas::Paths;
 use crate::engine::{Ordered, View};
+use crate::format::gfid::unnamed;
 use crate::format::{Change, Entry, Place, ROOT_GFID, Record};
 use crate::mirror::state::State;
 use crate::mirror::{Dirent, Halt, Source};
@@ -19,10 +20,6 @@ pub(super) struct Namer<'a> {
     ahead: HashMap<Uuid, Place<'a>>,
     /// Directories' paths, and those of all above them.
     known: HashMap<Uuid, Vec<u8>>,
-}
-
-fn unresolved(gfid: Uuid) -> Vec<u8> {
-    format!("<gfid:{gfid}>").into()
 }
 
 impl<'a> Namer<'a> {
@@ -85,7 +82,7 @@ impl<'a> Namer<'a> {
             None => self.ask(gfid)?,
             told => told,
         };
-        place.map_or(Ok(unresolved(gfid)), |place| self.path_to(&place))
+        place.map_or(Ok(unnamed(gfid)), |place| self.path_to(&place))
     }
 
     fn path_to(&mut self, place: &Dirent) -> Result<Vec<u8>, Halt> {
@@ -97,7 +94,7 @@ impl<'a> Namer<'a> {
                 break path.clone();
             }
             // This also ends a circle, which records that contradict one another can make.
-            self.known.insert(top, unresolved(top));
+            self.known.insert(top, unnamed(top));
             if let Some(Dirent { parent, name }) = self.directory_place(top)? {
                 chain.push((std::mem::replace(&mut top, parent), name));
             }

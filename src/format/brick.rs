@@ -20,8 +20,19 @@ pub const GFID_XATTR: &[u8] = b"trusted.gfid";
 pub const GFID2PATH_PREFIX: &[u8] = b"trusted.gfid2path.";
 /// The xattr of a link file, which only points to the brick that has the data.
 pub const LINK_TO_XATTR: &[u8] = b"trusted.glusterfs.dht.linkto";
-/// The permission bits of a link file.
-pub const LINK_FILE_MODE: u32 = 0o1000;
+
+const STICKY: u32 = 0o1000;
+const SETGID: u32 = 0o2000;
+
+/// Whether a migration gives a file this mode. A user's own file can have it too.
+pub fn is_migration_mode(mode: u32) -> bool {
+    is_link_mode(mode) || mode & (STICKY | SETGID) == STICKY | SETGID
+}
+
+/// The mode of a file that only points to the brick with the data, or is still being filled.
+pub fn is_link_mode(mode: u32) -> bool {
+    mode & 0o7777 == STICKY
+}
 
 /// An inode's handle, from the brick's top: a symbolic link for a directory, else a hard link.
 pub fn handle_path(gfid: Uuid) -> String {
@@ -41,11 +52,16 @@ pub fn parse_directory_handle(target: &[u8]) -> Option<Place<'_>> {
     parse_gfid2path(target.strip_prefix(b"../../")?.get("xx/yy/".len()..)?)
 }
 
-/// The file that a name in [`SHARD_FOLDER`] is a block of: `<GFID>.<number>`.
-pub fn sharded_file(name: &[u8]) -> Option<Uuid> {
+/// The file that a name in [`SHARD_FOLDER`] is a block of, and which: `<GFID>.<number>`.
+pub fn parse_shard_name(name: &[u8]) -> Option<(Uuid, u64)> {
     let (gfid, rest) = name.split_at_checked(TEXT_BYTES)?;
-    let number = rest.strip_prefix(b".").filter(|digits| !digits.is_empty())?;
-    Uuid::try_parse_ascii(gfid).ok().filter(|_| number.iter().all(u8::is_ascii_digit))
+    let digits = rest.strip_prefix(b".").filter(|it| it.iter().all(u8::is_ascii_digit))?;
+    Some((Uuid::try_parse_ascii(gfid).ok()?, str::from_utf8(digits).ok()?.parse().ok()?))
+}
+
+/// The file that a name in [`SHARD_FOLDER`] is a block of.
+pub fn sharded_file(name: &[u8]) -> Option<Uuid> {
+    parse_shard_name(name).map(|(file, _)| file)
 }
 
 /// Whether a name in the top directory is the folder where self-heal puts inodes aside.

@@ -5,7 +5,7 @@ use uuid::Uuid;
 /// The GFID of every volume's top directory.
 pub const ROOT_GFID: Uuid = Uuid::from_u128(1);
 
-pub(super) const TEXT_BYTES: usize = 36;
+pub(crate) const TEXT_BYTES: usize = 36;
 const DASHES: [usize; 4] = [8, 13, 18, 23];
 
 /// Reads a GFID as operators paste it: in either case, with or without dashes, as getfattr's
@@ -21,6 +21,11 @@ pub fn parse_gfid(pasted: &str) -> Option<Uuid> {
     let text = text.strip_prefix("gfid:").unwrap_or(text);
     let text = text.strip_prefix("trusted.gfid=").unwrap_or(text);
     Uuid::try_parse(text.strip_prefix("0x").unwrap_or(text)).ok()
+}
+
+/// What stands in a path for an inode whose name is not known.
+pub(crate) fn unnamed(gfid: Uuid) -> Vec<u8> {
+    format!("<gfid:{gfid}>").into()
 }
 
 /// Decodes the 36-character form with the fastest code that this processor runs.

@@ -13,6 +13,9 @@ use super::{Damage, Expected, ParseError};
 /// The last second of the year 9999. Anything later is not a rollover's time.
 pub(crate) const MAX_EPOCH: u64 = 253_402_207_200;
 
+/// GlusterFS's default time between rollovers.
+pub(crate) const USUAL_ROLLOVER_SECONDS: u64 = 15;
+
 /// One rollover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rollover {

@@ -79,6 +79,25 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Appends a name or path as libgfchangelog and glusterfind do: space, newline and `%` as `%XX`.
+pub(crate) fn push_percent_encoded(out: &mut Vec<u8>, mut rest: &[u8]) {
+    while let Some(at) = memchr::memchr3(b' ', b'\n', b'%', rest) {
+        out.extend_from_slice(&rest[..at]);
+        out.extend_from_slice(match rest[at] {
+            b' ' => b"%20",
+            b'\n' => b"%0A",
+            _ => b"%25",
+        });
+        rest = &rest[at + 1..];
+    }
+    out.extend_from_slice(rest);
+}
+
+/// What JSON gives under a `_hex` key: the bytes, if they are not UTF-8.
+pub(crate) fn hex_unless_text(bytes: &[u8]) -> Option<String> {
+    str::from_utf8(bytes).is_err().then(|| bytes.iter().map(|it| format!("{it:02x}")).collect())
+}
+
 /// Undoes `%XX`. `None` if a `%` is not followed by two hex digits.
 pub(crate) fn percent_decoded(text: &[u8]) -> Option<Vec<u8>> {
     Name::from_text(text, Escaping::Percent).map(|name| name.bytes().into_owned())
@@ -123,7 +142,7 @@ impl<'a> Escaped<'a> {
     }
 
     /// Whether it is a control character, or one that breaks or reorders a line.
-    pub fn is_hidden(character: char) -> bool {
+    pub(crate) fn is_hidden(character: char) -> bool {
         character.is_control()
             || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
             || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -59,10 +59,12 @@ pub fn dump(
 pub fn dump_with_paths(
     events: impl Iterator<Item = Result<Event, JournalError>>,
     filter: &Filter,
-    (mut writer, narrator): (LineWriter, &mut Narrator),
+    writer: &LineWriter,
+    narrator: &mut Narrator,
     out: impl Write,
     mut report: impl FnMut(&Finding),
 ) -> Result<(), DumpError> {
+    let mut writer = writer.clone();
     let (mut out, mut line) = (io::BufWriter::with_capacity(64 << 10, out), Vec::new());
     for event in events {
         let piece = match event? {

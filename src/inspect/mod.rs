@@ -1,14 +1,31 @@
 //! Looking at changelogs without changing anything.
+//!
+//! ```
+//! use bricklog::format::RecordKind;
+//! use bricklog::inspect::{Filter, dump};
+//! use bricklog::journal::{Journal, TimeRange};
+//! use bricklog::sinks::LineFormat;
+//!
+//! let events = Journal::open(&["testdata/save"], TimeRange::default())?.events();
+//! let (mut filter, mut text) = (Filter::default(), Vec::new());
+//! filter.kinds.push(RecordKind::Data);
+//! dump(events, &filter, &LineFormat::Gluster.writer(), &mut text, |it| eprintln!("{it}"))?;
+//! assert!(text.starts_with(b"D "));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+// Public only for the project's own tests.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod changes;
 mod check;
 mod dump;
 mod filter;
+#[cfg(feature = "cli")]
 pub(crate) mod life;
+#[cfg(feature = "cli")]
 pub(crate) mod stats;
-mod time;
 
 pub use check::{Census, Report, check};
 pub use dump::{DumpError, dump, dump_with_paths};
-pub use filter::{Filter, GlobError, NameGlob};
-pub use time::{TimeError, parse_time};
+pub use filter::Filter;

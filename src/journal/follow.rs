@@ -48,7 +48,7 @@ pub struct Follower<L: ?Sized = Tail> {
 
 impl<L: Live + ?Sized> Follower<L> {
     /// Follows these tails.
-    pub fn new(tails: Vec<impl Into<Box<L>>>) -> Self {
+    pub(crate) fn new(tails: Vec<impl Into<Box<L>>>) -> Self {
         let tails: Vec<Box<L>> = tails.into_iter().map(Into::into).collect();
         let watch = || {
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
@@ -67,12 +67,12 @@ impl<L: Live + ?Sized> Follower<L> {
     }
 
     /// The tails, in the order given.
-    pub fn tails(&self) -> &[Box<L>] {
+    pub(crate) fn tails(&self) -> &[Box<L>] {
         &self.tails
     }
 
     /// The next event and the index of its tail, without waiting for one.
-    pub fn poll(&mut self) -> Result<Option<(usize, TailEvent)>, JournalError> {
+    pub(crate) fn poll(&mut self) -> Result<Option<(usize, TailEvent)>, JournalError> {
         for tail in &mut self.tails {
             tail.refresh()?;
         }
@@ -92,7 +92,7 @@ impl<L: Live + ?Sized> Follower<L> {
     }
 
     /// Sleeps until a changelog is written, or for a quarter of a second.
-    pub fn wait(&self) {
+    pub(crate) fn wait(&self) {
         let Some(inotify) = &self.inotify else { return std::thread::sleep(IDLE_TICK) };
         let timeout = Timespec { tv_sec: 0, tv_nsec: IDLE_TICK.subsec_nanos().into() };
         // A signal ends the wait early, which is harmless.

@@ -39,6 +39,11 @@ impl Role {
     }
 }
 
+/// The file that a brick is writing to, if its changelog is on.
+pub(crate) fn open_changelog(brick: &Path) -> PathBuf {
+    brick.join(IN_BRICK).join(OPEN_FILE)
+}
+
 pub(super) fn file_name(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
 }

@@ -19,6 +19,7 @@
 //! ```
 
 mod archive;
+mod clock;
 mod content;
 mod discover;
 mod error;
@@ -31,19 +32,24 @@ mod parallel;
 mod parcel;
 mod piece;
 mod range;
+mod reader;
 mod tail;
 mod timeline;
 
 pub use archive::MAX_UNPACKED_BYTES;
+pub use clock::Utc;
+pub(crate) use clock::now;
 pub use error::JournalError;
 pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
-pub use history::{History, Journal};
+pub use history::History;
+pub(crate) use layout::open_changelog;
 pub(crate) use parallel::{map_in_order, pieces_in_flight};
 #[cfg(feature = "sync")]
 pub(crate) use parcel::Parcel;
 pub use piece::{Origin, Piece};
-pub use range::{TimeRange, Utc};
+pub use range::TimeRange;
+pub use reader::Journal;
 pub use tail::{Backlog, Tail, TailEvent};
 pub use timeline::Position;
 

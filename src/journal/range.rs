@@ -1,7 +1,5 @@
 //! Choosing changelogs by time.
 
-use std::fmt;
-
 /// A span of time, in seconds since 1970.
 ///
 /// Records carry no time, so whole files are chosen: every file whose interval overlaps the range.
@@ -24,19 +22,5 @@ impl TimeRange {
 
     pub(crate) fn is_over_at(&self, epoch: Option<u64>) -> bool {
         epoch.zip(self.until).is_some_and(|(epoch, until)| epoch >= until)
-    }
-}
-
-/// Shows seconds since 1970 as RFC 3339, in UTC.
-#[derive(Clone, Copy, Debug)]
-pub struct Utc(pub u64);
-
-impl fmt::Display for Utc {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match i64::try_from(self.0).ok().and_then(|epoch| jiff::Timestamp::from_second(epoch).ok())
-        {
-            Some(time) => write!(f, "{time}"),
-            None => write!(f, "{}", self.0),
-        }
     }
 }

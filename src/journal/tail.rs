@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
+use super::clock::now;
 use super::content::Content;
 use super::error::if_found;
 use super::layout::{self, OPEN_FILE};
@@ -322,7 +323,6 @@ impl Tail {
                 _ => {}
             }
         }
-        let now = || jiff::Timestamp::now().as_second().unsigned_abs();
         let is_wanted = self.range.since.is_none_or(|since| since <= now())
             && !self.range.is_over_at(self.position.epoch);
         let Some(open) = self.open.as_mut().filter(|_| is_wanted) else { return Ok(None) };

@@ -17,6 +17,10 @@ pub struct Owner {
     pub state: Uuid,
 }
 
+/// The one name at the top of a mirror that is not the source's. A source's own is escaped.
+pub(crate) const OWN_FOLDER: &str = ".bricklog";
+/// Holds the [`Owner`], in that folder.
+pub(crate) const OWNER_FILE: &str = "owner";
 const OWNER_HEADING: &str = "bricklog mirror 1";
 
 impl Owner {
@@ -74,6 +78,16 @@ pub struct Properties {
 ///
 /// Nothing need be durable before [`sync`](Self::sync). A crash may lose any content written since
 /// then, and the changes to names from any point on. Calls on different inodes come concurrently.
+///
+/// An error is the item's own, unless a [`probe`](Self::probe) then fails too, which pauses the worker.
+///
+/// | error | what follows |
+/// | --- | --- |
+/// | `NotConnected`, from `tenancy` or `claim` | The worker starts paused. Any other refuses it. |
+/// | [`raced`](super::raced) | The item is tried again soon. |
+/// | `Unsupported`, from `holds` | The copy is replaced. |
+/// | one that lasts, such as `PermissionDenied`, `InvalidFilename` or `Unsupported` | The item is parked. |
+/// | any other | The item is retried, and then parked. |
 pub trait Destination: Send + Sync {
     /// What it is like. This does not change while a probe succeeds.
     fn properties(&self) -> Properties {

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::Node;
 use crate::format::brick::{SHARD_GFID, is_heal_folder};
-use crate::inspect::{GlobError, NameGlob};
+use crate::format::{GlobError, NameGlob};
 
 const TRASH_GFID: Uuid = Uuid::from_u128(5);
 

@@ -8,28 +8,34 @@ mod counters;
 mod destination;
 mod exclude;
 mod keeper;
+mod long_copies;
 mod model;
 mod recovery;
 mod retry;
 mod round;
+mod rules;
 mod source;
+mod spread;
 pub(crate) mod state;
 mod survey;
 mod transfer;
 mod verify;
 mod walk;
+mod warm;
 
 pub(crate) use counters::Counters;
 pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
+pub(crate) use destination::{OWN_FOLDER, OWNER_FILE};
 pub(crate) use exclude::Excludes;
-pub use keeper::Tuning;
-pub(crate) use keeper::{Ends, Halt, Mirror, Rules};
+pub(crate) use keeper::{Ends, Halt, Mirror};
+pub(crate) use model::is_raced;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
 pub(crate) use retry::Tally;
-
 pub(crate) use round::Work;
+pub(crate) use rules::Rules;
+pub use rules::Tuning;
 pub(crate) use source::local_log;
 pub use source::{Answer, Condition, Hints, LogSettings, ReplicaSet, Source};
 pub(crate) use transfer::fresh_holding_name;

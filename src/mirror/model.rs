@@ -57,6 +57,7 @@ pub struct Attributes {
 }
 
 /// An opened inode of the source.
+#[non_exhaustive]
 pub struct Inode {
     /// Its metadata, read before any of its content.
     pub attributes: Attributes,
@@ -136,6 +137,7 @@ pub struct Stamp(pub u128);
 
 /// An inode of a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Held {
     /// Its type.
     pub kind: Kind,
@@ -145,6 +147,20 @@ pub struct Held {
     pub links: u64,
     /// A file's size.
     pub size: u64,
+}
+
+impl Inode {
+    /// One with this metadata, which holds `body`.
+    pub fn new(attributes: Attributes, body: Body) -> Self {
+        Inode { attributes, body }
+    }
+}
+
+impl Held {
+    /// One with one name and no bytes.
+    pub fn new(kind: Kind, stamp: Stamp) -> Self {
+        Held { kind, stamp, links: 1, size: 0 }
+    }
 }
 
 impl Dirent {
@@ -208,4 +224,8 @@ impl Route {
 /// The error for something that changed between two looks at it. It is soon tried again.
 pub fn raced(what: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::ResourceBusy, what)
+}
+
+pub(crate) fn is_raced(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ResourceBusy && error.raw_os_error().is_none()
 }

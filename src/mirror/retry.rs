@@ -13,6 +13,7 @@ use super::state::{Cause, Depth, Item, Needs, Trouble, Waiting};
 use super::{Halt, Mirror, Work};
 use crate::engine::ErrorClass;
 use crate::format::Escaped;
+use crate::format::gfid::unnamed;
 
 /// The due time of an item that something else is working on.
 pub(super) const NEVER: u64 = u64::MAX;
@@ -20,12 +21,6 @@ pub(super) const NEVER: u64 = u64::MAX;
 const PROBE_LIFE: Duration = Duration::from_millis(200);
 const WALK_WAIT: Duration = Duration::from_millis(20);
 const FULL_DISK_WAIT: Duration = Duration::from_secs(1);
-/// Only a file's first write in an interval is logged. One that was caught in mid-write is looked
-/// at again after this, then after twice as long, and so on; in any case after the rollover.
-const FIRST_SECOND_LOOK: Duration = Duration::from_millis(250);
-const MAX_SECOND_LOOKS: u32 = 5;
-const MAX_WARM_FILES: usize = 50_000;
-
 #[derive(Default)]
 pub(super) struct Retries {
     /// `None` when the waiting items have changed since they were counted.
@@ -41,8 +36,6 @@ pub(super) struct Retries {
     probed_at: Option<Instant>,
     /// Why nothing can be written.
     full: Option<String>,
-    /// For each file that was caught in mid-write: when to look again, and how often that was done.
-    warm: BTreeMap<Uuid, (Option<Instant>, u32)>,
 }
 
 /// The waiting items, summed up.
@@ -145,7 +138,7 @@ impl Mirror {
         if self.rules.stop.is_requested() {
             return Err(Halt::Stopped);
         }
-        let is_race = error.kind() == io::ErrorKind::ResourceBusy && error.raw_os_error().is_none();
+        let is_race = super::is_raced(error);
         let mut class = class_of(error);
         if !is_race && self.probe_after_failure()? {
             class = ErrorClass::Whole;
@@ -210,7 +203,7 @@ impl Mirror {
             Item::Inode(gfid) | Item::Listing(gfid) => (*gfid, None),
         };
         let route = self.state.route_of(start)?.filter(|route| route.area == super::Area::Tree);
-        let mut parts = vec![route.map_or(format!("<gfid:{start}>").into(), |route| route.path)];
+        let mut parts = vec![route.map_or(unnamed(start), |route| route.path)];
         parts.extend(name.cloned());
         parts.retain(|part| !part.is_empty());
         Ok(Trouble {
@@ -303,33 +296,5 @@ impl Mirror {
             }
         }
         self.reconcile(work)
-    }
-
-    pub(super) fn note_warm(&mut self, gfid: Uuid) {
-        if self.retries.warm.len() < MAX_WARM_FILES {
-            let (due, looks) = self.retries.warm.entry(gfid).or_default();
-            if due.is_none() && *looks < MAX_SECOND_LOOKS {
-                *due = Some(Instant::now() + FIRST_SECOND_LOOK * (1 << *looks));
-                *looks += 1;
-            }
-        }
-    }
-
-    pub fn has_warm_files(&self) -> bool {
-        !self.retries.warm.is_empty()
-    }
-
-    /// Takes a second look at the files that were caught in mid-write. This only shortens the lag.
-    pub fn revisit_warm(&mut self) -> Result<(), Halt> {
-        let cause = Arc::new(Cause { since: self.read_through, logged: None });
-        let (now, mut work) = (Instant::now(), Work::default());
-        for (&gfid, (due, _)) in &mut self.retries.warm {
-            if due.take_if(|due| *due <= now).is_some() {
-                work.touch(Item::Inode(gfid), Needs::Content, &cause);
-            }
-        }
-        self.reconcile(work)?;
-        self.retries.warm.retain(|_, (due, _)| due.is_some());
-        Ok(())
     }
 }

@@ -15,6 +15,7 @@ pub type Hints<'a> = &'a (dyn Fn(Uuid) -> Option<Dirent> + Sync);
 
 /// What a source has at a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Answer {
     /// This inode.
     Present(Node),
@@ -26,6 +27,7 @@ pub enum Answer {
 
 /// Bricks that log the same changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ReplicaSet {
     /// Their top directories, as `HOST:PATH` for those on other hosts.
     pub bricks: Vec<PathBuf>,
@@ -47,6 +49,7 @@ pub struct Condition {
 
 /// How a volume is set to log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct LogSettings {
     /// Whether its changelog is on.
     pub is_on: bool,
@@ -54,9 +57,18 @@ pub struct LogSettings {
     pub rollover_seconds: u64,
 }
 
+impl ReplicaSet {
+    /// A set of which `needed` bricks hold every change between them.
+    pub fn new(bricks: Vec<PathBuf>, needed: usize) -> Self {
+        ReplicaSet { bricks, needed }
+    }
+}
+
 impl LogSettings {
-    /// GlusterFS's default.
-    pub const USUAL_ROLLOVER_SECONDS: u64 = 15;
+    /// A changelog that is on.
+    pub fn rolling_every(seconds: u64) -> Self {
+        LogSettings { is_on: true, rollover_seconds: seconds }
+    }
 }
 
 /// A volume as it is now. An answer that cannot be proved must be an error.
@@ -95,7 +107,7 @@ pub trait Source: Send + Sync {
 
     /// The bricks' clock, in seconds since 1970.
     fn now(&self) -> u64 {
-        jiff::Timestamp::now().as_second().unsigned_abs()
+        crate::journal::now()
     }
 
     /// When the content that has this version last changed, where that is known.

@@ -1,9 +1,8 @@
 //! Comparing both trees in full. It uses no state, and changes nothing.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use hashbrown::HashMap;
 use uuid::Uuid;

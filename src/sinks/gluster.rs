@@ -2,7 +2,7 @@
 
 use super::{push_gfid, push_number};
 use crate::atlas::Paths;
-use crate::format::{Change, CrawledStat, Fop, Record};
+use crate::format::{Change, CrawledStat, Fop, Record, push_percent_encoded};
 
 #[inline]
 pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>, paths: Option<&Paths>) {
@@ -65,18 +65,4 @@ fn numbers(out: &mut Vec<u8>, numbers: [u32; 3]) {
         out.push(b' ');
         push_number(out, number);
     }
-}
-
-/// Appends a name or path as libgfchangelog and glusterfind do: space, newline and `%` as `%XX`.
-pub fn push_percent_encoded(out: &mut Vec<u8>, mut rest: &[u8]) {
-    while let Some(at) = memchr::memchr3(b' ', b'\n', b'%', rest) {
-        out.extend_from_slice(&rest[..at]);
-        out.extend_from_slice(match rest[at] {
-            b' ' => b"%20",
-            b'\n' => b"%0A",
-            _ => b"%25",
-        });
-        rest = &rest[at + 1..];
-    }
-    out.extend_from_slice(rest);
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{gluster, push_formatted, push_gfid, push_number};
 use crate::atlas::Paths;
-use crate::format::{Change, Escaped, Ownership, Record};
+use crate::format::{Change, Escaped, Ownership, Record, hex_unless_text};
 use crate::journal::Origin;
 
 pub(super) fn origin(out: &mut Vec<u8>, origin: &Origin) {
@@ -94,13 +94,10 @@ pub fn push_json_bytes(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     if value.iter().fold(true, |all, byte| all & is_plain(byte)) {
         return quoted(out, |out| out.extend_from_slice(value));
     }
-    let text = String::from_utf8_lossy(value);
-    quoted(out, |out| escape(out, &text));
-    if text.as_bytes() != value {
+    quoted(out, |out| escape(out, &String::from_utf8_lossy(value)));
+    if let Some(hex) = hex_unless_text(value) {
         key(out, &format!("{name}_hex"));
-        quoted(out, |out| {
-            value.iter().for_each(|it| push_formatted(out, format_args!("{it:02x}")))
-        });
+        quoted(out, |out| out.extend_from_slice(hex.as_bytes()));
     }
 }
 

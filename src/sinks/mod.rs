@@ -12,8 +12,8 @@ use uuid::Uuid;
 use crate::atlas::{Narrator, Paths};
 use crate::engine::{ErrorClass, Operation, Ordered, Sink, SinkError};
 use crate::format::Record;
+use crate::format::gfid::TEXT_BYTES;
 use crate::journal::{Finding, Origin};
-pub(crate) use gluster::push_percent_encoded;
 pub(crate) use jsonl::push_json_bytes;
 
 /// How a record is written. `docs/output.md` describes each.
@@ -180,7 +180,7 @@ impl<W: Write + Send> Sink for LineSink<W> {
 #[inline]
 fn push_gfid(out: &mut Vec<u8>, gfid: Uuid) {
     let start = out.len();
-    out.extend_from_slice(&[0; 36]);
+    out.extend_from_slice(&[0; TEXT_BYTES]);
     gfid.as_hyphenated().encode_lower(&mut out[start..]);
 }
 

@@ -1,8 +1,7 @@
 //! Choosing and deleting a brick's oldest changelogs.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::Hold;
 use crate::format::Escaped;

@@ -6,19 +6,17 @@ use uuid::Uuid;
 
 use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
 use super::{Settings, StateFolder, SyncError};
-use crate::backends::{Pair, Target};
+use crate::backends::Pair;
 use crate::events::Outlet;
 use crate::format::Escaped;
-use crate::mirror::state::{State, StateError};
-use crate::mirror::{Ends, Owner, Source, Tenancy};
-
-/// The note that ties a database to its identity file.
-const STATE_ID: &str = "state";
-/// A database up to this size is checked whole at every start.
-const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
+use crate::journal::open_changelog;
+use crate::mirror::{Ends, Source, Tenancy};
 
 /// What the folder says that it is, if that fits the volume.
-fn stored_identity(settings: &Settings, volume: Uuid) -> Result<Option<Identity>, SyncError> {
+pub(super) fn stored_identity(
+    settings: &Settings,
+    volume: Uuid,
+) -> Result<Option<Identity>, SyncError> {
     let identity: Option<Identity> = match StateFolder::new(&settings.state).read(IDENTITY) {
         Err(SyncError::Corrupt { .. }) if settings.adopt => None,
         identity => identity?,
@@ -39,9 +37,8 @@ fn stored_identity(settings: &Settings, volume: Uuid) -> Result<Option<Identity>
             return Err(SyncError::refused(&settings.state, why));
         }
     }
-    let takes_events = |it: &Identity| Target::parse(&it.to).is_ok_and(|to| to.takes_events());
     let established = identity.as_ref().filter(|it| it.is_established);
-    if let Some(other) = established.filter(|it| takes_events(it) != settings.to.takes_events()) {
+    if let Some(other) = established.filter(|it| it.takes_events != settings.takes_events()) {
         let why = format!(
             "it is the state of {}; give another folder",
             Escaped(other.to.as_encoded_bytes())
@@ -128,7 +125,7 @@ pub(super) fn require_logs(source: &dyn Source) -> Result<(), SyncError> {
             is_on
                 && (0..25).any(|attempt| {
                     std::thread::sleep(Duration::from_millis(attempt.min(1) * 20));
-                    !brick.is_absolute() || brick.join(".glusterfs/changelogs/CHANGELOG").exists()
+                    !brick.is_absolute() || open_changelog(brick).exists()
                 })
         };
         let (logging, silent): (Vec<_>, Vec<_>) = set.bricks.iter().partition(is_logging);
@@ -141,85 +138,4 @@ pub(super) fn require_logs(source: &dyn Source) -> Result<(), SyncError> {
         }
     }
     Ok(())
-}
-
-/// Opens the state, or makes one, and claims the destination. The folder must be locked.
-pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncError> {
-    let claim = |owner| ends.destination.claim(owner).map_err(SyncError::of_destination);
-    open_or_create(settings, ends.source.volume(), admit(settings, ends)?, claim)
-}
-
-/// Like [`establish`], for a stream of events.
-pub(super) fn establish_stream(
-    settings: &Settings,
-    source: &dyn Source,
-    outlet: &dyn Outlet,
-) -> Result<State, SyncError> {
-    open_or_create(settings, source.volume(), admit_stream(settings, source, outlet)?, |_| Ok(()))
-}
-
-/// Gives a new folder an identity, so that it can tell why no work has begun. It must be locked.
-pub(super) fn reserve(settings: &Settings, volume: Uuid) -> Result<(), SyncError> {
-    match stored_identity(settings, volume)? {
-        Some(_) => Ok(()),
-        None => StateFolder::new(&settings.state).write(IDENTITY, &Identity::of(settings, volume)),
-    }
-}
-
-fn open_or_create(
-    settings: &Settings,
-    volume: Uuid,
-    stored: Option<Identity>,
-    claim: impl FnOnce(Owner) -> Result<(), SyncError>,
-) -> Result<State, SyncError> {
-    let folder = StateFolder::new(&settings.state);
-    let opened = match &stored {
-        Some(identity) if identity.is_established => {
-            match open(&folder, identity, settings.adopt) {
-                Err(StateError::Corrupt(_)) if settings.adopt => None,
-                state => Some(state.map_err(|error| folder.error(error))?),
-            }
-        }
-        _ => None,
-    };
-    let mut identity =
-        Identity { is_established: opened.is_some(), ..Identity::of(settings, volume) };
-    identity.state = stored.as_ref().map_or(identity.state, |stored| stored.state);
-    if opened.is_none() {
-        [SNAPSHOT, FAILURES].into_iter().try_for_each(|name| folder.remove(name))?;
-        folder.write(IDENTITY, &identity)?;
-    }
-    claim(Owner { volume, state: identity.state })?;
-    let state = opened.map_or_else(|| create(&folder, &identity), Ok)?;
-    let is_new = !std::mem::replace(&mut identity.is_established, true);
-    if is_new || stored.as_ref() != Some(&identity) {
-        folder.write(IDENTITY, &identity)?;
-    }
-    Ok(state)
-}
-
-fn open(folder: &StateFolder, identity: &Identity, checks_all: bool) -> Result<State, StateError> {
-    let path = folder.path.join(DATABASE);
-    let size = match path.metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => 0,
-        metadata => metadata?.len(),
-    };
-    if size == 0 {
-        return Err(StateError::Corrupt(format!("`{DATABASE}` is lost or empty")));
-    }
-    let state = State::open(&path, checks_all || size <= QUICKLY_CHECKED_BYTES)?;
-    if state.note(STATE_ID)? != Some(identity.state) {
-        return Err(StateError::Corrupt(format!("`{DATABASE}` is from another state")));
-    }
-    Ok(state)
-}
-
-fn create(folder: &StateFolder, identity: &Identity) -> Result<State, SyncError> {
-    folder.remove(DATABASE)?;
-    let create = || {
-        let mut state = State::open(&folder.path.join(DATABASE), false)?;
-        state.set_note(STATE_ID, &identity.state)?;
-        state.commit().map(|()| state)
-    };
-    create().map_err(|error| folder.error(error))
 }

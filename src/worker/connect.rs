@@ -42,17 +42,20 @@ impl Settings {
     }
 
     /// Refuses a setting that means nothing for this kind of destination.
-    fn check_options(&self) -> Result<(), SyncError> {
+    pub(super) fn check_options(&self) -> Result<(), SyncError> {
         let of_mirrors = [
             (!self.exclude.is_empty(), "--exclude"),
             (self.ignore_deletes, "--ignore-deletes"),
             (self.resume_georep, "--resume-georep"),
         ];
         let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
-            Some((_, flag)) if self.to.takes_events() => {
+            Some((_, flag)) if self.takes_events() => {
                 format!("{flag} is for mirrors, not for events")
             }
-            _ if self.from_now && !self.to.takes_events() => {
+            _ if self.resume_georep && self.own_ends.is_some() => {
+                "a pair can be resumed only by `Worker::new`".into()
+            }
+            _ if self.from_now && !self.takes_events() => {
                 "--from-now is for nats:// and jsonl:".into()
             }
             _ => return Ok(()),
@@ -72,6 +75,11 @@ impl Settings {
     }
 
     pub(super) fn connect(&self) -> Result<Connection, SyncError> {
+        if self.own_ends.is_some() {
+            let why =
+                "it belongs to a program that embeds bricklog, and only that can open its ends";
+            return Err(SyncError::refused(&self.state, why));
+        }
         self.check_options()?;
         let source = match &self.primary {
             Primary::Volume(name) => GlusterSource::named(name, &self.ssh),

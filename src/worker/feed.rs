@@ -1,52 +1,24 @@
-//! From the bricks' logs to batches, and how far each log has been read.
+//! From the bricks' logs to batches.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::coverage::{self, Holes};
+use super::coverage::{self};
+use super::progress::{Marks, Progress, quorum_time};
 use crate::engine::Draft;
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Change, Escaped};
 use crate::journal::{Backlog, Finding, Follower, Gap, GapCause, Live, Piece, Position, TailEvent};
 use crate::mirror::state::{Cause, Item, Needs};
-use crate::mirror::{LogSettings, ReplicaSet, Source, Work};
+use crate::mirror::{ReplicaSet, Source, Work};
 
 /// An inode that is logged at the very end of a file can stay silent through the next interval.
 /// That can only be one whose operation was in flight, and a brick runs at most 64 at once.
 const CARRIED_INODES: usize = 128;
-const KEPT_INTERVALS: usize = 4;
-
-/// What is stored of one brick.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Progress {
-    pub brick: OsString,
-    /// Whether its log has ever been within reach.
-    is_started: bool,
-    pub position: Position,
-    pub marks: Marks,
-    pub holes: Holes,
-    /// The last inodes of the last closed file, and what changed in them.
-    carry: Vec<(Uuid, Needs)>,
-    /// The seconds between its latest rollovers.
-    intervals: VecDeque<u64>,
-    /// For a stream: the file after the position, and how much of it has been taken.
-    taken: (u64, u64),
-}
-
-/// How far a brick's work is durable. Neither time goes back, unless the brick's clock does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Marks {
-    /// The newest rollover whose work is done or parked.
-    pub passed: Option<u64>,
-    /// The newest with nothing parked before it. It cannot be derived from the other: a parked item
-    /// that comes loose may leave a walk or a long copy behind.
-    pub complete: Option<u64>,
-}
 
 /// What is known of one brick besides.
 #[derive(Debug, Default)]
@@ -97,58 +69,23 @@ pub(super) struct Intake {
     pub reached_end: bool,
 }
 
-impl Progress {
+impl Reading {
     /// Begins at the log's open file. What came before is a hole for a brick that joins late.
     fn start(&mut self, log: &mut dyn Live, joined_at: Option<u64>) -> io::Result<()> {
-        let mut reading = Reading::default();
-        log.last_closed_piece()
-            .map_err(io::Error::other)?
-            .map(|piece| reading.note_piece(&piece, 0));
-        (self.position, self.carry) = (log.position().clone(), reading.recent.into());
-        self.is_started = true;
+        let (mut last, progress) = (Reading::default(), &mut self.progress);
+        log.last_closed_piece().map_err(io::Error::other)?.map(|piece| last.note_piece(&piece, 0));
+        (progress.position, progress.carry) = (log.position().clone(), last.recent.into());
+        progress.is_started = true;
         if let Some(now) = joined_at {
-            tracing::info!("{} is followed from now on", Escaped(self.brick.as_encoded_bytes()));
-            self.holes.add(0, now);
+            tracing::info!(
+                "{} is followed from now on",
+                Escaped(progress.brick.as_encoded_bytes())
+            );
+            progress.holes.add(0, now);
         }
         Ok(())
     }
 
-    /// Whether a stream has yet to take this piece. A brick that has left will never close its file.
-    fn take(&mut self, piece: &Piece, has_left: bool) -> bool {
-        let Some(file) = piece.origin().rolled_at.or(has_left.then_some(0)) else { return false };
-        let end = piece.offset() + piece.size_bytes() as u64;
-        let is_new = self.taken.0 != file || self.taken.1 < end;
-        if is_new {
-            self.taken = (file, end);
-        }
-        is_new
-    }
-
-    fn gap(&self, to: Option<u64>, what: &str) -> Gap {
-        let (brick, from) = (Path::new(&self.brick).into(), self.position.epoch());
-        Gap { brick, from, to, cause: GapCause::Reported { what: what.into() } }
-    }
-
-    pub fn set_back_to(&mut self, old: &Progress) {
-        *self = Progress { marks: self.marks, ..old.clone() };
-    }
-
-    fn note_gap(&mut self, gap: &Gap, now: u64) {
-        tracing::warn!("{gap}");
-        // With its index, the brick may have lost its disk, and be whole only from now on.
-        let to = gap.to.filter(|_| gap.cause != GapCause::IndexReplaced).unwrap_or(now);
-        self.holes.add(gap.from.unwrap_or(0), to);
-    }
-
-    /// The time between rollovers. The longest may span an outage, and the first may be cut short.
-    pub fn interval(&self) -> Option<u64> {
-        let mut intervals = Vec::from(self.intervals.clone());
-        intervals.sort_unstable();
-        intervals.iter().rev().nth(1).map(|&seconds| seconds + 1)
-    }
-}
-
-impl Reading {
     /// Asks for the last inodes of the last closed file to be looked at once more.
     fn touch_carry(&self, work: &mut Work) {
         let since = self.progress.position.epoch().unwrap_or(0);
@@ -188,9 +125,8 @@ impl Reading {
         progress.carry = self.recent.drain(..).collect();
         let span = progress.position.epoch().zip(position.epoch());
         let interval = span.map(|(old, new)| new.saturating_sub(old));
-        let usual = progress.interval().max(usual).unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
-        progress.intervals.extend(interval);
-        progress.intervals.drain(..progress.intervals.len().saturating_sub(KEPT_INTERVALS));
+        let usual = progress.interval().max(usual).unwrap_or(USUAL_ROLLOVER_SECONDS);
+        interval.into_iter().for_each(|seconds| progress.note_interval(seconds));
 
         // The only trace of a changelog that was switched on again while its brick was down.
         if let Some((_, to)) = span.filter(|_| interval > Some(2 * usual + 2)) {
@@ -216,18 +152,18 @@ impl Feed {
         let known = |brick: &Path| stored.iter().find(|it| Path::new(&it.brick) == brick);
         let (mut logs, mut followed, mut bricks) = (Vec::new(), Vec::new(), Vec::new());
         for &brick in &members {
-            let new = || Progress { brick: brick.into(), ..Progress::default() };
-            let mut progress = known(brick).cloned().unwrap_or_else(new);
+            let mut progress = known(brick).cloned().unwrap_or_else(|| Progress::of(brick));
             progress.is_started |= start == Start::Stream { skips_history: false };
             let position = progress.is_started.then(|| progress.position.clone());
+            let mut reading = Reading { progress, ..Reading::default() };
             if let Some(mut log) = source.log(brick, position)? {
-                if !progress.is_started {
-                    progress.start(&mut *log, (!is_first).then(|| source.now()))?;
+                if !reading.progress.is_started {
+                    reading.start(&mut *log, (!is_first).then(|| source.now()))?;
                 }
                 followed.push(bricks.len());
                 logs.push(log);
             }
-            bricks.push(Reading { progress, ..Reading::default() });
+            bricks.push(reading);
         }
         let mut undrained = Vec::new();
         for (at, old) in stored.iter().enumerate() {
@@ -300,7 +236,7 @@ impl Feed {
 
     /// Returns whether a hole is left that the other replicas' logs do not cover.
     fn cover_holes(&mut self, rollover_seconds: Option<u64>) -> bool {
-        let patience = 2 * rollover_seconds.unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
+        let patience = 2 * rollover_seconds.unwrap_or(USUAL_ROLLOVER_SECONDS);
         let mut bricks = self.bricks.iter_mut().map(|brick| &mut brick.progress);
         let mut is_uncovered = false;
         for set in &self.sets {
@@ -382,11 +318,4 @@ impl Feed {
         }
         Ok(())
     }
-}
-
-/// The latest time that `needed` of the bricks have reached.
-pub(super) fn quorum_time(times: impl Iterator<Item = Option<u64>>, needed: usize) -> Option<u64> {
-    let mut times: Vec<_> = times.collect();
-    times.sort_unstable();
-    times.into_iter().rev().nth(needed.max(1) - 1).flatten()
 }

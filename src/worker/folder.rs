@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,8 +11,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::settings::OwnEnds;
 use super::{Primary, Settings, SyncError};
 use crate::backends::{Ssh, Target, VolumeName};
+use crate::disk::replace_durably;
 use crate::mirror::state::{StateError, seal, unseal};
 
 /// Starts every file but the database, which is of the version that `identity` says.
@@ -41,6 +43,8 @@ pub(super) struct Identity {
     pub name: Option<VolumeName>,
     pub bricks: Vec<OsString>,
     pub to: OsString,
+    pub takes_events: bool,
+    pub has_own_ends: bool,
     pub ssh: Ssh,
     pub exclude: Vec<String>,
     pub ignore_deletes: bool,
@@ -60,6 +64,8 @@ impl Identity {
             name,
             bricks,
             to: settings.to.to_os_string(),
+            takes_events: settings.takes_events(),
+            has_own_ends: settings.own_ends.is_some(),
             ssh: settings.ssh.clone(),
             exclude: settings.exclude.clone(),
             ignore_deletes: settings.ignore_deletes,
@@ -83,13 +89,27 @@ impl StateFolder {
         lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    /// Whether a worker has yet to make it.
+    pub fn is_missing(&self) -> bool {
+        matches!(self.path.join(IDENTITY).try_exists(), Ok(false))
+    }
+
     /// The settings with which it was last used.
     pub fn settings(&self) -> Result<Settings, SyncError> {
-        let Identity { name, bricks, to, ssh, exclude, ignore_deletes, .. } = self.identity()?;
+        let identity = self.identity()?;
+        let own_ends =
+            identity.has_own_ends.then_some(OwnEnds { takes_events: identity.takes_events });
+        let Identity { name, bricks, to, ssh, exclude, ignore_deletes, .. } = identity;
         let listed = || Primary::Bricks(bricks.into_iter().map(Into::into).collect());
         let primary = name.map_or_else(listed, Primary::Volume);
         let to = Target::parse(&to).map_err(SyncError::unfit)?;
-        Ok(Settings { ssh, exclude, ignore_deletes, ..Settings::new(primary, to, &self.path) })
+        Ok(Settings {
+            ssh,
+            exclude,
+            ignore_deletes,
+            own_ends,
+            ..Settings::new(primary, to, &self.path)
+        })
     }
 
     pub(super) fn identity(&self) -> Result<Identity, SyncError> {
@@ -155,14 +175,9 @@ impl StateFolder {
         value: &impl Serialize,
     ) -> Result<(), SyncError> {
         let path = self.path.join(name);
-        let write = || -> Result<(), StateError> {
-            let mut file = File::create(path.with_extension("new"))?;
-            file.write_all(&encode(value)?)?;
-            file.sync_all()?;
-            fs::rename(path.with_extension("new"), &path)?;
-            Ok(File::open(path.parent().unwrap_or(&self.path))?.sync_all()?)
-        };
-        write().map_err(|error| self.error(error))
+        let bytes = encode(value).map_err(|error| self.error(error))?;
+        replace_durably(&path.with_extension("new"), &path, &bytes)
+            .map_err(|error| self.error(error))
     }
 
     pub(super) fn remove(&self, name: impl AsRef<Path>) -> Result<(), SyncError> {

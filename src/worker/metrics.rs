@@ -112,7 +112,7 @@ fn exposition(status: &Status) -> prometheus::Result<String> {
     }
     let of_bricks: [(_, _, Measure); 4] = [
         ("lag_seconds", "The age of the brick's last complete checkpoint.", |it| {
-            Some(super::status::now().saturating_sub(it.complete?))
+            Some(crate::journal::now().saturating_sub(it.complete?))
         }),
         ("mark_timestamp_seconds", "The newest rollover that is durable or parked.", |it| it.mark),
         ("backlog_bytes", "Changelog that is yet to be applied.", |it| Some(it.backlog_bytes)),

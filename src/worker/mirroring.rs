@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::feed::{Feed, Intake, Marks, Progress, Start};
+use super::feed::{Feed, Intake, Start};
+use super::progress::{Marks, Progress};
 use super::redo::Redo;
 use super::requests::Request;
 use super::session::{PROGRESS, Report, Session};

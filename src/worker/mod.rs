@@ -18,11 +18,14 @@ mod admit;
 mod connect;
 mod coverage;
 mod error;
+mod establish;
 mod feed;
 mod folder;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod mirroring;
+mod progress;
+mod publisher;
 mod redo;
 mod requests;
 mod run;

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::feed::Progress;
+use super::progress::Progress;
 
 const WINDOW_SECONDS: u64 = 60;
 

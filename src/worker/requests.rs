@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +25,7 @@ impl StateFolder {
     /// Tries the parked items again, through the worker if one is running, and waits for that.
     pub fn retry(&self) -> Result<(), SyncError> {
         let settings = self.settings()?;
-        if settings.to.takes_events() { Ok(()) } else { self.submit(&Request::Retry, &settings) }
+        if settings.takes_events() { Ok(()) } else { self.submit(&Request::Retry, &settings) }
     }
 
     pub(super) fn submit(&self, request: &Request, settings: &Settings) -> Result<(), SyncError> {

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::{require_marks, reserve};
+use super::admit::require_marks;
+use super::establish::reserve;
+use super::publisher::Publisher;
 use super::session::{Connection, Session};
-use super::snapshot::Publisher;
+use super::settings::OwnEnds;
 use super::{Settings, StateFolder, SyncError, Totals};
 use crate::events::Outlet;
 use crate::mirror::{Destination, Ends, Halt, Source};
@@ -30,7 +32,7 @@ pub struct Worker {
     _lock: File,
 }
 
-/// How a single run has left the mirror.
+/// What a single run has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outcome {
@@ -44,7 +46,7 @@ pub struct Outcome {
 
 impl Worker {
     /// Checks the settings, the bricks and the destination, and only then makes or opens the state.
-    /// If the destination's server cannot be reached, the worker starts paused.
+    /// If an S3 or NATS server cannot be reached, the worker starts paused.
     pub fn new(settings: Settings) -> Result<Self, SyncError> {
         let settings = settings.resolved()?;
         let connection = settings.connect()?;
@@ -55,15 +57,14 @@ impl Worker {
     }
 
     /// A worker between any source and destination. `settings.primary` and `settings.to` serve only
-    /// as names.
+    /// as names, so [`verify`](super::verify) refuses its state, and a retry needs it to be running.
     pub fn between(
         settings: Settings,
         source: Arc<dyn Source>,
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
         let ends = Ends { source, destination };
-        let connect = move || Connection::Mirror(ends.clone(), None);
-        Worker::start(settings, connect(), Box::new(move |_| Ok(connect())))
+        Worker::with_own_ends(settings, move || Connection::Mirror(ends.clone(), None))
     }
 
     /// A worker that publishes any source's events to any outlet. `settings.primary` and
@@ -73,8 +74,17 @@ impl Worker {
         source: Arc<dyn Source>,
         outlet: Arc<dyn Outlet>,
     ) -> Result<Self, SyncError> {
-        let connect = move || Connection::Stream(source.clone(), outlet.clone());
-        Worker::start(settings, connect(), Box::new(move |_| Ok(connect())))
+        Worker::with_own_ends(settings, move || Connection::Stream(source.clone(), outlet.clone()))
+    }
+
+    fn with_own_ends(
+        mut settings: Settings,
+        connect: impl Fn() -> Connection + Send + 'static,
+    ) -> Result<Self, SyncError> {
+        let first = connect();
+        settings.own_ends = Some(OwnEnds { takes_events: matches!(first, Connection::Stream(..)) });
+        settings.check_options()?;
+        Worker::start(settings, first, Box::new(move |_| Ok(connect())))
     }
 
     fn start(settings: Settings, first: Connection, connect: Connect) -> Result<Self, SyncError> {
@@ -153,7 +163,7 @@ impl Worker {
     }
 
     /// Follows the volume until a stop is requested. Through an outage it pauses, and resumes by
-    /// itself. It fails only if the state is corrupt.
+    /// itself. It fails only if the state is corrupt, or if the last commit fails.
     pub fn run(&mut self) -> Result<(), SyncError> {
         let (stop, mut pause, mut reason) = (self.settings.stop.clone(), FIRST_PAUSE, None);
         while !stop.is_requested() {
@@ -198,12 +208,14 @@ impl Worker {
     ) -> Result<Outcome, SyncError> {
         loop {
             let is_busy = self.advance(reads_logs)?;
-            if self.with_session(&mut is_done)? {
+            let (is_done, stall) = self.with_session(|session, requests| {
+                Ok((is_done(session, requests)?, session.report()?.stall))
+            })?;
+            if is_done {
                 return self.finish();
             }
             // A full disk may yet be relieved by removals further on in the log.
-            let stall =
-                self.with_session(|session, _| Ok(session.report()?.stall))?.filter(|_| !is_busy);
+            let stall = stall.filter(|_| !is_busy);
             let stopped = self.settings.stop.is_requested().then_some(SyncError::Stopped);
             if let Some(error) = stopped.or(stall.map(SyncError::Outage)) {
                 return self.finish().and(Err(error));

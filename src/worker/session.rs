@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::admit::{admit, admit_stream, establish, establish_stream, require_logs};
-use super::feed::{Feed, Progress};
+use super::admit::{admit, admit_stream, require_logs};
+use super::establish::{establish, establish_stream};
+use super::feed::Feed;
 use super::mirroring::Mirroring;
+use super::progress::Progress;
 use super::requests::Request;
 use super::streaming::Streaming;
 use super::{Failure, Settings, SyncError, Walk};

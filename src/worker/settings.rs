@@ -52,6 +52,13 @@ pub struct Settings {
     /// Ends the work.
     pub stop: Stop,
     pub(super) counters: Arc<Counters>,
+    /// Set where an embedding program brings both ends, so that `primary` and `to` are only names.
+    pub(super) own_ends: Option<OwnEnds>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct OwnEnds {
+    pub takes_events: bool,
 }
 
 impl Settings {
@@ -72,7 +79,12 @@ impl Settings {
             tuning: Tuning::default(),
             stop: Stop::default(),
             counters: Arc::default(),
+            own_ends: None,
         }
+    }
+
+    pub(super) fn takes_events(&self) -> bool {
+        self.own_ends.map_or_else(|| self.to.takes_events(), |ends| ends.takes_events)
     }
 
     pub(super) fn rules(&self, ends: &Ends) -> Result<Rules, SyncError> {

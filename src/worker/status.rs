@@ -3,12 +3,12 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::feed::quorum_time;
+use super::progress::quorum_time;
 use super::snapshot::{BrickSnapshot, Snapshot};
 use super::{Failure, StateFolder, SyncError, Totals, Walk};
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Escaped, HEADER_BYTES};
-use crate::journal::{Backlog, Tail, Utc};
-use crate::mirror::LogSettings;
+use crate::journal::{Backlog, Tail, Utc, now};
 
 /// How late a rollover, or the work on one, may be before that is remarked on.
 const SLACK_SECONDS: u64 = 5;
@@ -99,10 +99,6 @@ pub enum Obstacle {
     Parked(Failure),
 }
 
-pub(super) fn now() -> u64 {
-    jiff::Timestamp::now().as_second().unsigned_abs()
-}
-
 impl Phase {
     #[cfg(feature = "metrics")]
     pub(super) const ALL: [Phase; 7] = [
@@ -172,10 +168,8 @@ impl BrickStatus {
         let open_bytes = backlog.open_bytes.unwrap_or(0);
         let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
 
-        let interval = all
-            .rollover_seconds
-            .or(progress.interval())
-            .unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS);
+        let interval =
+            all.rollover_seconds.or(progress.interval()).unwrap_or(USUAL_ROLLOVER_SECONDS);
         let is_overdue = |at: u64| {
             now().saturating_add_signed(brick.clock_lead) > at + 2 * interval + SLACK_SECONDS
         };

@@ -6,16 +6,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::feed::{Feed, Intake, Marks, Progress, Start};
+use super::feed::{Feed, Intake, Start};
+use super::progress::{Marks, Progress};
 use super::requests::Request;
 use super::session::{PROGRESS, Report, Session};
 use super::{Failure, Settings, SyncError};
 use crate::engine::{Ordered, View};
 use crate::events::{Outbox, Outlet};
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Finding, Gap};
 use crate::mirror::state::State;
-use crate::mirror::{Counters, Halt, LogSettings, Source, Tally};
+use crate::mirror::{Counters, Halt, Source, Tally};
 
 /// How long the other bricks are given to roll over too, so that what they logged alike comes once.
 const LINGER: Duration = Duration::from_millis(500);
@@ -147,7 +149,7 @@ impl Session for Streaming {
     /// A brick with records in its open changelog must first roll over.
     fn has_read(&mut self, time: u64) -> Result<bool, Halt> {
         let rollover = self.source.log_settings().map(|it| it.rollover_seconds);
-        let patience = 2 * rollover.unwrap_or(LogSettings::USUAL_ROLLOVER_SECONDS) + 5;
+        let patience = 2 * rollover.unwrap_or(USUAL_ROLLOVER_SECONDS) + 5;
         let is_overdue = self.is_caught_up && self.source.now() > time + patience;
         let mut bricks = self.feed.bricks.iter();
         for set in &self.feed.sets {

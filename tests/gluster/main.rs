@@ -115,6 +115,7 @@ scenarios! {
     a_damaged_state_or_mirror_is_mended: "repair" "";
     a_full_or_missing_disk_pauses_the_worker: "outages" "";
     options_do_what_they_say: "options" "";
+    the_examples_run: "embedded" "";
     kind_distribute: "kinds" "3";
     kind_replica: "kinds" "3 replica 3";
     kind_arbiter: "kinds" "3 replica 3 arbiter 1";

@@ -17,7 +17,7 @@ use bricklog::journal::{Live, Position, Tail};
 use bricklog::mirror::{
     Answer, Body, Content, Dirent, Hints, Inode, Kind, Node, ReplicaSet, Source,
 };
-use bricklog::worker::{Primary, Settings, Worker};
+use bricklog::worker::{Primary, Settings, SyncError, Worker};
 use serde_json::Value;
 use uuid::{Uuid, uuid};
 
@@ -61,7 +61,7 @@ impl Source for Volume {
     }
 
     fn replica_sets(&self) -> Vec<ReplicaSet> {
-        vec![ReplicaSet { bricks: vec!["host:/brick".into()], needed: 1 }]
+        vec![ReplicaSet::new(vec!["host:/brick".into()], 1)]
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -97,7 +97,7 @@ impl Source for Volume {
             Kind::Directory => (0o40755, Body::Directory),
             _ => (0o100644, Body::File { size: 4, version: Some(1), content: Box::new(Text) }),
         };
-        Ok(Some(Inode { attributes: attributes(mode), body }))
+        Ok(Some(Inode::new(attributes(mode), body)))
     }
 }
 
@@ -132,6 +132,54 @@ fn publishing(top: &Path, outlet: impl Outlet + 'static) -> Worker {
     let to = Target::Jsonl("/events".into());
     let settings = Settings::new(Primary::Bricks(Vec::new()), to, top.join("events-state"));
     Worker::publishing(settings, Arc::new(Volume { is_locked: false }), Arc::new(outlet)).unwrap()
+}
+
+#[test]
+fn own_ends_get_the_same_guards() {
+    let top = scratch();
+    let (state, volume) = (top.path().join("state"), Arc::new(Volume { is_locked: false }));
+    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "/mirror", &state);
+    let refusal = |result: Result<Worker, _>| match result.map(drop) {
+        Err(SyncError::Refused(why)) => why,
+        other => panic!("{other:?}"),
+    };
+    fs::write(top.path().join("precious"), "").unwrap();
+    settings.resume_georep = true;
+    let foreign = Arc::new(Directory::new(top.path()));
+    assert!(refusal(Worker::between(settings.clone(), volume.clone(), foreign)).contains("pair"));
+
+    settings.resume_georep = false;
+    drop(mirroring(top.path(), false));
+    let outlet = Arc::new(JsonlFile::new(top.path().join("events")));
+    assert!(refusal(Worker::publishing(settings, volume, outlet)).contains("is the state of"));
+    for command in ["verify", "retry"] {
+        let ran = run(&[command, "--state", state.to_str().unwrap()]);
+        assert!(ran.code == 2 && ran.stderr.contains("embeds bricklog"), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_checkpoint_waits_for_a_worker_that_is_starting() {
+    let top = scratch();
+    let state = top.path().join("state");
+    let checkpoint = |wait| {
+        run(&[
+            "checkpoint",
+            "--at",
+            "1700000000",
+            "--wait",
+            wait,
+            "--state",
+            state.to_str().unwrap(),
+        ])
+    };
+    assert!(checkpoint("0.2").stderr.contains("no state is there"));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| checkpoint("60"));
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        mirroring(top.path(), false).run_once().unwrap();
+        assert_eq!(waiting.join().unwrap().code, 0);
+    });
 }
 
 fn changes(top: &Path) -> String {

@@ -92,7 +92,7 @@ fn a_small_change_to_a_large_file_sends_little_more_than_its_block() {
     let old = (at(b"old"), make(&to, b"old", 0o100644, &content.body()).unwrap());
     let before = far.sent_bytes();
     content.extents[0].1[5_000_000] ^= 1;
-    let from = Inode { attributes: attributes(0o100644), body: content.body() };
+    let from = Inode::new(attributes(0o100644), content.body());
     let mut new = NewInode::bare(Uuid::nil(), 0, &from.body);
     new.basis = Some(&old);
     to.make(&at(b"new"), new).unwrap();

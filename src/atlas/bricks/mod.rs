@@ -4,14 +4,14 @@ mod disk;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use rayon::prelude::*;
 use uuid::Uuid;
 
-use self::disk::{Disk, Handle, Listed, list_real, open_in};
+use self::disk::{Disk, Listed, Traced, list_real, open_in};
 use super::AtlasError;
+use crate::disk::Handle;
 use crate::format::ROOT_GFID;
 use crate::format::brick::is_internal;
 use crate::journal::Journal;
@@ -105,7 +105,7 @@ impl Bricks {
         top: Uuid,
         mut visit: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> Result<(), AtlasError> {
-        type Copies = Rc<Vec<(usize, OwnedFd)>>;
+        type Copies = Rc<Vec<(usize, Handle)>>;
         let mut copies = Vec::new();
         for (number, disk) in self.disks.iter_mut().enumerate() {
             let found = disk.directory(top).map_err(|error| disk.error(error))?;
@@ -153,10 +153,10 @@ fn find_by_handle(
 ) -> io::Result<()> {
     let open = (0..asked.len()).into_par_iter().filter(|&at| answers[at].is_none());
     let read = |at: usize| disk.handle(asked[at].gfid).transpose().map(|it| Ok((at, it?)));
-    let handles: Vec<(usize, Handle)> = open.filter_map(read).collect::<io::Result<_>>()?;
+    let handles: Vec<(usize, Traced)> = open.filter_map(read).collect::<io::Result<_>>()?;
     let mut unnamed = hashbrown::HashMap::new();
     for (at, handle) in handles {
-        let Handle::File { number, name_count, mut names } = handle else {
+        let Traced::File { number, name_count, mut names } = handle else {
             let found = disk.directory(asked[at].gfid)?;
             answers[at] = found.map(|(_, names)| Sighting { is_directory: true, names });
             continue;

@@ -7,7 +7,8 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, THROUGH};
-use crate::backends::posix::{Handle, if_there, kind_of};
+use crate::backends::posix::kind_of;
+use crate::disk::{Handle, if_there};
 use crate::mirror::{Kind, Owner, Tenancy};
 
 #[derive(Debug)]

@@ -17,7 +17,8 @@ use claim::{Claimed, write_new};
 
 use super::content;
 use super::mount::gfid_of;
-use super::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
+use super::posix::{FileContent, at, kind_of, refusal};
+use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::Escaped;
 use crate::format::brick::{VOLUME_ID_XATTR, is_heal_folder};
 use crate::mirror::{
@@ -25,10 +26,9 @@ use crate::mirror::{
     raced,
 };
 
-/// The one name at the top that is not the source's. A source's own is kept inside it.
-const OWN_FOLDER: &[u8] = b".bricklog";
+const OWN_FOLDER: &[u8] = crate::mirror::OWN_FOLDER.as_bytes();
 const HOLDING_PATH: &str = ".bricklog/holding";
-const OWNER_FILE: &[u8] = b"owner";
+const OWNER_FILE: &[u8] = crate::mirror::OWNER_FILE.as_bytes();
 const PROBE_BYTES: usize = 1 << 20;
 const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 

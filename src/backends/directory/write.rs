@@ -9,7 +9,8 @@ use rustix::io::Errno;
 
 use super::{Directory, stamp_of};
 use crate::backends::content;
-use crate::backends::posix::{FileContent, Handle, kind_of, stat_at};
+use crate::backends::posix::{FileContent, kind_of};
+use crate::disk::{Handle, stat_at};
 use crate::mirror::{
     Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
 };

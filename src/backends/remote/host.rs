@@ -17,11 +17,10 @@ use super::link::sanitized;
 use super::protocol::{BrickCall, Cause, Event, Events, Request};
 use super::{Link, Ssh};
 use crate::backends::Login;
+use crate::backends::brick::{Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want};
 use crate::backends::glusterd::Description;
 use crate::backends::posix::kind_of;
-use crate::backends::volume::brick::{
-    Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want, is_migration_mode,
-};
+use crate::format::brick::is_migration_mode;
 use crate::journal::{
     Backlog, Gap, GapCause, JournalError, Live, Parcel, Piece, Position, TailEvent,
 };

@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use crate::backends::VolumeName;
-use crate::backends::volume::brick::Want;
+use crate::backends::brick::Want;
 use crate::journal::{Backlog, Parcel, Position};
 use crate::mirror::{Attributes, Dirent, Kind, Node, Owner, Route, Stamp};
 
@@ -168,10 +168,10 @@ pub(super) enum Fault {
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        match (error.raw_os_error(), error.kind()) {
-            (Some(errno), _) => Fault::Errno(errno),
-            (None, io::ErrorKind::ResourceBusy) => Fault::Raced(error.to_string()),
-            (None, _) => Fault::Other(error.to_string()),
+        match error.raw_os_error() {
+            Some(errno) => Fault::Errno(errno),
+            None if crate::mirror::is_raced(&error) => Fault::Raced(error.to_string()),
+            None => Fault::Other(error.to_string()),
         }
     }
 }

@@ -11,11 +11,11 @@ use super::protocol::{BrickCall, Cause, Event, Events, Reply, Request};
 use super::serve::encoded;
 use super::wire::broken;
 use crate::backends::VolumeName;
+use crate::backends::brick::{Brick, Disk};
 use crate::backends::georep::gsyncd_runs_here;
 use crate::backends::glusterd::{Description, Store};
 use crate::backends::posix::refusal;
-use crate::backends::volume::brick::{Brick, is_migration_mode};
-use crate::backends::volume::disk::Disk;
+use crate::format::brick::is_migration_mode;
 use crate::journal::{GapCause, Live, Parcel, TailEvent};
 use crate::mirror::{Node, raced};
 

@@ -9,9 +9,8 @@ use uuid::Uuid;
 
 use super::metadata::Metadata;
 use super::{S3Destination, TOP};
-use crate::mirror::{Area, Destination, Owner, Route, Stamp, Tenancy};
+use crate::mirror::{Area, Destination, OWNER_FILE, Owner, Route, Stamp, Tenancy};
 
-const OWNER: &str = "owner";
 /// Requests cost money, so an idle worker makes one only this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -26,7 +25,7 @@ impl S3Destination {
     }
 
     fn read_owner(&self) -> io::Result<Option<Owner>> {
-        Owner::parse(&self.client.get_text(&self.own_key(OWNER))?.unwrap_or_default())
+        Owner::parse(&self.client.get_text(&self.own_key(OWNER_FILE))?.unwrap_or_default())
     }
 
     pub(super) fn read_tenancy(&self) -> io::Result<Tenancy> {
@@ -40,7 +39,7 @@ impl S3Destination {
 
     pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
         if self.read_owner()? != Some(owner) {
-            self.client.put(&self.own_key(OWNER), None, owner.text().as_bytes())?;
+            self.client.put(&self.own_key(OWNER_FILE), None, owner.text().as_bytes())?;
         }
         if self.client.head(&self.own_key(TOP))?.is_none() {
             let top = Metadata { stamp: Some(Stamp(Uuid::new_v4().as_u128())), ..<_>::default() };

@@ -12,6 +12,7 @@ use ureq::http::{HeaderMap, Request, Response};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
+use crate::backends::variable;
 use crate::format::Escaped;
 
 const ATTEMPTS: u32 = 5;
@@ -45,10 +46,6 @@ impl<'a> Call<'a> {
     pub fn new(method: Method, key: &'a str) -> Self {
         Call { method, key, query: Vec::new(), headers: Vec::new(), body: &[] }
     }
-}
-
-fn variable(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
 fn trusted_certificates() -> io::Result<Vec<Certificate<'static>>> {

@@ -2,11 +2,10 @@
 
 use std::io::{self, ErrorKind};
 
-use crate::backends::posix::plain;
-use crate::mirror::{Area, Kind, Route};
+use crate::disk::plain;
+use crate::mirror::{Area, Kind, OWN_FOLDER, Route};
 
 pub(super) const MAX_KEY_BYTES: usize = 1024;
-pub(super) const OWN_FOLDER: &str = ".bricklog";
 const LINK_SUFFIX: &str = ".rclonelink";
 /// Stands before a byte's two hex digits, or before itself.
 const QUOTE: char = '‛';

@@ -82,7 +82,7 @@ impl S3Destination {
     }
 
     fn own_key(&self, name: &str) -> String {
-        format!("{}{}/{name}", self.prefix, keys::OWN_FOLDER)
+        format!("{}{}/{name}", self.prefix, crate::mirror::OWN_FOLDER)
     }
 
     fn key(&self, route: &Route, kind: Kind) -> io::Result<String> {

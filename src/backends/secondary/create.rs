@@ -5,7 +5,7 @@ use std::io;
 use rustix::fs::{self, AtFlags, FileType, OFlags, XattrFlags};
 use rustix::io::Errno;
 
-use crate::backends::posix::{Handle, if_there};
+use crate::disk::{Handle, if_there};
 use crate::mirror::{Body, NewInode};
 
 /// Setting this on a directory makes the inode that the value describes.

@@ -18,12 +18,12 @@ use uuid::Uuid;
 
 use graph::Graph;
 
-use super::VolumeName;
-use super::content;
 use super::directory::{Directory, Readable};
 use super::glusterd::{self, Store};
 use super::mount::{Access, Mount};
-use super::posix::{ACLS, Handle};
+use super::posix::ACLS;
+use super::{VolumeName, content};
+use crate::disk::Handle;
 use crate::mirror::{
     Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
     Stamp, Tenancy,

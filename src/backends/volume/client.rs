@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::backends::mount::{Access, Mount, gfid_of};
-use crate::backends::posix::{Handle, kind_of, plain};
+use crate::backends::posix::kind_of;
+use crate::disk::{Handle, plain};
 use crate::mirror::{Attributes, Body, Content, Dirent, Inode, Kind, Node};
 
 const BLOCK_BYTES: usize = 1 << 20;

@@ -4,10 +4,10 @@
 use std::io;
 use std::sync::Arc;
 
-use super::Volume;
-use super::brick::{Copy, Facts, Sharding, is_migration_mode};
 use super::set::{Set, Word, is_blamed};
-use super::shards;
+use super::{Volume, shards};
+use crate::backends::brick::{Copy, Facts, Sharding};
+use crate::format::brick::is_migration_mode;
 use crate::mirror::{Body, Inode, Kind, Node, raced};
 
 /// What the bricks have of an inode.

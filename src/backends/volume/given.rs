@@ -5,12 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
-
-use super::disk::Disk;
-use super::xattrs::{PENDING_PREFIX, layout};
+use crate::backends::brick::Disk;
+use crate::backends::brick::xattrs::{PENDING_PREFIX, layout};
 use crate::backends::glusterd::Description;
 use crate::backends::posix::refusal;
+use crate::disk::brick::open_handle;
 use crate::format::Escaped;
 use crate::format::brick::SHARD_GFID;
 
@@ -79,7 +78,7 @@ impl Given {
         }
         for disk in &self.disks {
             // Files stay in shards after the option is switched off.
-            kinds.push((disk.handle(SHARD_GFID, OFlags::PATH)?.is_some(), "sharded"));
+            kinds.push((open_handle(&disk.top, SHARD_GFID)?.is_some(), "sharded"));
             if known.is_none() {
                 let names = disk.top.xattr_names()?;
                 let has = |prefix: &str| names.iter().any(|it| it.starts_with(prefix.as_bytes()));

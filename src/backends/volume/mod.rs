@@ -1,11 +1,9 @@
 //! A GlusterFS volume as a source.
 //!
-//! A [`brick`] says what is on its disk. A [`set`] of replicas weighs its bricks' words, and the
+//! A [`Brick`] says what is on its disk. A [`set`] of replicas weighs its bricks' words, and the
 //! volume finds a name or a file among its sets. What they cannot prove is asked of the mount.
 
-pub(super) mod brick;
 mod client;
-pub(super) mod disk;
 mod file;
 mod given;
 mod health;
@@ -14,7 +12,6 @@ mod open;
 mod pair;
 mod set;
 mod shards;
-mod xattrs;
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -23,16 +20,15 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use brick::{Brick, Facts};
 use client::Client;
-use disk::Disk;
 use health::Health;
 pub(crate) use pair::Pair;
 use set::{Member, Set};
 
-use super::posix::Handle;
+use super::brick::{Brick, Disk, Facts};
 use super::remote::Host;
-use crate::format::brick::SHARD_GFID;
+use crate::disk::Handle;
+use crate::format::brick::{SHARD_GFID, sharded_file};
 use crate::journal::{Live, Position};
 use crate::mirror::{
     Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet, Source,
@@ -151,7 +147,7 @@ impl Source for GlusterSource {
 
     fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
         let name = Some(&dirent.name).filter(|_| dirent.parent == SHARD_GFID)?;
-        shards::parse_name(name).map(|(file, _)| file)
+        sharded_file(name)
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {

@@ -8,17 +8,17 @@ use hashbrown::HashSet;
 use uuid::Uuid;
 
 use super::Volume;
-use super::brick::{Entry, Facts, Inside, Want};
 use super::set::{Word, is_blamed, is_same};
+use crate::backends::brick::{Entry, Facts, Inside, Want};
 use crate::format::ROOT_GFID;
-use crate::format::brick::is_heal_folder;
+use crate::format::brick::{PRIVATE_FOLDER, is_heal_folder};
 use crate::mirror::{Answer, Attributes, Dirent, Hints, Node, raced};
 
 /// A directory is made, renamed and removed on one brick after another. This outlasts a step.
 const SETTLING: Duration = Duration::from_millis(20);
 
 /// At a brick's top, these have no GFID and are no part of the volume.
-const BRICKS_OWN: [&[u8]; 2] = [b".glusterfs", b"lost+found"];
+const BRICKS_OWN: [&[u8]; 2] = [PRIVATE_FOLDER, b"lost+found"];
 
 /// For each set, the word of those of its bricks that have a directory.
 type Survey<'a> = Vec<Vec<Word<'a, Inside>>>;
@@ -231,7 +231,7 @@ impl Volume {
                 }
             }
         }
-        names.retain(|name| directory != ROOT_GFID || name != b".glusterfs");
+        names.retain(|name| directory != ROOT_GFID || name != PRIVATE_FOLDER);
         Ok(Some(names.into_iter().collect()))
     }
 

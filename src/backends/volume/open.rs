@@ -6,13 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::brick::Brick;
 use super::client::Client;
-use super::disk::Disk;
 use super::given::Given;
 use super::health::{Glusterd, Health, Registry};
 use super::set::{Member, Set};
 use super::{GlusterSource, Volume};
+use crate::backends::brick::{Brick, Disk};
 use crate::backends::glusterd::{Listed, Shape, Store, is_this_host};
 use crate::backends::remote::Host;
 use crate::backends::{Login, Ssh, VolumeName};

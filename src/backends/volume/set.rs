@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::brick::{Brick, Entry, Facts};
+use crate::backends::brick::{Brick, Entry, Facts};
 
 pub(super) struct Set {
     pub members: Vec<Member>,

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::Volume;
 use super::file::joint_version;
-use crate::format::brick::SHARD_GFID;
+use crate::format::brick::{SHARD_GFID, parse_shard_name};
 use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Part, raced};
 
 /// For a file of more shards, listing those that exist is quicker than asking for each.
@@ -27,12 +27,6 @@ struct Sharded {
     parts: Vec<Part>,
     /// A file can have more shards than a process has descriptors.
     open: RefCell<Option<(u64, Box<dyn Content>)>>,
-}
-
-/// The file and the number of the shard that has this name.
-pub(super) fn parse_name(name: &[u8]) -> Option<(Uuid, u64)> {
-    let (file, number) = str::from_utf8(name).ok()?.split_once('.')?;
-    Some((file.parse().ok()?, number.parse().ok()?))
 }
 
 fn open_shard(volume: &Volume, node: Node) -> io::Result<(Option<u128>, Box<dyn Content>)> {
@@ -59,7 +53,8 @@ pub(super) fn assemble(
         (1..count).collect()
     } else {
         let names = volume.names_in(SHARD_GFID, &|_| None)?.unwrap_or_default();
-        let own = names.iter().filter_map(|name| parse_name(name)).filter(|(of, _)| *of == gfid);
+        let own =
+            names.iter().filter_map(|name| parse_shard_name(name)).filter(|(of, _)| *of == gfid);
         own.map(|(_, number)| number).filter(|number| (1..count).contains(number)).collect()
     };
     let (mut shards, mut versions) = (BTreeMap::new(), BTreeMap::from([(0, version)]));

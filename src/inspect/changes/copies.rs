@@ -60,8 +60,8 @@ pub fn list_copies(
         walk(bricks, top, Vec::extend_from_slice, &mut emit)?;
     }
     for gfid in unnamed.into_iter().map(|inode| atlas.gfid(inode)).filter(|&it| it != ROOT_GFID) {
-        let name = format!("<gfid:{gfid}>");
-        emit(copy(Some(gfid), b"", name.as_bytes(), false))?;
+        let name = crate::format::gfid::unnamed(gfid);
+        emit(copy(Some(gfid), b"", &name, false))?;
     }
     Ok(doubts)
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self};
+use std::io::{self};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
 use crate::atlas::{Scope, Window};
+use crate::disk::{rename_durably, replace_durably};
 use crate::format::htime::MAX_EPOCH;
-use crate::format::{Escaped, percent_decoded};
+use crate::format::{Escaped, percent_decoded, push_percent_encoded};
 use crate::journal::{Finding, Gap, GapCause, History, Journal, Origin};
-use crate::sinks::push_percent_encoded;
 
 const HEADING: &[u8] = b"bricklog cursor 1\n";
 const ENDING: &[u8] = b"end\n";
@@ -153,13 +153,8 @@ impl Cursor {
         }
         bytes.extend_from_slice(ENDING);
         let (draft, proposal) = (beside(path, ".pre.new"), Cursor::proposal_path(path));
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            rename_durably(&draft, &proposal)
-        };
-        write().map_err(|error| CursorError::Io { path: proposal.clone(), error })
+        replace_durably(&draft, &proposal, &bytes)
+            .map_err(|error| CursorError::Io { path: proposal, error })
     }
 
     /// Where the end of the last list waits to be committed.
@@ -197,10 +192,4 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
-}
-
-fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    let folder = to.parent().filter(|folder| !folder.as_os_str().is_empty());
-    File::open(folder.unwrap_or(Path::new(".")))?.sync_all()
 }

@@ -52,8 +52,8 @@ pub fn list_changes(
     }
     for inode in unnamed {
         let gfid = atlas.gfid(inode);
-        let name = if inode == ROOT { ".".into() } else { format!("<gfid:{gfid}>") };
-        let path = SplitPath { directory: b"", name: name.as_bytes() };
+        let name = if inode == ROOT { ".".into() } else { crate::format::gfid::unnamed(gfid) };
+        let path = SplitPath { directory: b"", name: &name };
         let (gfid, is_resolved) = (Some(gfid), inode == ROOT);
         (lister.emit)(Line { tag: Tag::Modify, gfid, path, new_path: None, is_resolved })?;
     }

@@ -36,9 +36,11 @@ impl Brick {
 
 impl Volume {
     pub fn replica_sets(&self) -> Vec<ReplicaSet> {
-        let set = |bricks: &[Brick]| ReplicaSet {
-            bricks: bricks.iter().map(|brick| brick.log.path().into()).collect(),
-            needed: self.replicas / 2 + 1,
+        let set = |bricks: &[Brick]| {
+            ReplicaSet::new(
+                bricks.iter().map(|it| it.log.path().into()).collect(),
+                self.replicas / 2 + 1,
+            )
         };
         self.bricks.chunks(self.replicas).map(set).collect()
     }

@@ -100,7 +100,7 @@ impl Source for World {
 
     fn log_settings(&self) -> Option<LogSettings> {
         // The clock ticks at every brick's rollover, so that one brick's are far apart.
-        Some(LogSettings { is_on: true, rollover_seconds: 1000 })
+        Some(LogSettings::rolling_every(1000))
     }
 
     fn now(&self) -> u64 {
@@ -155,7 +155,7 @@ impl Source for World {
                 Kind::Special => Body::Special(data[0].into()),
                 Kind::File => Body::File { size, version, content: Box::new(Bytes(data, parts)) },
             };
-            Inode { attributes, body }
+            Inode::new(attributes, body)
         }))
     }
 }

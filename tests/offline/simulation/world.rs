@@ -286,13 +286,10 @@ impl Destination for World {
         let state = self.enter()?;
         Ok(state.id_at(route).ok().map(|id| {
             let File { kind, data, .. } = &state.mirror.files[&id];
-            let size = if *kind == Kind::File { data.len() as u64 } else { 0 };
-            Held {
-                kind: *kind,
-                stamp: state.stamp_of(id),
-                links: state.mirror.names_of(id).count() as u64,
-                size,
-            }
+            let mut held = Held::new(*kind, state.stamp_of(id));
+            held.links = state.mirror.names_of(id).count() as u64;
+            held.size = if *kind == Kind::File { data.len() as u64 } else { 0 };
+            held
         }))
     }
 

@@ -6,19 +6,17 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags, Statx};
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use uuid::Uuid;
 
-use super::brick::{
-    Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, is_link_mode, is_migration_mode,
-};
-use super::xattrs::{self, gfid_of};
+use super::{Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, xattrs};
 use crate::backends::georep;
-use crate::backends::posix::{FileContent, Handle, at, if_there, kind_of, plain, refusal, stat_at};
+use crate::backends::posix::{FileContent, at, kind_of, refusal};
+use crate::disk::brick::{Claims, claims, gfid_of, is_link_file, open_handle};
+use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::ROOT_GFID;
 use crate::format::brick::{
-    GFID2PATH_PREFIX, LINK_TO_XATTR, PRIVATE_FOLDER, VOLUME_ID_XATTR, handle_path,
-    parse_directory_handle, parse_gfid2path,
+    LINK_TO_XATTR, PRIVATE_FOLDER, VOLUME_ID_XATTR, handle_path, is_migration_mode,
 };
 use crate::journal::{Live, Position};
 use crate::mirror::{Content, Dirent, Kind, Node, local_log, raced};
@@ -32,11 +30,6 @@ pub(crate) struct Disk {
     pub path: PathBuf,
     pub volume: Uuid,
     pub(in crate::backends) top: Handle,
-}
-
-fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
-    let mode = stat.stx_mode.into();
-    Ok(kind_of(mode) == Kind::File && is_link_mode(mode) && handle.xattr(LINK_TO_XATTR)?.is_some())
 }
 
 fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
@@ -81,13 +74,8 @@ impl Disk {
         disk.ok_or_else(|| refusal(path, "it holds a brick of another volume"))
     }
 
-    /// Opens the handle itself: for a directory, a symbolic link.
-    pub(super) fn handle(&self, gfid: Uuid, flags: OFlags) -> io::Result<Option<Handle>> {
-        if_there(Handle::open(&self.top, handle_path(gfid).as_bytes(), flags))
-    }
-
     /// Whether anything but directories and link files is left on it.
-    pub(super) fn holds_files(&self) -> io::Result<bool> {
+    pub fn holds_files(&self) -> io::Result<bool> {
         let mut names = self.top.names()?;
         names.retain(|name| name != PRIVATE_FOLDER);
         let mut stack = vec![(Handle::open(&self.top, b".", LISTABLE)?, names)];
@@ -162,7 +150,7 @@ impl Brick for Disk {
         {
             return Err(refusal(&self.path, "the brick has been unmounted or replaced"));
         }
-        if self.handle(ROOT_GFID, OFlags::PATH).map_err(at(&self.path))?.is_none() {
+        if open_handle(&self.top, ROOT_GFID).map_err(at(&self.path))?.is_none() {
             return Err(refusal(&self.path, "the brick is empty, or was never started"));
         }
         let free = fs::fstatvfs(&self.top).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
@@ -186,26 +174,15 @@ impl Brick for Disk {
     }
 
     fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
-        let Some(handle) = self.handle(gfid, OFlags::PATH)? else { return Ok(None) };
-        let stat = handle.stat()?;
-        // A directory's handle is `../../xx/yy/<parent>/<name>`. Any other is a hard link.
-        if kind_of(stat.stx_mode.into()) == Kind::Symlink && gfid_of(&handle)?.is_none() {
-            let names =
-                Vec::from_iter(parse_directory_handle(&handle.link_target()?).map(Dirent::from));
-            return Ok(Some(Trace { is_alive: !names.is_empty(), names }));
-        }
-        let mut names = Vec::new();
-        for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(GFID2PATH_PREFIX)) {
-            names.extend(
-                handle.xattr(xattr)?.as_deref().and_then(parse_gfid2path).map(Dirent::from),
-            );
-        }
-        Ok(Some(Trace { names, is_alive: stat.stx_nlink > 1 && !is_link_file(&handle, &stat)? }))
+        Ok(claims(&self.top, gfid)?.map(|Claims { names, is_alive, .. }| {
+            let names = names.into_iter().map(|(parent, name)| Dirent::new(parent, name));
+            Trace { names: names.collect(), is_alive }
+        }))
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
         // By path first: opening a device or a FIFO would have effects.
-        let Some(mut handle) = self.handle(node.gfid, OFlags::PATH)? else { return Ok(None) };
+        let Some(mut handle) = open_handle(&self.top, node.gfid)? else { return Ok(None) };
         // A symbolic link's link file is a regular file.
         let is_file = kind_of(handle.stat()?.stx_mode.into()) == Kind::File;
         if is_file {

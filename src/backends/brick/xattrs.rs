@@ -4,15 +4,15 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use rustix::fs::Statx;
-use uuid::Uuid;
 
-use super::brick::{Facts, Sharding};
-use crate::backends::posix::{Handle, kind_of};
-use crate::format::brick::{GFID_XATTR, LINK_TO_XATTR};
+use super::{Facts, Sharding};
+use crate::backends::posix::kind_of;
+use crate::disk::Handle;
+use crate::format::brick::LINK_TO_XATTR;
 use crate::mirror::Kind;
 
 /// Followed by a brick's ID, or by `dirty`: three counts of changes that are pending.
-pub(super) const PENDING_PREFIX: &str = "trusted.afr.";
+pub const PENDING_PREFIX: &str = "trusted.afr.";
 const LAYOUT: &[u8] = b"trusted.glusterfs.dht";
 const AUTHORITY: &[u8] = b"trusted.glusterfs.dht.mds";
 const TIMES: &[u8] = b"trusted.glusterfs.mdata";
@@ -26,12 +26,8 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
-pub(super) fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
-    Ok(handle.xattr(GFID_XATTR)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
-}
-
 /// A brick that is being emptied has a layout with no range.
-pub(super) fn layout(directory: &Handle) -> io::Result<Option<Option<RangeInclusive<u32>>>> {
+pub fn layout(directory: &Handle) -> io::Result<Option<Option<RangeInclusive<u32>>>> {
     Ok(directory.xattr(LAYOUT)?.map(|bytes| {
         let hash = |at| field(&bytes, at).map(u32::from_be_bytes);
         Some(hash(8)?..=hash(12)?).filter(|range| *range != (0..=0))

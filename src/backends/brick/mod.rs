@@ -1,16 +1,19 @@
 //! What one brick can be asked, on this host or another. Its word alone proves little.
 
+mod disk;
+pub(super) mod xattrs;
+
 use std::io;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(super) use disk::Disk;
+
+use crate::format::brick::is_link_mode;
 use crate::journal::{Live, Position};
 use crate::mirror::{Attributes, Content, Dirent, Kind, Node};
-
-const STICKY: u32 = 0o1000;
-const SETGID: u32 = 0o2000;
 
 /// Where directories may be, for those whose handles lead nowhere.
 pub(crate) type Places = [(Uuid, Dirent)];
@@ -114,16 +117,6 @@ pub(crate) struct Copy {
     pub facts: Facts,
     /// A regular file's. It confirms that no migration has begun to empty the file.
     pub content: Option<Box<dyn Content>>,
-}
-
-/// Whether a migration gives a file this mode. A user's own file can have it too.
-pub(crate) fn is_migration_mode(mode: u32) -> bool {
-    is_link_mode(mode) || mode & (STICKY | SETGID) == STICKY | SETGID
-}
-
-/// The mode of a file that only points to the brick with the data, or is still being filled.
-pub(super) fn is_link_mode(mode: u32) -> bool {
-    mode & 0o7777 == STICKY
 }
 
 impl Facts {

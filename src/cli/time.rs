@@ -7,7 +7,6 @@ use crate::format::htime::MAX_EPOCH;
 
 /// A time that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum TimeError {
     /// It has none of the known forms.
     #[error(

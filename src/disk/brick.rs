@@ -1,0 +1,66 @@
+//! Reading what a brick keeps about an inode.
+
+use std::io;
+
+use rustix::fs::{FileType, OFlags, Statx};
+use uuid::Uuid;
+
+use super::{Handle, if_there};
+use crate::format::Place;
+use crate::format::brick::{
+    GFID_XATTR, GFID2PATH_PREFIX, LINK_TO_XATTR, handle_path, is_link_mode, parse_directory_handle,
+    parse_gfid2path,
+};
+
+/// A directory, and a name in it.
+pub type OwnedPlace = (Uuid, Vec<u8>);
+
+/// What an inode's handle says of it.
+pub struct Claims {
+    /// They may be stale.
+    pub names: Vec<OwnedPlace>,
+    pub is_directory: bool,
+    /// False for a link file, and for a handle that has outlived its names.
+    pub is_alive: bool,
+    /// The handle's own, which but for a directory is the inode's.
+    pub stat: Statx,
+}
+
+pub fn file_type(stat: &Statx) -> FileType {
+    FileType::from_raw_mode(stat.stx_mode.into())
+}
+
+pub fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
+    Ok(handle.xattr(GFID_XATTR)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
+}
+
+pub fn may_be_link_file(stat: &Statx) -> bool {
+    file_type(stat) == FileType::RegularFile && is_link_mode(stat.stx_mode.into())
+}
+
+pub fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
+    Ok(may_be_link_file(stat) && handle.xattr(LINK_TO_XATTR)?.is_some())
+}
+
+/// Opens the handle itself: for a directory, a symbolic link.
+pub fn open_handle(top: &Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
+    if_there(Handle::open(top, handle_path(gfid).as_bytes(), OFlags::PATH))
+}
+
+pub fn claims(top: &Handle, gfid: Uuid) -> io::Result<Option<Claims>> {
+    let Some(handle) = open_handle(top, gfid)? else { return Ok(None) };
+    let (stat, mut names) = (handle.stat()?, Vec::new());
+    let owned = |place: Place<'_>| (place.parent, place.name.bytes().into());
+    // Any other handle is a hard link. Only root sees a GFID, so the count of links must tell too.
+    let is_directory =
+        file_type(&stat) == FileType::Symlink && stat.stx_nlink <= 1 && gfid_of(&handle)?.is_none();
+    if is_directory {
+        names.extend(parse_directory_handle(&handle.link_target()?).map(owned));
+        return Ok(Some(Claims { is_alive: !names.is_empty(), names, is_directory, stat }));
+    }
+    for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(GFID2PATH_PREFIX)) {
+        names.extend(handle.xattr(xattr)?.as_deref().and_then(parse_gfid2path).map(owned));
+    }
+    let is_alive = stat.stx_nlink > 1 && !is_link_file(&handle, &stat)?;
+    Ok(Some(Claims { names, is_directory, is_alive, stat }))
+}

@@ -1,0 +1,170 @@
+//! Copying large files on threads of their own, beside later batches.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use super::retry::NEVER;
+use super::state::{Cause, Item, Needs, Waiting};
+use super::transfer::{Transfer, Transferred, open};
+use super::{Dirent, Ends, Halt, Mirror, Rules, Work};
+use crate::engine::Stop;
+
+/// With this many long copies unfinished, no new work is taken on.
+const MAX_LONG_COPIES: usize = 4096;
+
+type Finished = (Uuid, io::Result<Transferred>);
+
+#[derive(Default)]
+struct Running {
+    is_started: bool,
+    /// What has been asked of its content since it began.
+    again: Option<(Needs, Arc<Cause>)>,
+    /// The names that wait for it.
+    names: BTreeSet<Dirent>,
+}
+
+/// The threads that copy large files.
+pub(super) struct LongCopies {
+    running: HashMap<Uuid, Running>,
+    unsent: Vec<Transfer>,
+    queue: Option<Sender<Transfer>>,
+    finished: Receiver<Finished>,
+    received: Vec<Finished>,
+    threads: Vec<JoinHandle<()>>,
+    cancel: Stop,
+}
+
+impl LongCopies {
+    pub fn new(ends: &Ends, rules: &Rules) -> Self {
+        let (queue, transfers) = bounded::<Transfer>(MAX_LONG_COPIES);
+        let (done, finished) = bounded(MAX_LONG_COPIES);
+        let cancel = Stop::default();
+        let spawn = |_| {
+            let (ends, rules, cancel) = (ends.clone(), rules.clone(), cancel.clone());
+            let (transfers, done) = (transfers.clone(), done.clone());
+            std::thread::spawn(move || {
+                for transfer in transfers {
+                    let run = || {
+                        transfer.run(
+                            &*ends.destination,
+                            &open(&ends, &rules, transfer.node, &cancel)?,
+                            &rules,
+                        )
+                    };
+                    // Without an answer the file would be waited for for ever.
+                    let result = catch_unwind(AssertUnwindSafe(run))
+                        .unwrap_or_else(|_| Err(io::Error::other("the copy panicked")));
+                    done.send((transfer.node.gfid, result)).ok();
+                }
+            })
+        };
+        let threads = (0..rules.jobs.get().min(16)).map(spawn).collect();
+        let (running, unsent, received) = Default::default();
+        LongCopies { running, unsent, queue: Some(queue), finished, received, threads, cancel }
+    }
+
+    pub fn has(&self, gfid: Uuid) -> bool {
+        self.running.contains_key(&gfid)
+    }
+
+    fn feed(&mut self) {
+        while let Some((queue, transfer)) = self.queue.as_ref().zip(self.unsent.pop()) {
+            if let Err(refused) = queue.try_send(transfer) {
+                return self.unsent.push(refused.into_inner());
+            }
+        }
+    }
+}
+
+impl Drop for LongCopies {
+    fn drop(&mut self) {
+        self.cancel.request();
+        (self.queue, self.finished) = (None, crossbeam_channel::never());
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Mirror {
+    /// Notes that an item waits for a long copy, which holds back the marks and nothing else.
+    pub(super) fn await_copy(
+        &mut self,
+        gfid: Uuid,
+        item: &Item,
+        needs: Needs,
+        cause: &Arc<Cause>,
+    ) -> Result<(), Halt> {
+        let running = self.copies.running.entry(gfid).or_default();
+        if let Item::Name(dirent) = item {
+            running.names.insert(dirent.clone());
+        } else if running.is_started && needs > Needs::Metadata {
+            let (earlier_needs, _) = running.again.get_or_insert((needs, cause.clone()));
+            *earlier_needs = needs.max(*earlier_needs);
+        }
+        self.hold(item, needs, cause, |waiting| waiting.due_ms = NEVER)
+    }
+
+    pub(super) fn start_copy(&mut self, transfer: Transfer) {
+        self.copies.running.entry(transfer.node.gfid).or_default().is_started = true;
+        self.copies.unsent.push(transfer);
+        self.copies.feed();
+    }
+
+    pub fn long_copies(&self) -> usize {
+        self.copies.running.len()
+    }
+
+    pub fn is_saturated(&self) -> bool {
+        self.long_copies() >= MAX_LONG_COPIES
+    }
+
+    /// Sleeps until a long copy ends, or for `time`.
+    pub fn wait_for_copy(&mut self, time: Duration) {
+        self.copies.received.extend(self.copies.finished.recv_timeout(time).ok());
+    }
+
+    /// Puts finished long copies in their places.
+    pub fn finish_copies(&mut self) -> Result<(), Halt> {
+        let mut finished = std::mem::take(&mut self.copies.received);
+        finished.extend(self.copies.finished.try_iter());
+        self.copies.feed();
+        let mut work = Work::default();
+        for (gfid, result) in finished {
+            let item = Item::Inode(gfid);
+            let Running { again, names, .. } =
+                self.copies.running.remove(&gfid).unwrap_or_default();
+
+            for name in names.into_iter().map(Item::Name) {
+                match (self.waiting(&name)?, &result) {
+                    (Some(Waiting { needs, cause, .. }), Ok(_)) => work.touch(name, needs, &cause),
+                    (Some(Waiting { needs, cause, .. }), Err(error)) => {
+                        self.fail(&name, needs, &cause, Some(gfid), error)?;
+                    }
+                    (None, _) => {}
+                }
+            }
+            let waiting = self.waiting(&item)?.unwrap_or_default();
+            match result {
+                Ok(transferred) => self.record_transfer(gfid, &transferred)?,
+                Err(error) => {
+                    self.fail(&item, waiting.needs, &waiting.cause, None, &error)?;
+                    continue;
+                }
+            }
+            // Only a later record makes a file that changed meanwhile be copied again.
+            let (needs, cause) = again.unwrap_or((Needs::Metadata, waiting.cause));
+            self.hold(&item, needs, &cause, |waiting| {
+                (waiting.needs, waiting.cause, waiting.due_ms) = (needs, cause.clone(), 0);
+            })?;
+            work.touch(item, needs, &cause);
+        }
+        self.reconcile(work)
+    }
+}
