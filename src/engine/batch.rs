@@ -8,13 +8,14 @@ use std::sync::Arc;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use uuid::Uuid;
 
+use super::id::Id;
 use crate::format::{Change, Entry, Fop, Name, Ownership, Place, Record};
 use crate::journal::Origin;
 
 /// An index into [`Batch::inodes`].
-pub(super) type InodeId = usize;
+pub(super) type InodeId = Id;
 /// An index into [`Batch::places`].
-pub(super) type PlaceId = usize;
+pub(super) type PlaceId = Id;
 
 /// Records in the order of the log, copied out of it. Its memory follows the bytes pushed.
 #[derive(Debug, Default)]
@@ -24,17 +25,17 @@ pub struct Batch {
     pub(super) entries: Vec<Op>,
     pub(super) origins: Vec<Arc<Origin>>,
     text: Vec<u8>,
-    inode_ids: HashTable<u32>,
-    place_ids: HashTable<u32>,
+    inode_ids: HashTable<Id>,
+    place_ids: HashTable<Id>,
     /// Seeded, since a client can choose GFIDs and names.
     hasher: DefaultHashBuilder,
     /// For each record, the index of its origin and its offset there.
-    sources: Vec<(u32, u64)>,
+    sources: Vec<(Id, u64)>,
     /// Neighbouring records tend to be about one inode.
     last_inode: InodeId,
 }
 
-/// A record's number in its batch, from 1. Small, since a batch's speed is that of its cache misses.
+/// A record's number in its batch, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Logged(NonZeroU32);
 
@@ -52,7 +53,7 @@ pub(super) struct Inode {
 
 #[derive(Debug)]
 pub(super) struct StoredPlace {
-    parent: u32,
+    parent: InodeId,
     name: Range<usize>,
     pub first: Logged,
 }
@@ -115,8 +116,8 @@ impl Batch {
             self.origins.push(origin.clone());
         }
         let logged = Logged(NonZeroU32::MIN.saturating_add(self.sources.len() as u32));
-        self.sources.push((self.origins.len() as u32 - 1, record.offset));
-        if self.inodes.get(self.last_inode).is_none_or(|last| last.gfid != record.gfid) {
+        self.sources.push((Id::at(self.origins.len() - 1), record.offset));
+        if self.inodes.get(self.last_inode.index()).is_none_or(|last| last.gfid != record.gfid) {
             self.last_inode = self.intern_inode(record.gfid, logged);
         }
         let id = self.last_inode;
@@ -162,21 +163,22 @@ impl Batch {
     fn intern_inode(&mut self, gfid: Uuid, first: Logged) -> InodeId {
         let Batch { inodes, inode_ids, hasher, .. } = self;
         let hash = |gfid: Uuid| hasher.hash_one(gfid.as_u128());
-        let gfid_of = |&id: &u32| inodes[id as usize].gfid;
-        let slot = inode_ids.entry(hash(gfid), |id| gfid_of(id) == gfid, |id| hash(gfid_of(id)));
-        let id = *slot.or_insert(inodes.len() as u32).get() as usize;
-        if id == inodes.len() {
-            inodes.push(Inode {
-                gfid,
-                first,
-                data: None,
-                meta: None,
-                has_entry: false,
-                is_parent: false,
-                seen_as_directory: false,
-                seen_as_other: false,
-            });
+        let (own_hash, id) = (hash(gfid), Id::at(inodes.len()));
+        // Unlike `entry`, this is inlined.
+        if let Some(&known) = inode_ids.find(own_hash, |&id| inodes[id].gfid == gfid) {
+            return known;
         }
+        inode_ids.insert_unique(own_hash, id, |&id| hash(inodes[id].gfid));
+        inodes.push(Inode {
+            gfid,
+            first,
+            data: None,
+            meta: None,
+            has_entry: false,
+            is_parent: false,
+            seen_as_directory: false,
+            seen_as_other: false,
+        });
         id
     }
 
@@ -186,33 +188,29 @@ impl Batch {
         self.inodes[parent].is_parent = true;
         let Batch { places, place_ids, hasher, text, .. } = self;
         let name = place.name.bytes();
-        let key = (parent as u32, &*name);
-        let key_of = |&id: &u32| {
-            let place = &places[id as usize];
-            (place.parent, &text[place.name.clone()])
-        };
-        let rehash = |id: &u32| hasher.hash_one(key_of(id));
-        let slot = place_ids.entry(hasher.hash_one(key), |id| key_of(id) == key, rehash);
-        let id = *slot.or_insert(places.len() as u32).get() as usize;
-        if id == places.len() {
-            places.push(StoredPlace { parent: key.0, name: store(text, &name), first });
+        let key_of = |&id: &Id| (places[id].parent, &text[places[id].name.clone()]);
+        let (hash, id) = (hasher.hash_one((parent, &*name)), Id::at(places.len()));
+        if let Some(&known) = place_ids.find(hash, |id| key_of(id) == (parent, &*name)) {
+            return known;
         }
+        place_ids.insert_unique(hash, id, |id| hasher.hash_one(key_of(id)));
+        places.push(StoredPlace { parent, name: store(text, &name), first });
         id
     }
 
     pub(super) fn parent_of(&self, place: PlaceId) -> InodeId {
-        self.places[place].parent as usize
+        self.places[place].parent
     }
 
     pub(super) fn origin(&self, logged: Logged) -> &Arc<Origin> {
-        &self.origins[self.source(logged).0 as usize]
+        &self.origins[self.source(logged).0]
     }
 
     pub(super) fn offset(&self, logged: Logged) -> u64 {
         self.source(logged).1
     }
 
-    fn source(&self, logged: Logged) -> (u32, u64) {
+    fn source(&self, logged: Logged) -> (Id, u64) {
         self.sources[logged.0.get() as usize - 1]
     }
 

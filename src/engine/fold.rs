@@ -11,6 +11,7 @@
 //! records pass through untouched.
 
 use super::batch::{Action, Batch, InodeId, Op, PlaceId};
+use super::id::Id;
 use super::merge::{Merged, Witnesses, merge};
 use crate::format::Fop;
 
@@ -43,14 +44,14 @@ pub(super) fn fold(batch: &Batch) -> Folded {
 enum Slot {
     Unseen,
     Unknown {
-        since: usize,
+        since: Id,
     },
     Free {
-        since: usize,
+        since: Id,
     },
     /// `last` is the output index of the operation that brought the name here.
     Held {
-        last: usize,
+        last: Id,
     },
 }
 
@@ -61,23 +62,23 @@ struct Step<'a> {
     witnesses: Witnesses,
     is_struck: bool,
     /// The operation before it in the life of the same name.
-    previous: Option<usize>,
+    previous: Option<Id>,
     /// The operation that made the name, if nothing up to `previous` replaced anything.
-    clean_birth: Option<usize>,
+    clean_birth: Option<Id>,
     /// Since when its target was free; `None` if it may have replaced something.
-    target_free_since: Option<usize>,
+    target_free_since: Option<Id>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Life {
     /// The output index of the operation that made the inode.
-    birth: Option<usize>,
+    birth: Option<Id>,
     /// Its names that the batch knows of.
     names: u32,
     adds: u32,
-    last_add: usize,
+    last_add: Id,
     /// The length of the output just after it last lost a name there.
-    last_loss: usize,
+    last_loss: Id,
     /// How many places in it the output mentions.
     mentions: u32,
     is_gone: bool,
@@ -85,19 +86,19 @@ struct Life {
 
 struct Pass<'a, 't> {
     batch: &'a Batch,
-    tainted: &'t mut [bool],
+    tainted: &'t mut Vec<bool>,
     has_new_taint: bool,
     steps: Vec<Step<'a>>,
     slots: Vec<Slot>,
     lives: Vec<Life>,
     /// The last output index at which a directory may have changed its parent.
-    last_directory_move: usize,
+    last_directory_move: Id,
     /// The length of the output just after a rename last replaced something unknown.
-    last_blind_replace: usize,
+    last_blind_replace: Id,
 }
 
 impl<'a, 't> Pass<'a, 't> {
-    fn new(batch: &'a Batch, tainted: &'t mut [bool], capacity: usize) -> Self {
+    fn new(batch: &'a Batch, tainted: &'t mut Vec<bool>, capacity: usize) -> Self {
         Pass {
             batch,
             tainted,
@@ -105,8 +106,8 @@ impl<'a, 't> Pass<'a, 't> {
             steps: Vec::with_capacity(capacity),
             slots: vec![Slot::Unseen; batch.places.len()],
             lives: vec![Life::default(); batch.inodes.len()],
-            last_directory_move: 0,
-            last_blind_replace: 0,
+            last_directory_move: Id::FIRST,
+            last_blind_replace: Id::FIRST,
         }
     }
 
@@ -170,8 +171,8 @@ impl<'a, 't> Pass<'a, 't> {
 
     fn slot(&self, place: PlaceId) -> Slot {
         match (self.slots[place], self.lives[self.batch.parent_of(place)].birth) {
-            (Slot::Unseen, Some(birth)) => Slot::Free { since: birth + 1 },
-            (Slot::Unseen, None) => Slot::Unknown { since: 0 },
+            (Slot::Unseen, Some(birth)) => Slot::Free { since: birth.next() },
+            (Slot::Unseen, None) => Slot::Unknown { since: Id::FIRST },
             (slot, _) => slot,
         }
     }
@@ -180,12 +181,12 @@ impl<'a, 't> Pass<'a, 't> {
         let at = self.append(merged, None, None);
         for place in merged.op.action.places() {
             if let Slot::Held { last } = self.slot(place) {
-                self.lose_name(self.steps[last].op.inode, Some(at + 1));
+                self.lose_name(self.steps[last].op.inode, Some(at.next()));
             }
-            self.slots[place] = Slot::Unknown { since: at + 1 };
+            self.slots[place] = Slot::Unknown { since: at.next() };
         }
         if let Action::Move { .. } = merged.op.action {
-            (self.last_directory_move, self.last_blind_replace) = (at, at + 1);
+            (self.last_directory_move, self.last_blind_replace) = (at, at.next());
         }
     }
 
@@ -211,8 +212,8 @@ impl<'a, 't> Pass<'a, 't> {
             }
             _ => {
                 let at = self.append(merged, last, None);
-                self.slots[from] = Slot::Free { since: at + 1 };
-                self.lose_name(inode, Some(at + 1));
+                self.slots[from] = Slot::Free { since: at.next() };
+                self.lose_name(inode, Some(at.next()));
             }
         }
         self.lives[inode].is_gone |= merged.op.fop == Fop::RMDIR;
@@ -225,7 +226,7 @@ impl<'a, 't> Pass<'a, 't> {
         let moves_directory = self.batch.inodes[inode].may_be_directory()
             && self.batch.parent_of(from) != self.batch.parent_of(to);
         // Earlier, the new parent may have lain inside the directory that moves.
-        let may_slide = |&last: &usize| {
+        let may_slide = |&last: &Id| {
             free_since.is_some_and(|since| since <= last)
                 && !(moves_directory && self.last_directory_move > last)
                 && !self.tainted[self.batch.parent_of(to)]
@@ -238,7 +239,7 @@ impl<'a, 't> Pass<'a, 't> {
             }
             _ => {
                 let at = self.append(merged, previous, free_since);
-                (at, at + 1)
+                (at, at.next())
             }
         };
         self.slots[from] = Slot::Free { since: vacant_since };
@@ -249,8 +250,8 @@ impl<'a, 't> Pass<'a, 't> {
     }
 
     /// Accounts for what a rename replaces, and returns since when its target is free, if it is.
-    fn clear_target(&mut self, mover: InodeId, to: PlaceId) -> Option<usize> {
-        let after_rename = self.steps.len() + 1;
+    fn clear_target(&mut self, mover: InodeId, to: PlaceId) -> Option<Id> {
+        let after_rename = Id::at(self.steps.len() + 1);
         let last = match self.slot(to) {
             Slot::Free { since } => return Some(since),
             Slot::Held { last } => last,
@@ -273,12 +274,12 @@ impl<'a, 't> Pass<'a, 't> {
         None
     }
 
-    fn held_by(&self, place: PlaceId) -> Option<usize> {
+    fn held_by(&self, place: PlaceId) -> Option<Id> {
         if let Slot::Held { last } = self.slots[place] { Some(last) } else { None }
     }
 
     /// Whether nothing in the output needs the name that `last` brought.
-    fn may_strike(&self, last: usize) -> bool {
+    fn may_strike(&self, last: Id) -> bool {
         let Some(birth) = self.steps[last].clean_birth else { return false };
         let life = &self.lives[self.steps[last].op.inode];
         // A later LINK needs the inode to have a name, and this may have been its only one.
@@ -287,7 +288,7 @@ impl<'a, 't> Pass<'a, 't> {
         life.mentions == 0 && (life.last_add == birth || had_another)
     }
 
-    fn strike(&mut self, last: usize) {
+    fn strike(&mut self, last: Id) {
         let mut next = Some(last);
         while let Some(step) = next.map(|at| &mut self.steps[at]) {
             step.is_struck = true;
@@ -299,19 +300,14 @@ impl<'a, 't> Pass<'a, 't> {
     }
 
     /// `kept_at` is the length of the output with the loss in it, unless the name was struck out.
-    fn lose_name(&mut self, inode: InodeId, kept_at: Option<usize>) {
+    fn lose_name(&mut self, inode: InodeId, kept_at: Option<Id>) {
         let life = &mut self.lives[inode];
         life.last_loss = kept_at.unwrap_or(life.last_loss);
         life.names = life.names.saturating_sub(1);
         life.is_gone |= life.birth.is_some() && life.names == 0;
     }
 
-    fn append(
-        &mut self,
-        merged: Merged<'a>,
-        previous: Option<usize>,
-        free: Option<usize>,
-    ) -> usize {
+    fn append(&mut self, merged: Merged<'a>, previous: Option<Id>, free: Option<Id>) -> Id {
         let Merged { op, witnesses } = merged;
         for place in op.action.places() {
             self.lives[self.batch.parent_of(place)].mentions += 1;
@@ -326,10 +322,10 @@ impl<'a, 't> Pass<'a, 't> {
             clean_birth: clean.and_then(|step| step.clean_birth),
             target_free_since: free,
         });
-        self.steps.len() - 1
+        Id::at(self.steps.len() - 1)
     }
 
-    fn retarget(&mut self, at: usize, target: PlaceId, free_since: Option<usize>) {
+    fn retarget(&mut self, at: Id, target: PlaceId, free_since: Option<Id>) {
         let step = &mut self.steps[at];
         if let Action::Add { to } | Action::Move { to, .. } = &mut step.action {
             self.lives[self.batch.parent_of(*to)].mentions -= 1;

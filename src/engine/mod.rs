@@ -7,6 +7,7 @@
 mod batch;
 mod batcher;
 mod fold;
+mod id;
 mod merge;
 mod order;
 mod plan;

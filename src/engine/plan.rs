@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::batch::{Batch, Op};
+use super::batch::{Batch, InodeId, Op};
 use super::fold::fold;
+use super::id::Id;
 use super::order::Scheduler;
 use crate::format::{Change, Meta, Place, Record};
 use crate::journal::Origin;
@@ -59,7 +60,7 @@ pub struct Ordered {
     batch: Batch,
     entries: Vec<Op>,
     /// Each DATA or META operation's inode, and whether it is DATA.
-    contents: Vec<(u32, bool)>,
+    contents: Vec<(InodeId, bool)>,
 }
 
 /// One operation of the net change.
@@ -80,8 +81,8 @@ impl View for Ordered {
         let folded = fold(&batch);
         let mut contents = Vec::with_capacity(batch.inodes.len() * 2);
         for (id, inode) in batch.inodes.iter().enumerate().filter(|&(id, _)| !folded.is_gone[id]) {
-            contents.extend(inode.data.map(|_| (id as u32, true)));
-            contents.extend(inode.meta.map(|_| (id as u32, false)));
+            contents.extend(inode.data.map(|_| (Id::at(id), true)));
+            contents.extend(inode.meta.map(|_| (Id::at(id), false)));
         }
         Ordered { batch, entries: folded.ops, contents }
     }
@@ -96,12 +97,10 @@ impl View for Ordered {
             Some(op) => (op.inode, op.logged, Change::Entry(self.batch.entry(op))),
             None => {
                 let &(id, is_data) = self.contents.get(index - self.entries.len())?;
-                let inode = &self.batch.inodes[id as usize];
+                let inode = &self.batch.inodes[id];
                 match inode.meta.filter(|_| !is_data) {
-                    Some((logged, fop)) => {
-                        (id as usize, logged, Change::Meta(Meta { fop, stat: None }))
-                    }
-                    None => (id as usize, inode.data?, Change::Data),
+                    Some((logged, fop)) => (id, logged, Change::Meta(Meta { fop, stat: None })),
+                    None => (id, inode.data?, Change::Data),
                 }
             }
         };
@@ -116,7 +115,7 @@ impl View for Ordered {
     fn waves(&self) -> Vec<Vec<usize>> {
         let mut scheduler = Scheduler::new(&self.batch);
         let mut numbers: Vec<u32> = self.entries.iter().map(|op| scheduler.entry(op)).collect();
-        numbers.extend(self.contents.iter().map(|&(inode, ..)| scheduler.inode(inode as usize, 0)));
+        numbers.extend(self.contents.iter().map(|&(inode, ..)| scheduler.inode(inode, 0)));
         let mut waves = vec![Vec::new(); numbers.iter().max().map_or(0, |&last| last as usize + 1)];
         for (index, number) in numbers.into_iter().enumerate() {
             waves[number as usize].push(index);
@@ -176,7 +175,7 @@ impl View for Touched {
         let Touched(batch) = self;
         if let Some(place) = batch.places.get(index) {
             let origin = batch.origin(place.first);
-            return Some(Touch::Name { place: batch.place(index), origin });
+            return Some(Touch::Name { place: batch.place(Id::at(index)), origin });
         }
         batch.inodes.get(index - batch.places.len()).map(|inode| Touch::Inode {
             gfid: inode.gfid,

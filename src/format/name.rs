@@ -80,8 +80,14 @@ impl<'a> Name<'a> {
 }
 
 /// Appends a name or path as libgfchangelog and glusterfind do: space, newline and `%` as `%XX`.
+#[inline]
 pub(crate) fn push_percent_encoded(out: &mut Vec<u8>, mut rest: &[u8]) {
-    while let Some(at) = memchr::memchr3(b' ', b'\n', b'%', rest) {
+    // Most names are too short to repay the start of a vector search.
+    let find = |bytes: &[u8]| match bytes.len() {
+        ..32 => bytes.iter().position(|byte| matches!(byte, b' ' | b'\n' | b'%')),
+        _ => memchr::memchr3(b' ', b'\n', b'%', bytes),
+    };
+    while let Some(at) = find(rest) {
         out.extend_from_slice(&rest[..at]);
         out.extend_from_slice(match rest[at] {
             b' ' => b"%20",
