@@ -40,10 +40,13 @@ const UNCACHED: [&str; 14] = [
     "--xlator-option=*-nl-cache.pass-through=on",
 ];
 
+/// A negative ID marks a client as internal. `features.read-only` lets it write, and its locks hold
+/// up no deletion, which a brick would never resume if the client died. With gsyncd's -1, files are
+/// not sharded.
+const INTERNAL: &str = "--client-pid=-100";
+
 /// Names and metadata may be cached for a second, but no content.
-const SOLE_WRITER: [&str; 6] = [
-    // `features.read-only` lets any negative ID through. With gsyncd's -1, files are not sharded.
-    "--client-pid=-100",
+const SOLE_WRITER: [&str; 5] = [
     "--fopen-keep-cache=off",
     "--use-readdirp=no",
     "--xlator-option=*-quick-read.max-file-size=0",
@@ -95,7 +98,7 @@ impl Mount {
     /// Starts the client, and does not wait for it. It asks `servers` in turn for the volume.
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
         let mut command = Command::new("glusterfs");
-        command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING"]);
+        command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING", INTERNAL]);
         // After a remove-brick, a name can lie on a brick that it does not hash to, with no link to it.
         command.arg("--xlator-option=*-dht.lookup-optimize=off");
         command.args(servers.iter().map(|server| format!("--volfile-server={server}")));

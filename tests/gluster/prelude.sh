@@ -28,7 +28,7 @@ start_worker() {
 }
 started() { start_worker && eventually says 0 healthy on_state status; }
 stop_worker() { kill -TERM "$WORKER" && wait "$WORKER"; }
-kill_worker() { kill_client "$WORKER" && ! wait "$WORKER" 2>/dev/null; }
+kill_worker() { kill -KILL "$WORKER" && ! wait "$WORKER" 2>/dev/null; }
 
 checkpoint() { on_state checkpoint --wait 90; }
 # Through a new mount: a client caches content for as long as the mtime stays the same.
@@ -104,19 +104,6 @@ start_writer() {
   WRITER=$!
 }
 stop_writer() { rm "$LAB/writing" && wait "$WRITER"; }
-# kill_client PID. On a dispersed volume GlusterFS can hang a call that is in flight when another client
-# is killed, so there the writer stands still for that instant.
-kill_client() {
-  if [[ ! -e $LAB/writing ]] || ! grep -q '^disperse_count=[1-9]' "/var/lib/glusterd/vols/$VOLUME/info"; then
-    kill -KILL "$1"
-    return
-  fi
-  kill -STOP "$WRITER"
-  pkill -STOP -P "$WRITER" || true
-  sleep 0.7 && kill -KILL "$1" && sleep 0.3
-  pkill -CONT -P "$WRITER" || true
-  kill -CONT "$WRITER"
-}
 
 # Until stop_watcher, no name that is now below the mirror's folder $1 may be missing or replaced.
 start_watcher() {

@@ -25,7 +25,7 @@ delete_unread() {
   find "$LAB"/bricks/v-*/.glusterfs/changelogs -name 'CHANGELOG.*' -delete
   kill -CONT "$WORKER"
 }
-kill_mount() { kill_client "$(pgrep -P "$WORKER" glusterfs)"; }
+kill_mount() { kill -KILL "$(pgrep -P "$WORKER" glusterfs)"; }
 restart_glusterd() {
   kill -KILL "$(cat /run/glusterd.pid)"
   sleep 2
