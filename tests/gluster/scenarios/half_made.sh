@@ -3,8 +3,12 @@
 whole_volume v 1
 secondary gluster 2
 started
+touch recent
+checkpoint
 checkpoint
 kill_worker
+# The last minute's work will be done again, so its changelogs must stay.
+says 0 'worker .* holds [1-9]' bricklog prune "$LAB/bricks/v-1" --before now --state "$STATE"
 cp -a "$STATE" "$LAB/before"
 workload first create 5
 once

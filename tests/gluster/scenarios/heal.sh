@@ -46,7 +46,8 @@ eventually test -e "$LAB/bricks/v-1/new/deep/file"
 in_sync
 [ "$(settled)" = "$before" ]
 
-# A replica's disk goes, and comes back.
+# A replica's disk goes, and comes back. The brick's own check would end it some time later.
+set_option storage.health-check-interval 0
 mount -t tmpfs tmpfs "$LAB/bricks/v-2"
 echo later >changes
 eventually says 1 'silent: .*v-2: .*empty' on_state status

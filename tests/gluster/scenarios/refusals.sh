@@ -49,6 +49,13 @@ says 2 'no state is there' bricklog status --state "$LAB/empty"
 echo mine >"$LAB/full/status"
 refused 'would be overwritten' "${SOURCE[@]}" --to "$LAB/new" --state "$LAB/full"
 
+# Another volume's brick in the destination is left alone.
+mkdir "$LAB/shared"
+quietly gluster volume create guest "lab:$LAB/shared/brick" force
+touch "$LAB/shared/brick/precious"
+says 1 'GlusterFS brick' bricklog sync --once "${SOURCE[@]}" --to "$LAB/shared" --state "$LAB/shared-state" --adopt
+[ -e "$LAB/shared/brick/precious" ] && [ -e "$LAB/shared/file" ] || exit 1
+
 quietly gluster --mode=script volume stop v
 set_option changelog.changelog off
 quietly gluster volume start v
