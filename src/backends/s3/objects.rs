@@ -224,12 +224,12 @@ impl Client {
         Ok(())
     }
 
-    /// Whether any key begins with `prefix` and goes on.
+    /// Whether any key begins with `prefix` and goes on. No delimiter is given, because a MinIO
+    /// that was killed can list a common prefix that has no keys.
     pub fn has_keys_under(&self, prefix: &str) -> io::Result<bool> {
         let mut is_found = false;
-        self.list(prefix, &[("delimiter", "/"), ("max-keys", "2")], |page| {
-            is_found =
-                page.contents.iter().any(|it| it.key != prefix) || !page.common_prefixes.is_empty();
+        self.list(prefix, &[("max-keys", "2")], |page| {
+            is_found = page.contents.iter().any(|it| it.key != prefix);
             Ok(if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(is_found)

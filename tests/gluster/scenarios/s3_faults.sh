@@ -5,6 +5,7 @@ start_worker
 eventually says 1 'cannot be reached' on_state status
 start_s3
 workload made create 300
+mkdir doomed
 checkpoint
 kill_worker
 
@@ -24,12 +25,16 @@ for _ in 1 2 3 4 5; do flaky && sleep "1.$RANDOM" && kill_worker; done
 start_worker
 sleep 2
 kill_server
+# A killed MinIO can leave folders that it lists, and that hold no object.
+mkdir -p "$LAB"/s3/bucket/copy/{doomed,moved}/phantom/deep
+rmdir doomed
 eventually says 1 'cannot be reached' on_state status
 start_s3
 sleep 2
 stop_writer
 checkpoint
 on_state verify
+find "$LAB/s3/bucket" -type d -empty -delete
 rclone copy --links --create-empty-src-dirs --exclude '/.bricklog/**' s3:bucket/copy "$LAB/back"
 diff -r --no-dereference . "$LAB/back"
 [ -z "$(rclone lsf -R --files-only s3:bucket/copy/.bricklog/holding)" ]
