@@ -15,7 +15,7 @@ pub struct Tuning {
     pub batch_bytes: usize,
     /// How many names or inodes a walk takes at a time.
     pub walk_items: usize,
-    /// How long a walk runs before the log has its turn again.
+    /// How long a walk runs before the log has its turn again. After a long batch it runs longer.
     pub walk_slice: Duration,
     /// How much work a crash may undo, besides the batch in flight.
     pub commit_interval: Duration,

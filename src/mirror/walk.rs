@@ -86,11 +86,12 @@ impl Mirror {
     fn list_or_sweep(&mut self) -> Result<usize, Halt> {
         let cause = Arc::new(Cause { since: self.walk_since, logged: None });
         let (limit, mut work) = (self.rules.tuning.walk_items.max(1), Work::default());
+        let mut swept = 0;
+        // In turns: a busy volume always has another new directory to list.
         if !self.listing.is_open() {
+            swept = self.sweep(&cause)?;
             self.begin_listing(&mut work, &cause)?;
         }
-        // Nor can it hold up the sweep.
-        let swept = if self.listing.is_open() { 0 } else { self.sweep(&cause)? };
         let names = &mut self.listing.names;
         for dirent in names.drain(names.len().saturating_sub(limit)..).rev() {
             work.touch(Item::Name(dirent), Needs::Metadata, &cause);

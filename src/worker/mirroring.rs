@@ -20,6 +20,7 @@ const RULES: &str = "rules";
 const REDO: &str = "redo";
 /// The note that holds the time up to which copies may have been made and not recorded.
 const STRAYS_UNTIL: &str = "strays until";
+const MAX_WALK_SLICES: u32 = 100;
 const GSYNCD_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Mirroring {
@@ -138,16 +139,16 @@ impl Mirroring {
         Ok(!intake.reached_end)
     }
 
-    /// Returns whether the walk goes on.
-    fn walk(&mut self) -> Result<bool, Halt> {
-        let began = Instant::now();
+    /// Returns whether the walk goes on. It gets as long as the log has had, or a busy log would
+    /// bring new directories faster than they are listed.
+    fn walk(&mut self, logs_turn: Duration) -> Result<bool, Halt> {
+        let (began, shortest) = (Instant::now(), self.tuning.walk_slice);
+        let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
         while self.mirror.is_walking()? {
             self.redo.iter_mut().filter(|_| self.mirror.walk_since == 0).for_each(Redo::note_walk);
             self.walked += self.mirror.walk()? as u64;
             let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
-            if (must_yield || began.elapsed() >= self.tuning.walk_slice)
-                && self.mirror.is_walking()?
-            {
+            if (must_yield || began.elapsed() >= slice) && self.mirror.is_walking()? {
                 return Ok(true);
             }
         }
@@ -194,7 +195,7 @@ impl Session for Mirroring {
             *checked_at = Instant::now();
         }
         if self.mirror.is_surveying() {
-            self.walk()?;
+            self.walk(Duration::ZERO)?;
             return self.commit_if_due().map(|()| true);
         }
         self.mirror.finish_copies()?;
@@ -202,6 +203,7 @@ impl Session for Mirroring {
             return self.commit_if_due().map(|()| false);
         }
         self.mirror.is_caught_up |= !reads_logs;
+        let began = Instant::now();
         let has_backlog = reads_logs && self.apply_batch()?;
         let mut bricks = self.feed.sets.iter().flat_map(|set| &set.bricks);
         let full_brick = bricks.find(|it| self.mirror.ends.source.condition(it).is_full);
@@ -216,7 +218,7 @@ impl Session for Mirroring {
         }
         self.mirror.tidy()?;
         self.mirror.retry_due()?;
-        let is_walking = self.stall.is_none() && self.walk()?;
+        let is_walking = self.stall.is_none() && self.walk(began.elapsed())?;
         if self.mirror.has_warm_files() && !has_backlog {
             self.mirror.revisit_warm()?;
         }
