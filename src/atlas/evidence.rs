@@ -29,6 +29,9 @@ impl Atlas {
             let questions: Vec<Question> = asked.iter().map(|&it| self.question(it)).collect();
             for (inode, sighting) in asked.into_iter().zip(bricks.find(&questions)?) {
                 self.take_in(inode, sighting);
+                if bricks.are_all_at_hand() {
+                    self.drop_parentless(inode);
+                }
             }
             let tenures = wanted.iter().flat_map(|&inode| self.tenures.of_inode(inode));
             let places: Vec<PlaceId> = tenures.map(|id| self.tenures[id].place).collect();
@@ -64,6 +67,7 @@ impl Atlas {
         state.kind = state.kind.max(if is_directory { Kind::Directory } else { Kind::File });
         for (parent, name) in names {
             let place = self.intern_place(parent, &name);
+            self.learn_parent(inode, place);
             if let Some(id) = self.tenure_of_present_name(inode, place) {
                 self.tenures[id].verdict = Verdict::Confirmed;
             }

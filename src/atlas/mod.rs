@@ -22,6 +22,7 @@ mod evidence;
 mod inodes;
 mod ledger;
 mod narrator;
+mod nil_parents;
 mod rivals;
 mod sequence;
 mod symbols;
@@ -93,6 +94,8 @@ pub struct Atlas {
     pub(crate) repeated_removals: Vec<(Moment, PlaceId)>,
     /// The moments, in order, after which records are missing.
     losses: Vec<Moment>,
+    /// The nil GFID, if a rename was logged with that for its new parent.
+    nowhere: Option<InodeId>,
 }
 
 impl Atlas {
@@ -108,6 +111,7 @@ impl Atlas {
         let mut losses: Vec<Moment> = last_rows.map(|row| sequence.moment(row)).collect();
         losses.sort_unstable();
         let mut atlas = Atlas {
+            nowhere: ledger.symbols.inode(Uuid::nil()),
             ledger,
             sequence,
             losses,

@@ -11,6 +11,9 @@ impl Atlas {
     pub(super) fn settle_rivals(&mut self) {
         let (mut claims, mut open) = (Vec::new(), Vec::new());
         for place in self.tenures.reused_places() {
+            if Some(self.ledger.symbols.parent(place)) == self.nowhere {
+                continue;
+            }
             claims.clear();
             claims.extend(self.tenures.at_place(place));
             claims.sort_unstable_by_key(|&id| (self.tenures[id].start, id));

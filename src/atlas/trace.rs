@@ -40,6 +40,9 @@ impl Atlas {
     fn follow(&mut self, row: Row, now: Moment) {
         let parent = self.tenures.inode_mut(self.ledger.symbols.parent(row.place));
         parent.first_seen = parent.first_seen.min(now);
+        if self.nowhere.is_some() && matches!(row.verb(), Verb::Rename | Verb::Unlink) {
+            self.learn_parent(row.inode, row.place);
+        }
         match (row.verb(), row.new_place()) {
             (_, Some(to)) => self.rename(row.inode, row.place, to, now),
             (Verb::Unlink | Verb::Rmdir, _) => self.remove(row.inode, row.place, now),

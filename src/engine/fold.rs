@@ -153,7 +153,10 @@ impl<'a, 't> Pass<'a, 't> {
             }
         }
         is_sound &= match op.action {
-            Action::Move { from, to } => from != to,
+            // Targets with a nil parent look alike, and may be in different directories.
+            Action::Move { from, to } => {
+                from != to && !self.batch.inodes[self.batch.parent_of(to)].gfid.is_nil()
+            }
             // Nothing is logged about an inode before it is made.
             Action::Add { .. } if op.fop != Fop::LINK => {
                 self.batch.inodes[op.inode].first == op.logged

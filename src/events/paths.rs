@@ -41,7 +41,9 @@ impl<'a> Namer<'a> {
         let Change::Entry(entry) = &record.change else {
             return Ok(Paths { path: self.path_of(record.gfid)?, new_path: None });
         };
-        let (place, new_place) = (Dirent::from(entry.place()), entry.new_place().map(Dirent::from));
+        let place = Dirent::from(entry.place());
+        let new_place =
+            entry.new_place().map(|it| self.target(record.gfid, it.into())).transpose()?;
         let new_path = new_place.as_ref().map(|it| self.path_to(it)).transpose()?;
         let paths = Paths { path: self.path_to(&place)?, new_path };
         self.hear(record.gfid, entry, place, new_place)?;
@@ -68,10 +70,25 @@ impl<'a> Namer<'a> {
         if is_there && (is_removal || new_place.is_some()) {
             self.state.detach(&place, gfid);
         }
-        if !is_removal {
-            self.state.displace(&new_place.unwrap_or(place), gfid)?;
+        let place = new_place.unwrap_or(place);
+        if !is_removal && !place.parent.is_nil() {
+            self.state.displace(&place, gfid)?;
         }
         Ok(())
+    }
+
+    /// A sharded volume logs some renames with a nil GFID for the new parent.
+    fn target(&self, gfid: Uuid, logged: Dirent) -> Result<Dirent, Halt> {
+        if !logged.parent.is_nil() {
+            return Ok(logged);
+        }
+        let has_name = |it: &Dirent| it.name == logged.name;
+        for claim in self.claims(gfid)?.into_iter().filter(has_name) {
+            if self.state.child(&claim)? != Some(gfid) {
+                return Ok(claim);
+            }
+        }
+        Ok(logged)
     }
 
     fn path_of(&mut self, gfid: Uuid) -> Result<Vec<u8>, Halt> {
@@ -122,9 +139,13 @@ impl<'a> Namer<'a> {
         Ok(Some(place))
     }
 
-    /// One inode that cannot be read does not stop the stream.
     fn ask(&self, gfid: Uuid) -> Result<Option<Dirent>, Halt> {
+        Ok(self.claims(gfid)?.into_iter().next())
+    }
+
+    /// One inode that cannot be read does not stop the stream.
+    fn claims(&self, gfid: Uuid) -> Result<Vec<Dirent>, Halt> {
         let claims = self.source.claims(gfid).or_else(|_| self.source.probe().map(|()| None));
-        Ok(claims.map_err(Halt::Source)?.into_iter().flatten().next())
+        Ok(claims.map_err(Halt::Source)?.unwrap_or_default())
     }
 }

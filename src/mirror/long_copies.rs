@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use uuid::Uuid;
 
 use super::retry::NEVER;
-use super::state::{Cause, Item, Needs, Waiting};
+use super::state::{Cause, HOLDING, Item, Needs, Waiting};
 use super::transfer::{Transfer, Transferred, open};
 use super::{Dirent, Ends, Halt, Mirror, Rules, Work};
 use crate::engine::Stop;
@@ -25,7 +25,7 @@ type Finished = (Uuid, io::Result<Transferred>);
 #[derive(Default)]
 struct Running {
     is_started: bool,
-    /// What has been asked of its content since it began.
+    /// The most that has been asked of it since it began, and the oldest cause of that.
     again: Option<(Needs, Arc<Cause>)>,
     /// The names that wait for it.
     names: BTreeSet<Dirent>,
@@ -104,9 +104,12 @@ impl Mirror {
         let running = self.copies.running.entry(gfid).or_default();
         if let Item::Name(dirent) = item {
             running.names.insert(dirent.clone());
-        } else if running.is_started && needs > Needs::Metadata {
-            let (earlier_needs, _) = running.again.get_or_insert((needs, cause.clone()));
-            *earlier_needs = needs.max(*earlier_needs);
+        } else if running.is_started {
+            let (most, oldest) = running.again.get_or_insert((needs, cause.clone()));
+            *most = needs.max(*most);
+            if cause.since < oldest.since {
+                *oldest = cause.clone();
+            }
         }
         self.hold(item, needs, cause, |waiting| waiting.due_ms = NEVER)
     }
@@ -151,15 +154,32 @@ impl Mirror {
                 }
             }
             let waiting = self.waiting(&item)?.unwrap_or_default();
-            match result {
-                Ok(transferred) => self.record_transfer(gfid, &transferred)?,
+            let has_metadata = match result {
+                Ok(transferred) => {
+                    // The state forgets an old copy's names, and the source may not tell them.
+                    for name in self.state.names_of(gfid, usize::MAX)? {
+                        if transferred.staged.is_some() && name.parent != HOLDING {
+                            let name = Item::Name(name);
+                            self.enqueue(&name, Needs::Metadata, &waiting.cause)?;
+                            work.touch(name, Needs::Metadata, &waiting.cause);
+                        }
+                    }
+                    self.record_transfer(gfid, &transferred)?;
+                    let is_left_to_round =
+                        self.rules.destination.copies_links && transferred.staged.is_none();
+                    transferred.attributes_error.is_none() && !is_left_to_round
+                }
                 Err(error) => {
                     self.fail(&item, waiting.needs, &waiting.cause, None, &error)?;
                     continue;
                 }
-            }
-            // Only a later record makes a file that changed meanwhile be copied again.
-            let (needs, cause) = again.unwrap_or((Needs::Metadata, waiting.cause));
+            };
+            // Only a later record makes a file that changed meanwhile be copied again. The marks
+            // may then move up to that record, if all that came before it is done.
+            let (needs, cause) = match again {
+                Some((needs, later)) if needs > Needs::Metadata && has_metadata => (needs, later),
+                _ => (again.map_or(Needs::Metadata, |(needs, _)| needs), waiting.cause),
+            };
             self.hold(&item, needs, &cause, |waiting| {
                 (waiting.needs, waiting.cause, waiting.due_ms) = (needs, cause.clone(), 0);
             })?;

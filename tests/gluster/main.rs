@@ -96,6 +96,7 @@ scenarios! {
     lists_of_changes_keep_a_copy_equal_on_three_bricks: "changes" "3";
     lists_of_changes_keep_a_copy_equal_on_replicas: "changes" "3 replica 3";
     a_shard_is_listed_as_its_file: "blocks" "";
+    a_rename_with_a_nil_parent_is_followed: "nil_parents" "";
     a_rebalance_is_no_deletion_in_a_list: "unlinks" "";
     glusterfind_prints_the_same_lines: "glusterfind" "";
     pruning_spares_every_consumer: "prune" "";
@@ -140,6 +141,7 @@ scenarios! {
     nats_misses_no_event_through_kills: "nats" "";
     servers_are_reached_over_tls_only_if_they_are_trusted: "tls" "";
     a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
+    a_killed_mount_hangs_no_other_client: "killed_mount" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
 }

@@ -217,6 +217,18 @@ fn what_glusterfind_gets_wrong_is_right() {
 }
 
 #[test]
+fn a_rename_with_a_nil_parent_replaces_nothing_and_is_placed_by_later_records() {
+    let before = "mkdir 1 d; mkdir 2 e; create 3 1/old; create 5 2/a";
+    let after =
+        "rename 3 1/old nil/a; create 4 t; rename 4 t nil/a; rename 3 2/a 2/b; rename 4 1/a c";
+    assert_eq!(listed(before, after, &[]), "NEW c; RENAME d/old e/b; DELETE e/a");
+
+    let mut cluster = Cluster::new(Cluster::ONE_BRICK, Volume::default());
+    cluster.play("create 1 t; rename 1 t nil/a; create 2 u; rename 2 u nil/a");
+    assert_eq!(cluster.run(&["replay"], &[]).text().matches("CREATE").count(), 2);
+}
+
+#[test]
 fn the_flags_shape_the_lines_as_glusterfinds_do() {
     let (before, after) =
         ("mkdir 1 d%; create 2 1/a; create 3 b", "rename 2 1/a 1/c\n; data 3; create 4 n");

@@ -214,7 +214,7 @@ pub fn record(step: &str) -> Record<'_> {
     let words: Vec<&str> = step.split(' ').collect();
     let place = |at: usize| {
         let (parent, name) = words[at].split_once('/').unwrap_or(("0", words[at]));
-        Place::new(inode(parent), name.as_bytes())
+        Place::new(if parent == "nil" { Uuid::nil() } else { inode(parent) }, name.as_bytes())
     };
     let ownership = Some(Ownership { mode: Mode(0o644), uid: 7, gid: 8 });
     let change = match words[0] {

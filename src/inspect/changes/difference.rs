@@ -239,7 +239,8 @@ fn usurper(atlas: &Atlas, inode: InodeId, written: Moment) -> Option<InodeId> {
 /// Whether a rename in the window is the first use of a name that nothing shows to have been free.
 fn may_have_replaced_unknown(atlas: &Atlas, renamed: &Tenure, old: &mut Snapshot<'_>) -> bool {
     let Atlas { tenures, sequence, .. } = atlas;
-    if !(sequence.start + 1..=sequence.end).contains(&renamed.start) {
+    if !(sequence.start + 1..=sequence.end).contains(&renamed.start) || atlas.is_withdrawn(renamed)
+    {
         return false;
     }
     let trusted_after = atlas.last_loss_by(sequence.start).unwrap_or(BEFORE_LOG);

@@ -8,7 +8,7 @@ use std::io;
 
 use uuid::Uuid;
 
-use super::Round;
+use super::{AskedInode, Round};
 use crate::format::ROOT_GFID;
 use crate::mirror::state::{HOLDING, Item, Needs, StateError};
 use crate::mirror::{Answer, Dirent, Halt, Kind, Mirror};
@@ -28,8 +28,29 @@ impl Round<'_> {
         if let Some(top) = self.inodes.get_mut(&ROOT_GFID) {
             top.kind = Some(Kind::Directory);
         }
+        if self.may_miss_a_name() {
+            tracing::warn!("a rename was logged without its directory; comparing the trees");
+            self.mirror.begin_sweep()?;
+        }
         // Only answers from a source that was sound before and after them may delete anything.
         self.mirror.ends.source.probe().map_err(Halt::Source)
+    }
+
+    /// A sharded volume logs some renames with a nil GFID for the new parent. Only the file itself
+    /// can then tell its name, and without `storage.gfid2path` it does not.
+    fn may_miss_a_name(&self) -> bool {
+        let is_mute = |(&gfid, inode): (&Uuid, &AskedInode)| {
+            let claimed = &inode.candidates[..inode.claimed.min(inode.candidates.len())];
+            let is_as_before =
+                |now: Vec<Dirent>| now.into_iter().eq(claimed.iter().map(|&it| self.dirent(it)));
+            inode.has_handle
+                && inode.cause.is_some()
+                && inode.kind != Some(Kind::Directory)
+                && !inode.places.iter().any(|place| claimed.contains(place))
+                // Or else it has merely moved again.
+                && self.mirror.ends.source.claims(gfid).map_or(true, |now| now.is_some_and(is_as_before))
+        };
+        self.names.keys().any(|name| name.parent.is_nil()) && self.inodes.iter().any(is_mute)
     }
 
     /// Asks about the inodes from index `first` on, and returns the next index.
@@ -53,6 +74,7 @@ impl Round<'_> {
             };
             let is_part = |name| self.mirror.ends.source.whole_of(name).is_some();
             self.inodes[at].has_handle = claims.as_ref().is_some_and(|it| !it.iter().any(is_part));
+            self.inodes[at].claimed = claims.as_ref().map_or(0, Vec::len);
             for dirent in claims.into_iter().flatten().chain(known) {
                 if dirent.parent != HOLDING {
                     let entry = self.names.entry(dirent);

@@ -52,6 +52,8 @@ struct AskedInode {
     has_handle: bool,
     /// The indexes of the names that it may have.
     candidates: Vec<usize>,
+    /// How many of those, from the first, it claims itself.
+    claimed: usize,
     /// The indexes of the names that it does have, and so its type.
     places: Vec<usize>,
     kind: Option<Kind>,

@@ -184,7 +184,10 @@ impl Simulation {
 }
 
 fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
+    let seed = rng.get_seed();
     let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
+    world.state().volume.has_claims = !seed.is_multiple_of(4);
+    world.state().volume.omits_parents = seed.is_multiple_of(3);
     let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", folder.path());
     settings.jobs = NonZeroUsize::MIN;
     let tuning = &mut settings.tuning;
@@ -219,6 +222,14 @@ fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
 #[test]
 fn a_stray_directory_that_is_adopted_is_a_second_copy() {
     simulate(&mut Rng::with_seed(3995), None).unwrap_or_else(|story| panic!("{story}"));
+}
+
+#[test]
+fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
+    // It takes one of the ways in which the copying thread can run.
+    for _ in 0..30 {
+        simulate(&mut Rng::with_seed(935), None).unwrap_or_else(|story| panic!("{story}"));
+    }
 }
 
 #[test]

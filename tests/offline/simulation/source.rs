@@ -123,9 +123,11 @@ impl Source for World {
             let file = Uuid::from_u128(u128::from(id as u64));
             return Ok(Some(vec![Dirent::new(Uuid::from_u128(SHARDS), file.into_bytes())]));
         }
-        let Volume { tree, stale_claims, lost_handles, .. } = &state.volume;
+        let Volume { tree, stale_claims, lost_handles, has_claims, .. } = &state.volume;
         let stale = stale_claims.iter().filter(|it| it.0 == id).map(|it| &it.1);
-        let names = tree.names_of(id).chain(stale).collect::<BTreeSet<_>>().into_iter();
+        let tells = *has_claims || tree.files.get(&id).is_some_and(|it| it.kind == Kind::Directory);
+        let own = tree.names_of(id).filter(|_| tells);
+        let names = own.chain(stale).collect::<BTreeSet<_>>().into_iter();
         let names = names.map(|(parent, name)| Dirent::new(Uuid::from_u128(*parent), name.clone()));
         Ok((state.visible(id).is_some() && !lost_handles.contains(&id)).then(|| names.collect()))
     }

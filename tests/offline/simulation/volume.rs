@@ -20,6 +20,10 @@ pub struct Volume {
     pub bricks: Vec<Brick>,
     pub replicas: usize,
     pub rebalances: bool,
+    /// Whether a file tells its names, as with `storage.gfid2path`.
+    pub has_claims: bool,
+    /// Whether a rename over a file logs a nil parent, as it can on a sharded volume.
+    pub omits_parents: bool,
     /// Bricks that have left, and whether they were emptied first.
     pub departed: Vec<(Brick, bool)>,
     dice: Rng,
@@ -61,6 +65,8 @@ impl Volume {
             bricks: Vec::new(),
             replicas,
             rebalances: true,
+            has_claims: true,
+            omits_parents: false,
             departed: Vec::new(),
             dice: Rng::with_seed(sets as u64),
             clock: START,
@@ -188,7 +194,9 @@ impl Volume {
             Ok(()) => {
                 self.lost_handles.remove(&id);
                 self.stale_claims.extend(victim.map(|victim| (victim, to.clone())));
-                self.log(id, Change::Entry(Entry::Rename { from: place(from), to: place(to) }));
+                let omits = self.omits_parents && victim.is_some() && !self.tree.is_directory(id);
+                let to = (if omits { 0 } else { to.0 }, to.1.clone());
+                self.log(id, Change::Entry(Entry::Rename { from: place(from), to: place(&to) }));
             }
             Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => {
                 self.story.push(format!("{id} loses its handle"));
