@@ -92,12 +92,13 @@ heal() {
 # Of the worker so far: `io_bytes rchar` is what it has read, and `wchar` what it has written.
 io_bytes() { sed -n "s/^$1: //p" "/proc/$WORKER/io"; }
 
+busy() { workload busy random 60 "$1"; }
 # Its operations may fail, as a user's do in an outage.
 start_writer() {
   touch "$LAB/writing"
   for ((seed = 1; ; seed++)); do
     [ -e "$LAB/writing" ] || break
-    workload busy random 60 $seed || true
+    busy $seed || true
     workload "made$((seed % 3))" create 10 $seed || true
     sleep 0.2
   done 2>/dev/null &

@@ -1,7 +1,10 @@
 # shellcheck shell=bash
 whole_volume v 2
 workload old fops 5
-example() { cargo run --offline --quiet --manifest-path "$CARGO_MANIFEST_DIR/Cargo.toml" --example "$1" -- "${@:2}"; }
+manifest=$CARGO_MANIFEST_DIR/Cargo.toml
+# Some build scripts watch these, and everything above them would be built again.
+unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}" OUT_DIR
+example() { cargo run --offline --quiet --manifest-path "$manifest" --example "$1" -- "${@:2}"; }
 says 0 'is durable.*is durable' example embedded_worker lab:v "$MIRROR" "$STATE" 2
 equal
 no_mount_process

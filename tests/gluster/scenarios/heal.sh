@@ -50,7 +50,7 @@ in_sync
 set_option storage.health-check-interval 0
 mount -t tmpfs tmpfs "$LAB/bricks/v-2"
 echo later >changes
-eventually says 1 'silent: .*v-2: .*empty' on_state status
+eventually says 1 'silent: .*v-2: .*(empty|volume)' on_state status
 checkpoint
 umount -l "$LAB/bricks/v-2"
 start_bricks

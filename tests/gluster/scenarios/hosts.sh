@@ -23,6 +23,8 @@ spread replicated replica 3
 start_watcher stays
 before=$(fingerprint "$LAB/mirror-distributed/stays")
 
+# It uses no name twice, which across a partition can leave the volume itself in split-brain.
+busy() { workload "busy$1" fops 1 "$1"; }
 start_writer
 ip link set to-peer3 down
 eventually says 1 'silent: peer3:.*out of reach' on_state status

@@ -45,6 +45,6 @@ before=$(fingerprint)
 mount -t tmpfs tmpfs "$LAB/bricks/v-1"
 eventually says 1 'paused: .*v-1' on_state status
 [ "$(fingerprint)" = "$before" ]
-umount "$LAB/bricks/v-1"
+umount -l "$LAB/bricks/v-1"
 touch afterwards
 in_sync

@@ -16,9 +16,10 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bricklog::mirror::Kind;
 use bricklog::worker::{Primary, Settings, StateFolder, Status, SyncError, Worker};
 use fastrand::Rng;
-use tree::{File, Tree};
+use tree::{File, TOP, Tree};
 use world::{HOLDING, Odds, Sabotage, World};
 
 use crate::support::{for_seeds, scratch};
@@ -83,9 +84,7 @@ impl Simulation {
             for (path, _) in changed_at.iter().filter(|(_, times)| times.0 < time) {
                 let parent = &path[..path.rfind('/').unwrap_or(0)];
                 let is_right = match (originals.get(path), copies.get(path)) {
-                    (Some(original), Some(copy))
-                        if copy.file.kind == bricklog::mirror::Kind::Directory =>
-                    {
+                    (Some(original), Some(copy)) if copy.file.kind == Kind::Directory => {
                         // Later work on the names in it may be under way.
                         let [original, copy] =
                             [original, copy].map(|it| (it.file.kind, it.file.attributes.uid));
@@ -230,6 +229,32 @@ fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     for _ in 0..30 {
         simulate(&mut Rng::with_seed(935), None).unwrap_or_else(|story| panic!("{story}"));
     }
+}
+
+#[test]
+fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
+    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
+    let world = World::new(rng.fork(), None);
+    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", folder.path());
+    settings.tuning.walk_slice = Duration::ZERO;
+    let mut simulation =
+        Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
+    simulation.settle().unwrap();
+    // A change of settings starts a sweep.
+    (simulation.worker, simulation.settings.exclude) = (None, vec!["nothing".into()]);
+    let began = simulation.world.state().volume.clock;
+    let has_ended = (0..20).any(|number| {
+        let mut state = simulation.world.state();
+        // The new GFIDs lie behind the sweep, as most random ones soon do.
+        state.volume.ticks -= 1;
+        state.volume.make(Kind::Directory, &(TOP, vec![b'a' + number]), &mut rng);
+        state.note_changes();
+        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
+        drop(state);
+        simulation.step().unwrap();
+        simulation.check_checkpoint().unwrap() > began
+    });
+    assert!(has_ended);
 }
 
 #[test]

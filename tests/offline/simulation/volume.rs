@@ -156,7 +156,7 @@ impl Volume {
         }
     }
 
-    fn make(&mut self, kind: Kind, name: &Name, rng: &mut Rng) {
+    pub fn make(&mut self, kind: Kind, name: &Name, rng: &mut Rng) {
         let (id, ownership) = (self.ticks, Some(Ownership { mode: Mode(0), uid: 0, gid: 0 }));
         let mut file = File::new(kind, id);
         file.attributes.gid = rng.u32(..2);
