@@ -173,6 +173,11 @@ impl Feed {
             if is_replaced || members.contains(&Path::new(&old.brick)) {
                 continue;
             }
+            // The other bricks' marks now speak for this one too.
+            for Reading { progress: Progress { marks, .. }, .. } in &mut bricks[..members.len()] {
+                marks.passed = marks.passed.min(old.marks.passed);
+                marks.complete = marks.complete.min(old.marks.complete);
+            }
             match source.log(old.brick.as_ref(), Some(old.position.clone()))? {
                 Some(log) if old.is_started => {
                     followed.push(bricks.len());

@@ -52,7 +52,7 @@ impl Mirroring {
         pair: Option<Pair>,
     ) -> Result<Self, Halt> {
         let (mut stored, now) = (state.note::<Vec<Progress>>(PROGRESS)?, ends.source.now());
-        let (is_first, durable) = (stored.is_none(), stored.clone().unwrap_or_default());
+        let (is_first, mut durable) = (stored.is_none(), stored.clone().unwrap_or_default());
         let mut redo = state.note::<Option<Redo>>(REDO)?.flatten();
         let mut strays_until =
             state.note(STRAYS_UNTIL)?.filter(|_| redo.is_none()).unwrap_or(Some(now));
@@ -60,6 +60,13 @@ impl Mirroring {
             redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
         // The logs' positions are taken before the first look at the volume.
         let feed = Feed::open(&*ends.source, stored, Start::Mirror).map_err(Halt::Source)?;
+        // A brick that has left may have set the others' marks back.
+        for brick in feed.progress() {
+            durable
+                .iter_mut()
+                .filter(|it| it.brick == brick.brick)
+                .for_each(|it| it.marks = brick.marks);
+        }
         let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
         let redo = (may_lose_names || keeps_gfids)
             .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));

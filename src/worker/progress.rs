@@ -30,7 +30,8 @@ pub(super) struct Progress {
     pub taken: (u64, u64),
 }
 
-/// How far a brick's work is durable. Neither time goes back, unless the brick's clock does.
+/// How far a brick's work is durable. Neither time goes back, unless the brick's clock does, or a
+/// brick that was further behind leaves the volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Marks {
     /// The newest rollover whose work is done or parked.

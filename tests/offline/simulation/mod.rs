@@ -224,6 +224,11 @@ fn a_stray_directory_that_is_adopted_is_a_second_copy() {
 }
 
 #[test]
+fn a_brick_that_leaves_still_holds_back_checkpoints() {
+    simulate(&mut Rng::with_seed(12870), None).unwrap_or_else(|story| panic!("{story}"));
+}
+
+#[test]
 fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     // It takes one of the ways in which the copying thread can run.
     for _ in 0..30 {
