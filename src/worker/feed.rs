@@ -315,12 +315,26 @@ impl Feed {
         }
         intake.has_gap |= self.cover_holes(rollover_seconds);
         if intake.reached_end && self.bricks.len() > self.member_count() {
-            for drained in self.bricks.split_off(self.member_count()) {
-                let brick = Escaped(drained.progress.brick.as_encoded_bytes());
-                tracing::info!("{brick} has left the volume, and has been drained");
-            }
-            (intake.has_moved, intake.has_drained) = (true, true);
+            self.drop_drained(intake);
         }
         Ok(())
+    }
+
+    fn drop_drained(&mut self, intake: &mut Intake) {
+        let drained = self.bricks.split_off(self.member_count());
+        // Their logs are the last to be followed.
+        let logs = self.follower.tails().iter().rev();
+        for (Reading { progress, .. }, log) in drained.iter().rev().zip(logs) {
+            if log.backlog().open_bytes.is_some() {
+                let brick = Escaped(progress.brick.as_encoded_bytes());
+                tracing::info!("{brick} has left the volume, and has been drained");
+            } else {
+                let gap = progress.gap(None, "it has left the volume with its changelog off");
+                tracing::warn!("{gap}");
+                intake.draft.add_finding(Finding::Gap(gap));
+                intake.has_gap = true;
+            }
+        }
+        (intake.has_moved, intake.has_drained) = (true, true);
     }
 }

@@ -229,6 +229,11 @@ fn a_brick_that_leaves_still_holds_back_checkpoints() {
 }
 
 #[test]
+fn a_brick_that_leaves_with_its_changelog_off_is_a_gap() {
+    simulate(&mut Rng::with_seed(21947), None).unwrap_or_else(|story| panic!("{story}"));
+}
+
+#[test]
 fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     // It takes one of the ways in which the copying thread can run.
     for _ in 0..30 {
