@@ -98,6 +98,11 @@ impl Round<'_> {
     fn record_outcome(&mut self, job: &Job, outcome: &mut Outcome) -> Result<bool, Halt> {
         let gfid = job.node.gfid;
         let state = &mut self.mirror.state;
+        if let Some((record, _)) = outcome.found
+            && state.owner_of(record.stamp)?.is_some_and(|owner| owner != gfid)
+        {
+            outcome.give_up_copy();
+        }
         let found_at = outcome.found.as_ref().map_or(&[][..], |(_, names)| names);
         if let Some((record, _)) = outcome.found {
             state.set_record(gfid, record)?;

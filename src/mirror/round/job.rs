@@ -5,7 +5,7 @@ use std::io;
 use super::Fault;
 use crate::mirror::state::{Needs, Record, StateError};
 use crate::mirror::transfer::{self, Transfer, Transferred};
-use crate::mirror::{Dirent, Halt, Held, Inode, Kind, Mirror, Node, Route};
+use crate::mirror::{Dirent, Halt, Held, Inode, Kind, Mirror, Node, Route, raced};
 
 /// No directory moves while jobs run.
 pub(super) struct Job {
@@ -33,6 +33,17 @@ pub(super) struct Outcome {
     pub transferred: Option<Transferred>,
     pub is_long: bool,
     pub error: Option<io::Error>,
+}
+
+impl Outcome {
+    /// Where links are copies, two jobs can adopt one stamp at different names. Only one may keep it.
+    pub fn give_up_copy(&mut self) {
+        (self.found, self.is_adopted, self.is_long) = (None, false, false);
+        self.transferred.take_if(|done| done.staged.is_none());
+        if self.transferred.is_none() {
+            self.error = Some(raced("another file has taken its copy"));
+        }
+    }
 }
 
 /// What the destination has at one of a job's names.

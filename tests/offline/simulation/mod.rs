@@ -218,26 +218,35 @@ fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
     for_seeds(300, |rng| simulate(rng, None).unwrap_or_else(|story| panic!("{story}")));
 }
 
+fn passes(seed: u64) {
+    simulate(&mut Rng::with_seed(seed), None).unwrap_or_else(|story| panic!("{story}"));
+}
+
 #[test]
 fn a_stray_directory_that_is_adopted_is_a_second_copy() {
-    simulate(&mut Rng::with_seed(3995), None).unwrap_or_else(|story| panic!("{story}"));
+    passes(3995);
 }
 
 #[test]
 fn a_brick_that_leaves_still_holds_back_checkpoints() {
-    simulate(&mut Rng::with_seed(12870), None).unwrap_or_else(|story| panic!("{story}"));
+    passes(12870);
 }
 
 #[test]
 fn a_brick_that_leaves_with_its_changelog_off_is_a_gap() {
-    simulate(&mut Rng::with_seed(21947), None).unwrap_or_else(|story| panic!("{story}"));
+    passes(21947);
+}
+
+#[test]
+fn two_files_cannot_adopt_copies_of_one_object() {
+    passes(35498);
 }
 
 #[test]
 fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     // It takes one of the ways in which the copying thread can run.
     for _ in 0..30 {
-        simulate(&mut Rng::with_seed(935), None).unwrap_or_else(|story| panic!("{story}"));
+        passes(935);
     }
 }
 
