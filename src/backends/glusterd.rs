@@ -24,6 +24,8 @@ const STORE: &str = "/var/lib/glusterd";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Description {
     pub shape: Shape,
+    /// It rises with each change to the bricks or the options.
+    pub revision: u64,
     pub log: LogSettings,
     pub is_sharded: bool,
     pub has_client_times: bool,
@@ -148,6 +150,7 @@ impl Store {
         let is_on = info.switch("changelog.changelog") == Some(true);
         let description = Description {
             shape: self.shape(&info)?.ok_or_else(|| refusal(&path, "it describes no volume"))?,
+            revision: info.number("version") as u64,
             log: LogSettings { is_on, rollover_seconds },
             is_sharded: info.switch("features.shard") == Some(true),
             has_client_times: info.switch("features.ctime") != Some(false),

@@ -88,6 +88,12 @@ pub trait Source: Send + Sync {
     /// are no longer those that [`replica_sets`](Self::replica_sets) last gave.
     fn probe(&self) -> io::Result<()>;
 
+    /// A number that rises with each change to the volume's definition, as of the last probe.
+    /// Without it, a brick that comes and goes between two probes is not noticed.
+    fn revision(&self) -> Option<u64> {
+        None
+    }
+
     /// How a brick is, as of the last probe.
     fn condition(&self, brick: &Path) -> Condition {
         let _ = brick;

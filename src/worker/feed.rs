@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::coverage::{self};
 use super::progress::{Marks, Progress, quorum_time};
+use super::revision::Revision;
 use crate::engine::Draft;
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Change, Escaped};
@@ -50,6 +51,8 @@ pub(super) struct Feed {
     /// The index in `bricks` of each of the follower's logs.
     followed: Vec<usize>,
     has_begun: bool,
+    /// As of the last batch. It is stored with the progress.
+    pub revision: Option<Revision>,
     pub sets: Vec<ReplicaSet>,
     /// Those of the sets, and then any that have left the volume and are being drained.
     pub bricks: Vec<Reading>,
@@ -143,11 +146,13 @@ impl Feed {
     pub fn open(
         source: &dyn Source,
         stored: Option<Vec<Progress>>,
+        revision: Option<Revision>,
         start: Start,
     ) -> io::Result<Self> {
         let is_stream = start != Start::Mirror;
         let sets = source.replica_sets();
         let members: Vec<&Path> = sets.iter().flat_map(|set| &set.bricks).map(|it| &**it).collect();
+        let revision = revision.or(Revision::of(source, members.len()));
         let (is_first, stored) = (stored.is_none(), stored.unwrap_or_default());
         let known = |brick: &Path| stored.iter().find(|it| Path::new(&it.brick) == brick);
         let (mut logs, mut followed, mut bricks) = (Vec::new(), Vec::new(), Vec::new());
@@ -193,7 +198,16 @@ impl Feed {
         }
         followed.iter().for_each(|&at| bricks[at].is_followed = true);
         let follower = Follower::new(logs);
-        Ok(Feed { is_stream, undrained, follower, followed, has_begun: false, sets, bricks })
+        Ok(Feed {
+            is_stream,
+            undrained,
+            follower,
+            followed,
+            has_begun: false,
+            revision,
+            sets,
+            bricks,
+        })
     }
 
     pub fn progress(&self) -> Vec<Progress> {
@@ -318,6 +332,18 @@ impl Feed {
             self.drop_drained(intake);
         }
         Ok(())
+    }
+
+    /// Ends a batch. Returns whether the log of a brick that was never followed may be missing.
+    pub fn confirm(&mut self, source: &dyn Source, intake: &mut Intake) -> io::Result<bool> {
+        if intake.has_moved {
+            // A rollover says nothing of a brick that was added before it and is not yet followed.
+            source.probe()?;
+        }
+        let Some(now) = Revision::of(source, self.member_count()) else { return Ok(false) };
+        let last = self.revision.replace(now);
+        intake.has_moved |= last != Some(now);
+        Ok(last.is_some_and(|last| now.may_hide_a_brick(last)))
     }
 
     fn drop_drained(&mut self, intake: &mut Intake) {

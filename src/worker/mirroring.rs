@@ -7,6 +7,7 @@ use super::feed::{Feed, Intake, Start};
 use super::progress::{Marks, Progress};
 use super::redo::Redo;
 use super::requests::Request;
+use super::revision::{REVISION, UNSEEN};
 use super::session::{PROGRESS, Report, Session};
 use super::{Failure, Settings, Walk};
 use crate::backends::Pair;
@@ -58,8 +59,10 @@ impl Mirroring {
             state.note(STRAYS_UNTIL)?.filter(|_| redo.is_none()).unwrap_or(Some(now));
         let is_in_doubt =
             redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
+        let revision = state.note(REVISION)?.flatten();
         // The logs' positions are taken before the first look at the volume.
-        let feed = Feed::open(&*ends.source, stored, Start::Mirror).map_err(Halt::Source)?;
+        let feed =
+            Feed::open(&*ends.source, stored, revision, Start::Mirror).map_err(Halt::Source)?;
         // A brick that has left may have set the others' marks back.
         for brick in feed.progress() {
             durable
@@ -86,9 +89,12 @@ impl Mirroring {
         }
         mirror.state.set_note(RULES, &rules)?;
         mirror.state.set_note(PROGRESS, &feed.progress())?;
+        mirror.state.set_note(REVISION, &feed.revision)?;
         mirror.state.set_note(REDO, &redo)?;
         mirror.state.set_note(STRAYS_UNTIL, &strays_until)?;
         mirror.may_have_strays = strays_until.is_some();
+        let is_known = |brick: &Progress| durable.iter().any(|it| it.brick == brick.brick);
+        let has_new_brick = !is_first && !feed.progress().iter().all(is_known);
         let mut session = Mirroring {
             mirror,
             strays_until,
@@ -103,8 +109,8 @@ impl Mirroring {
             counters: settings.counters.clone(),
             stall: None,
         };
-        // Or a crash before the first commit would pass for a clean stop.
-        if session.redo.is_some() {
+        // Or a crash before the first commit would pass for a clean stop, and forget a new brick.
+        if session.redo.is_some() || has_new_brick {
             session.mirror.commit()?;
         }
         Ok(session)
@@ -121,16 +127,17 @@ impl Mirroring {
         let source = self.mirror.ends.source.clone();
         let mut intake = Intake::default();
         self.feed.read(&*source, self.tuning.batch_bytes, &mut intake).map_err(Halt::Source)?;
+        if self.feed.confirm(&*source, &mut intake).map_err(Halt::Source)? {
+            tracing::warn!("{UNSEEN}");
+            self.counters.gaps.add(1);
+            intake.has_gap = true;
+        }
         let (batch, findings) = intake.draft.parse();
         self.counters.records.add(batch.records());
         self.counters
             .gaps
             .add(findings.iter().filter(|it| matches!(it, Finding::Gap(_))).count() as u64);
         add_touches(&mut intake.work, &Touched::new(batch));
-        if intake.has_moved {
-            // A rollover says nothing of a brick that was added before it and is not yet followed.
-            source.probe().map_err(Halt::Source)?;
-        }
         if intake.has_gap {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
             self.sweep()?;
@@ -259,6 +266,7 @@ impl Session for Mirroring {
         }
         let progress = self.feed.progress();
         self.mirror.state.set_note(PROGRESS, &progress)?;
+        self.mirror.state.set_note(REVISION, &self.feed.revision)?;
         // Each stray was made for a change from before that time, and is met again with it.
         let is_past =
             |time: &mut u64| progress.iter().all(|it| it.marks.complete > Some(*time + 1));

@@ -28,6 +28,7 @@ mod progress;
 mod publisher;
 mod redo;
 mod requests;
+mod revision;
 mod run;
 mod session;
 mod settings;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::feed::{Feed, Intake, Start};
 use super::progress::{Marks, Progress};
 use super::requests::Request;
+use super::revision::{REVISION, UNSEEN};
 use super::session::{PROGRESS, Report, Session};
 use super::{Failure, Settings, SyncError};
 use crate::engine::{Ordered, View};
@@ -44,13 +45,17 @@ impl Streaming {
         state: State,
     ) -> Result<Self, SyncError> {
         let halted = |halt| SyncError::of_halt(&settings.state, halt);
-        let load = || Ok((Outbox::load(&state)?, state.note::<Vec<Progress>>(PROGRESS)?));
-        let (mut outbox, stored) = load().map_err(halted)?;
+        let load = || {
+            let stored = state.note::<Vec<Progress>>(PROGRESS)?;
+            Ok((Outbox::load(&state)?, stored, state.note(REVISION)?.flatten()))
+        };
+        let (mut outbox, stored, revision) = load().map_err(halted)?;
         let resumed = outbox.resume(&*outlet, settings.to.to_os_string(), settings.adopt);
         let has_lost = resumed.map_err(SyncError::of_destination)?;
         let start = Start::Stream { skips_history: settings.from_now && stored.is_none() };
         let durable = stored.clone().unwrap_or_default();
-        let feed = Feed::open(&*source, stored, start).map_err(Halt::Source).map_err(halted)?;
+        let feed =
+            Feed::open(&*source, stored, revision, start).map_err(Halt::Source).map_err(halted)?;
         let mut session = Streaming {
             source,
             outlet,
@@ -90,11 +95,10 @@ impl Streaming {
             self.feed.read(&*self.source, self.batch_bytes, &mut intake).map_err(Halt::Source)?;
         }
         self.is_caught_up = intake.reached_end;
+        let may_lack_a_log = self.feed.confirm(&*self.source, &mut intake).map_err(Halt::Source)?;
         if !intake.has_moved {
             return Ok(false);
         }
-        // A rollover says nothing of a brick that was added before it and is not yet followed.
-        self.source.probe().map_err(Halt::Source)?;
         self.feed.close_holes();
         let (batch, findings) = intake.draft.parse();
         self.counters.records.add(batch.records());
@@ -104,6 +108,9 @@ impl Streaming {
             if let Finding::Gap(gap) = finding {
                 self.add_gap(Some(&gap), &gap.cause.to_string());
             }
+        }
+        if may_lack_a_log {
+            self.add_gap(None, UNSEEN);
         }
         Ok(true)
     }
@@ -184,6 +191,7 @@ impl Session for Streaming {
         let _span = tracing::debug_span!("commit").entered();
         let progress = self.feed.progress();
         self.state.set_note(PROGRESS, &progress)?;
+        self.state.set_note(REVISION, &self.feed.revision)?;
         self.outbox.store(&mut self.state)?;
         self.state.commit()?;
         self.durable = progress;

@@ -50,6 +50,7 @@ pub(super) struct Health {
 #[derive(Default)]
 struct Seen {
     log: Option<LogSettings>,
+    revision: Option<u64>,
     /// Whether each brick that was opened is full, and how far its clock is ahead.
     bricks: Vec<(PathBuf, bool, i64)>,
     /// The bricks that the mount is not connected to, or why it cannot tell.
@@ -75,6 +76,10 @@ impl Health {
     pub fn log_settings(&self) -> Option<LogSettings> {
         self.seen().log
     }
+
+    pub fn revision(&self) -> Option<u64> {
+        self.seen().revision
+    }
 }
 
 impl Volume {
@@ -97,6 +102,7 @@ impl Volume {
             self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
         }
         let mut seen = self.health.seen();
+        seen.revision = description.as_ref().map(|it| it.revision);
         (seen.log, seen.bricks) = (description.map(|it| it.log), bricks);
         if let Some(brick) = &seen.returned {
             return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));

@@ -118,6 +118,10 @@ impl Source for GlusterSource {
         self.0.probe()
     }
 
+    fn revision(&self) -> Option<u64> {
+        self.0.health.revision()
+    }
+
     fn condition(&self, brick: &Path) -> Condition {
         self.0.condition(brick)
     }

@@ -49,20 +49,22 @@ impl Volume {
         self.bricks[rng.usize(..self.bricks.len())].set
     }
 
-    pub fn add_set(&mut self) {
+    pub fn add_set(&mut self) -> usize {
         let set = self.bricks.iter().chain(self.departed.iter().map(|it| &it.0)).count();
         self.bricks.extend((0..self.replicas).map(|_| Brick::new(set, self.clock)));
+        self.revision += 1;
         self.story.push(format!("set {set} is added"));
+        set
     }
 
     /// With force, its files go with it, and no record says so.
-    pub fn remove_set(&mut self, is_forced: bool, rng: &mut Rng) {
-        let set = self.some_set(rng);
+    pub fn remove_set(&mut self, set: usize, is_forced: bool, rng: &mut Rng) {
         if self.bricks.len() == self.replicas {
             return;
         }
         let leaving = self.bricks.extract_if(.., |brick| brick.set == set);
         self.departed.extend(leaving.map(|brick| (brick, !is_forced)));
+        self.revision += if is_forced { 1 } else { 2 };
         self.story.push(format!("set {set} is removed (forced: {is_forced})"));
         let homes = self.homes.clone().into_iter();
         for (id, _) in homes.filter(|&(_, home)| home == set) {
@@ -83,6 +85,7 @@ impl Volume {
         if is_replaced {
             let old = std::mem::replace(&mut self.bricks[number], Brick::new(set, self.clock));
             self.departed.push((old, false));
+            self.revision += 1;
         } else {
             self.bricks[number].is_down = true;
         }

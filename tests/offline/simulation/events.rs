@@ -66,6 +66,22 @@ fn apply(tree: &mut BTreeSet<String>, event: &Value) {
 }
 
 #[test]
+fn a_brick_that_may_have_come_and_gone_is_one_gap() {
+    let (folder, world) = (scratch(), World::new(fastrand::Rng::with_seed(1), None));
+    let path = folder.path().join("events");
+    let (to, state) = (Target::Jsonl(path.clone()), folder.path().join("state"));
+    let settings = Settings::new(Primary::Bricks(Vec::new()), to, state);
+    for (changes, gaps) in [(5, 0), (1, 0), (1, 0), (2, 1), (0, 1)] {
+        world.state().volume.revision += changes;
+        let (source, outlet) = (Arc::new(world.clone()), Arc::new(JsonlFile::new(&path)));
+        let mut worker = Worker::publishing(settings.clone(), source, outlet).unwrap();
+        while worker.step().unwrap() {}
+        let text = std::fs::read_to_string(&path).unwrap_or_default();
+        assert_eq!(text.matches("may have come and gone").count(), gaps, "{text}");
+    }
+}
+
+#[test]
 fn events_come_once_with_fixed_ids_and_their_paths_rebuild_the_tree() {
     for_seeds(60, |rng| {
         let (folder, world) = (scratch(), World::new(rng.fork(), None));

@@ -13,6 +13,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,7 +115,8 @@ impl Simulation {
         let has_gaps = state.sabotage.is_none();
         match rng.u8(..104) {
             0..8 if state.sabotage == Some(Sabotage::DrainOnly) => {
-                state.volume.remove_set(true, rng)
+                let set = state.volume.some_set(rng);
+                state.volume.remove_set(set, true, rng)
             }
 
             0..45 => (0..rng.usize(..12)).for_each(|_| state.operate()),
@@ -124,8 +126,11 @@ impl Simulation {
             87 => state.is_full = true,
             88..90 => state.cursed = rng.choice(state.volume.tree.files.keys().copied()),
             90 => state.is_crashed = true,
-            91 if has_gaps => state.volume.add_set(),
-            92 => state.volume.remove_set(rng.bool(), rng),
+            91 if has_gaps => _ = state.volume.add_set(),
+            92 => {
+                let (is_forced, set) = (rng.bool(), state.volume.some_set(rng));
+                state.volume.remove_set(set, is_forced, rng)
+            }
             93..95 => state.volume.lose_replica(rng.u8(..3) == 0, rng),
             _ => (state.down_set, state.is_full, state.cursed) = (None, false, None),
         }
@@ -243,6 +248,11 @@ fn two_files_cannot_adopt_copies_of_one_object() {
 }
 
 #[test]
+fn a_new_brick_is_remembered_through_a_crash() {
+    passes(44666);
+}
+
+#[test]
 fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     // It takes one of the ways in which the copying thread can run.
     for _ in 0..30 {
@@ -250,15 +260,37 @@ fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     }
 }
 
-#[test]
-fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
-    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
+/// A worker that has caught up, and meets no faults.
+fn settled(state: &Path, rng: &mut Rng) -> Simulation {
     let world = World::new(rng.fork(), None);
-    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", folder.path());
+    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", state);
     settings.tuning.walk_slice = Duration::ZERO;
     let mut simulation =
         Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
     simulation.settle().unwrap();
+    simulation
+}
+
+#[test]
+fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
+    for_seeds(10, |rng| {
+        let folder = scratch();
+        let mut simulation = settled(folder.path(), rng);
+        simulation.worker.take_if(|_| rng.bool());
+        let mut state = simulation.world.state();
+        let set = state.volume.add_set();
+        (0..30).for_each(|_| state.operate());
+        state.volume.remove_set(set, rng.bool(), rng);
+        state.note_changes();
+        drop(state);
+        simulation.settle().unwrap();
+    });
+}
+
+#[test]
+fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
+    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
+    let mut simulation = settled(folder.path(), &mut rng);
     // A change of settings starts a sweep.
     (simulation.worker, simulation.settings.exclude) = (None, vec!["nothing".into()]);
     let began = simulation.world.state().volume.clock;

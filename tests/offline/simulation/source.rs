@@ -76,6 +76,10 @@ impl Source for World {
         if is_down || has_changed || state.is_crashed { Err(Errno::NOTCONN.into()) } else { Ok(()) }
     }
 
+    fn revision(&self) -> Option<u64> {
+        Some(self.state().volume.revision)
+    }
+
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
         let state = self.state();
         let departed = state.volume.departed.iter().find(|(it, _)| it.log.path() == brick);

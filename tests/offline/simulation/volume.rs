@@ -26,6 +26,7 @@ pub struct Volume {
     pub omits_parents: bool,
     /// Bricks that have left, and whether they were emptied first.
     pub departed: Vec<(Brick, bool)>,
+    pub revision: u64,
     dice: Rng,
     pub clock: u64,
     /// How many operations there have been: a clock fine enough for a ctime.
@@ -68,6 +69,7 @@ impl Volume {
             has_claims: true,
             omits_parents: false,
             departed: Vec::new(),
+            revision: 0,
             dice: Rng::with_seed(sets as u64),
             clock: START,
             ticks: 1000,
@@ -79,7 +81,7 @@ impl Volume {
             changed_at: BTreeMap::new(),
             story: Vec::new(),
         };
-        (0..sets).for_each(|_| volume.add_set());
+        (0..sets).for_each(|_| _ = volume.add_set());
         volume.note_changes();
         volume
     }

@@ -1,0 +1,28 @@
+//! Noticing a brick that has come and gone between two looks at the volume, with its log.
+
+use serde::{Deserialize, Serialize};
+
+use crate::mirror::Source;
+
+/// The name of the note that holds the last [`Revision`] that was seen.
+pub(super) const REVISION: &str = "revision";
+pub(super) const UNSEEN: &str =
+    "the volume was changed more than once unwatched, so a brick may have come and gone";
+
+/// The volume's definition at one look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Revision {
+    number: u64,
+    bricks: usize,
+}
+
+impl Revision {
+    pub fn of(source: &dyn Source, bricks: usize) -> Option<Self> {
+        source.revision().map(|number| Revision { number, bricks })
+    }
+
+    /// It takes one change to add a brick, one to remove it, and one for what can be seen.
+    pub fn may_hide_a_brick(self, last: Revision) -> bool {
+        self.number.saturating_sub(last.number) >= 2 + u64::from(self.bricks != last.bricks)
+    }
+}
