@@ -110,6 +110,14 @@ impl Mirror {
         Ok(self.state.set_waiting(item, Some(waiting))?)
     }
 
+    /// Makes a waiting item hold back the marks from `since` on, if that is earlier.
+    pub(super) fn backdate(&mut self, item: &Item, since: u64) -> Result<(), Halt> {
+        let waiting = self.waiting(item)?.filter(|waiting| since < waiting.cause.since);
+        let Some(Waiting { needs, mut cause, .. }) = waiting else { return Ok(()) };
+        Arc::make_mut(&mut cause).since = since;
+        self.hold(item, needs, &cause, |_| ())
+    }
+
     /// Makes `item` due now.
     pub fn enqueue(&mut self, item: &Item, needs: Needs, cause: &Arc<Cause>) -> Result<(), Halt> {
         self.hold(item, needs, cause, |waiting| waiting.due_ms = 0)

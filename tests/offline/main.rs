@@ -18,3 +18,7 @@ mod support;
 mod tail;
 mod upkeep;
 mod volume;
+
+/// As in the command. The simulation allocates much.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -52,8 +52,9 @@ pub fn changelog(numbers: impl IntoIterator<Item = u128>) -> Vec<u8> {
 }
 
 pub fn append(path: &Path, bytes: &[u8]) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::File::options().create(true).append(true).open(path).unwrap().write_all(bytes).unwrap();
+    let open = || fs::File::options().create(true).append(true).open(path);
+    let file = open().or_else(|_| fs::create_dir_all(path.parent().unwrap()).and_then(|()| open()));
+    file.unwrap().write_all(bytes).unwrap();
 }
 
 /// The numbers of the GFIDs read, and the findings.

@@ -166,8 +166,32 @@ impl<'m> Round<'m> {
         }
     }
 
-    fn finish(self) -> Result<(), Halt> {
+    /// An inode and its names stand for one another: a directory's metadata, say, is not set while
+    /// its name is unanswered. So those that go on waiting take over the age of those that end.
+    fn bequeath_ages(&mut self) -> Result<(), Halt> {
+        if self.unfinished.is_empty() {
+            return Ok(());
+        }
+        for (&gfid, inode) in &self.inodes {
+            let name =
+                |&at: &usize| (Item::Name(self.names.keys()[at].clone()), &self.names[at].cause);
+            let names = inode.candidates.iter().chain(&inode.places).map(name);
+            let (heirs, ending): (Vec<_>, Vec<_>) = names
+                .chain([(Item::Inode(gfid), &inode.cause)])
+                .partition(|(item, _)| self.unfinished.contains(item));
+            let mut since = u64::MAX;
+            for (item, asked) in ending.iter().filter(|_| !heirs.is_empty()) {
+                let waited = self.mirror.waiting(item)?.map(|waiting| waiting.cause);
+                since = asked.iter().chain(&waited).map(|cause| cause.since).fold(since, u64::min);
+            }
+            heirs.iter().try_for_each(|(item, _)| self.mirror.backdate(item, since))?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<(), Halt> {
         self.mirror.state.take_moves()?;
+        self.bequeath_ages()?;
         // A directory that has gone needs no listing, however often that has failed.
         for &gfid in self.doomed.iter().chain(self.inodes.keys()) {
             let listing = Item::Listing(gfid);

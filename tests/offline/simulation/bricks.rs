@@ -1,6 +1,7 @@
 //! The bricks of the model volume: their logs, their outages, and changes to their number.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use bricklog::mirror::ReplicaSet;
 use fastrand::Rng;
@@ -25,6 +26,11 @@ impl Brick {
         Brick { log, set, is_logging: true, is_down: false, logged, last_logged: None }
     }
 
+    /// Not a path on this host, or each status would spend its time on measuring the backlog.
+    pub fn name(&self) -> PathBuf {
+        self.log.path().file_name().unwrap().into()
+    }
+
     /// `once` tells a record that is written only once in an interval.
     pub fn write(&mut self, record: &[u8], once: Option<(u128, bool)>) {
         if self.is_logging && once.is_none_or(|once| self.logged.insert(once)) {
@@ -37,10 +43,7 @@ impl Brick {
 impl Volume {
     pub fn replica_sets(&self) -> Vec<ReplicaSet> {
         let set = |bricks: &[Brick]| {
-            ReplicaSet::new(
-                bricks.iter().map(|it| it.log.path().into()).collect(),
-                self.replicas / 2 + 1,
-            )
+            ReplicaSet::new(bricks.iter().map(Brick::name).collect(), self.replicas / 2 + 1)
         };
         self.bricks.chunks(self.replicas).map(set).collect()
     }

@@ -30,8 +30,7 @@ struct Simulation {
     settings: Settings,
     worker: Option<Worker>,
     rng: Rng,
-    /// The last status, and the file that it came from. To measure the backlog anew is slow.
-    status: Option<(Vec<u8>, Status)>,
+    status: Option<Status>,
 }
 
 fn same(copy: &File, original: &File) -> bool {
@@ -70,11 +69,8 @@ impl Simulation {
 
     /// The latest complete checkpoint, after checking that it is true of what is durable.
     fn check_checkpoint(&mut self) -> Result<u64, String> {
-        let file = std::fs::read(self.settings.state.join("status")).unwrap_or_default();
-        if self.status.as_ref().is_none_or(|(last, _)| *last != file) {
-            self.status = StateFolder::new(&self.settings.state).status().ok().map(|it| (file, it));
-        }
-        let Some((_, status)) = &self.status else { return Ok(0) };
+        self.status = StateFolder::new(&self.settings.state).status().ok();
+        let Some(status) = &self.status else { return Ok(0) };
         let state = self.world.state();
         let is_complete = |&time: &u64| status.obstacles(time).is_empty();
         let Some(time) = (volume::START..=state.volume.clock + 1).rev().find(is_complete) else {
@@ -150,7 +146,7 @@ impl Simulation {
                     .for_each(|it| state.volume.roll(it, false, &mut self.rng));
             }
             self.step()?;
-            if self.status.as_ref().is_some_and(|(_, it)| it.parked + it.pending == 0)
+            if self.status.as_ref().is_some_and(|it| it.parked + it.pending == 0)
                 && self.check_checkpoint()? >= time
             {
                 return self.check_equal();
@@ -285,6 +281,34 @@ fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
         drop(state);
         simulation.settle().unwrap();
     });
+}
+
+#[test]
+fn a_failure_keeps_its_age_as_it_passes_between_a_directory_and_its_name() {
+    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
+    let mut simulation = settled(folder.path(), &mut rng);
+    let (world, name) = (simulation.world.clone(), (TOP, b"folder".to_vec()));
+    world.state().volume.ticks += 1;
+    world.state().volume.make(Kind::Directory, &name, &mut rng);
+    world.state().note_changes();
+    simulation.settle().unwrap();
+    let id = world.state().volume.tree.names[&name];
+    world.state().cursed = Some(id);
+    world.state().volume.chown(id, 7);
+    let changed_at = world.state().volume.clock;
+    for number in 0..8 {
+        let mut state = world.state();
+        state.unanswered = (number % 2 == 1).then(|| name.clone());
+        state.volume.ticks += 1;
+        state.volume.make(Kind::Symlink, &(id, vec![b'a' + number]), &mut rng);
+        state.note_changes();
+        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
+        drop(state);
+        simulation.step().unwrap();
+        assert!(simulation.check_checkpoint().unwrap() <= changed_at);
+    }
+    world.state().unanswered = None;
+    simulation.settle().unwrap();
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl Source for World {
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
         let state = self.state();
-        let departed = state.volume.departed.iter().find(|(it, _)| it.log.path() == brick);
+        let departed = state.volume.departed.iter().find(|(it, _)| it.name() == brick);
         if departed.is_some_and(|it| !it.1) && state.sabotage != Some(Sabotage::DrainOnly) {
             return Ok(None);
         }
@@ -91,7 +91,9 @@ impl Source for World {
         if is_passive && state.sabotage == Some(Sabotage::NoQuorum) {
             return Ok(None);
         }
-        let mut tail = Tail::of_brick(brick, 0, position.clone().unwrap_or_default());
+        let mut all = state.volume.bricks.iter().chain(departed.map(|it| &it.0));
+        let path = all.find(|it| it.name() == brick).unwrap().log.path();
+        let mut tail = Tail::of_brick(path, 0, position.clone().unwrap_or_default());
         if position.is_none() {
             tail.skip_history().unwrap();
         }
@@ -113,7 +115,9 @@ impl Source for World {
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
         let (state, parent) = (self.ask()?, dirent.parent.as_u128());
-        if !state.reaches(parent, hints) {
+        if state.unanswered == Some((parent, dirent.name.clone())) {
+            return Err(Errno::IO.into());
+        } else if !state.reaches(parent, hints) {
             return Ok(Answer::NoParent);
         }
         let id = state.volume.tree.names.get(&(parent, dirent.name.clone()));

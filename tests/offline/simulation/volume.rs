@@ -143,9 +143,7 @@ impl Volume {
             (16..19, Some((name, _))) => self.remove(&name, rng.u8(..3) == 0),
             (19..23, Some((_, id))) => self.write(id, rng),
             (23..26, Some((name, id))) => {
-                let id = if rng.u8(..4) == 0 { name.0 } else { id };
-                self.tree.files.get_mut(&id).unwrap().attributes.uid = rng.u32(..1000);
-                self.log(id, Change::Meta(Meta { fop: Some(Fop::SETATTR), stat: None }));
+                self.chown(if rng.u8(..4) == 0 { name.0 } else { id }, rng.u32(..1000));
             }
             // A rebalance moves a file with no record, and logs UNLINK for a name that stays.
             (_, Some((name, id))) if self.rebalances && !self.tree.is_directory(id) => {
@@ -174,6 +172,11 @@ impl Volume {
         if rng.bool() {
             self.write(id, rng);
         }
+    }
+
+    pub fn chown(&mut self, id: u128, uid: u32) {
+        self.tree.files.get_mut(&id).unwrap().attributes.uid = uid;
+        self.log(id, Change::Meta(Meta { fop: Some(Fop::SETATTR), stat: None }));
     }
 
     /// Often with the same size and mtime.

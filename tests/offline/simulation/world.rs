@@ -62,6 +62,8 @@ pub struct State {
     pub is_full: bool,
     /// An inode whose metadata, and removal, the mirror keeps refusing.
     pub cursed: Option<u128>,
+    /// A name that the volume fails to look up.
+    pub unanswered: Option<Name>,
     /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
     pub protected: BTreeMap<String, Vec<u128>>,
     pub violation: Option<String>,
@@ -106,6 +108,7 @@ impl World {
             is_crashed: false,
             is_full: false,
             cursed: None,
+            unanswered: None,
             protected: BTreeMap::new(),
             violation: None,
             owner: None,
