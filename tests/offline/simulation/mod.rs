@@ -334,18 +334,22 @@ fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
 
 #[test]
 fn breaking_a_rule_of_the_design_is_noticed() {
-    for (sabotage, symptom) in [
+    let sabotages = [
         (Sabotage::NoSync, "is early"),
         (Sabotage::AbsenceWithoutProof, "left the mirror"),
         (Sabotage::TrustSize, "is early"),
         (Sabotage::NoQuorum, "is early"),
         (Sabotage::DrainOnly, "is early"),
-    ] {
+    ];
+    let notice = |(sabotage, symptom): (Sabotage, &str)| {
         let mut failures =
             (0..1000).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());
         assert!(
             failures.any(|story| story.lines().last().unwrap().contains(symptom)),
             "{sabotage:?}"
         );
-    }
+    };
+    std::thread::scope(|scope| {
+        sabotages.into_iter().for_each(|it| _ = scope.spawn(move || notice(it)))
+    });
 }
