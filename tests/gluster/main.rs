@@ -12,7 +12,8 @@ use std::process::Command;
 
 use bricklog::backends::{GlusterDestination, RemoteDestination, Ssh};
 
-const SECONDS_ALLOWED: &str = "420";
+/// It ends a scenario that hangs. On two slow cores, the longest takes half of this.
+const SECONDS_ALLOWED: &str = "840";
 
 /// Stops the lab, and with it every process that the script started.
 struct Lab(tempfile::TempDir);

@@ -137,8 +137,10 @@ impl Simulation {
         let mut state = self.world.state();
         (state.odds, state.down_set, state.is_full, state.cursed) = Default::default();
         let time = state.volume.clock + 1;
+        // A sabotaged worker may well never settle, and that is not the symptom that is looked for.
+        let rounds = if state.sabotage.is_some() { 60 } else { 500 };
         drop(state);
-        for round in 0..500 {
+        for round in 0..rounds {
             // The smallest batch takes a step for each brick's new file.
             if round % (10 + 2 * self.world.state().volume.bricks.len() as u64) == 0 {
                 let state = &mut *self.world.state();
