@@ -277,8 +277,12 @@ fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
         simulation.worker.take_if(|_| rng.bool());
         let mut state = simulation.world.state();
         let set = state.volume.add_set();
-        (0..30).for_each(|_| state.operate());
-        state.volume.remove_set(set, rng.bool(), rng);
+        for number in 0..30 {
+            state.volume.ticks += 1;
+            state.volume.make(Kind::File, &(TOP, vec![b'A' + number]), rng);
+        }
+        assert!(state.volume.homes.values().any(|&home| home == set));
+        state.volume.remove_set(set, false, rng);
         state.note_changes();
         drop(state);
         simulation.settle().unwrap();
@@ -296,13 +300,11 @@ fn a_failure_keeps_its_age_as_it_passes_between_a_directory_and_its_name() {
     simulation.settle().unwrap();
     let id = world.state().volume.tree.names[&name];
     world.state().cursed = Some(id);
-    world.state().volume.chown(id, 7);
     let changed_at = world.state().volume.clock;
     for number in 0..8 {
         let mut state = world.state();
-        state.unanswered = (number % 2 == 1).then(|| name.clone());
-        state.volume.ticks += 1;
-        state.volume.make(Kind::Symlink, &(id, vec![b'a' + number]), &mut rng);
+        state.unanswered = (number % 4 == 3).then(|| name.clone());
+        state.volume.chown(id, 1 + number);
         state.note_changes();
         (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
         drop(state);
