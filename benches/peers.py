@@ -22,25 +22,32 @@ SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run, "repli
           "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats}
 
 
+def passes_in_a_lab(name: str) -> bool:
+    """A lab each, so that no suite shares the cores with the bricks of another."""
+    lab = PROJECT / "lab/gluster-lab"
+    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="bricklog-bench.") as folder:
+        subprocess.run([lab, "up", folder], check=True)
+        try:
+            return subprocess.run([lab, "in", folder, sys.executable, __file__, name], check=False).returncode == 0
+        finally:
+            subprocess.run([lab, "down", folder], check=True)
+
+
 def main() -> None:
     names = sys.argv[1:] or list(SUITES)
     if not set(names) <= SUITES.keys():
         sys.exit(__doc__)
     if "LAB" in os.environ:
-        print("| measure | bricklog | beside | ratio | target |\n| --- | --- | --- | --- | --- |")
         for name in names:
             SUITES[name](Path(os.environ["LAB"]))
         return
     subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
     if "read" in names:
         subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
-    lab = PROJECT / "lab/gluster-lab"
-    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="bricklog-bench.") as folder:
-        subprocess.run([lab, "up", folder], check=True)
-        try:
-            subprocess.run([lab, "in", folder, sys.executable, __file__, *names], check=True)
-        finally:
-            subprocess.run([lab, "down", folder], check=True)
+    print("| measure | bricklog | beside | ratio | target |\n| --- | --- | --- | --- | --- |", flush=True)
+    failed = [name for name in names if not passes_in_a_lab(name)]
+    if failed:
+        sys.exit(f"these suites failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":
