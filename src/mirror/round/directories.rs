@@ -113,8 +113,12 @@ impl Round<'_> {
         };
         // What is in it can still be kept up to date where it stands.
         let holder = self.holder(directory);
-        let holder = self.or_fail(Item::Inode(directory), holder)?.flatten();
-        Ok(if holder.is_some() { Standing::Ready } else { otherwise })
+        let holder = self.or_fail(Item::Inode(directory), holder)?;
+        if holder.is_none() {
+            // The round passes over the names in it, and it will not be made anew, with a listing.
+            self.relist(directory)?;
+        }
+        Ok(if holder.flatten().is_some() { Standing::Ready } else { otherwise })
     }
 
     fn put(&mut self, directory: Uuid, to: &Dirent, depth: usize) -> Result<Standing, Fault> {
@@ -205,6 +209,17 @@ impl Round<'_> {
         Ok(self.mirror.state.add_name(to, directory)?)
     }
 
+    /// Has every name in a directory looked at again.
+    fn relist(&mut self, directory: Uuid) -> Result<(), Halt> {
+        let listing = Item::Listing(directory);
+        // A listing that has failed will be tried again in its own time. Were it asked for now, a
+        // directory that cannot be read or removed would keep the walk open for ever.
+        if self.mirror.waiting(&listing)?.is_some() && !self.mirror.state.is_unlisted(directory)? {
+            return self.mirror.backdate(&listing, self.oldest.since);
+        }
+        Ok(self.mirror.mark_unlisted(directory, Depth::All, self.oldest.since)?)
+    }
+
     /// Marks `top` as unlisted, and each directory below it, as far down as `enters` says.
     pub(super) fn relist_tree(
         &mut self,
@@ -215,12 +230,7 @@ impl Round<'_> {
         while let Some(gfid) = pending.pop() {
             let record = self.mirror.state.record(gfid)?;
             if record.is_some_and(|record| record.kind == Kind::Directory) && enters(self, gfid) {
-                // A listing that has failed will be tried again in its own time. Were it asked for
-                // now, a directory that cannot be removed would keep the walk open for ever.
-                let has_failed = self.mirror.waiting(&Item::Listing(gfid))?.is_some();
-                if !has_failed || self.mirror.state.is_unlisted(gfid)? {
-                    self.mirror.mark_unlisted(gfid, Depth::All, self.oldest.since)?;
-                }
+                self.relist(gfid)?;
                 pending
                     .extend(self.mirror.state.children(gfid)?.into_iter().map(|(_, child)| child));
             }

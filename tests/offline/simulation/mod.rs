@@ -20,7 +20,7 @@ use std::time::Duration;
 use bricklog::mirror::Kind;
 use bricklog::worker::{Primary, Settings, StateFolder, Status, SyncError, Worker};
 use fastrand::Rng;
-use tree::{File, TOP, Tree};
+use tree::{File, Name, TOP, Tree};
 use world::{HOLDING, Odds, Sabotage, World};
 
 use crate::support::{for_seeds, scratch};
@@ -185,7 +185,15 @@ impl Simulation {
     }
 }
 
-fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
+/// How calls fail.
+#[derive(Clone, Copy)]
+enum Errors {
+    Scattered,
+    /// What handles one failure often meets the next.
+    InBursts,
+}
+
+fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result<(), String> {
     let seed = rng.get_seed();
     let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
     world.state().volume.has_claims = !seed.is_multiple_of(4);
@@ -202,8 +210,16 @@ fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
 
     (0..rng.usize(..60)).for_each(|_| world.state().operate());
     let mut odds = |choices: [u32; 3]| rng.choice(choices).unwrap();
-    world.state().odds =
-        Odds { operation: odds([0, 10, 60]), errno: odds([0, 0, 15]), crash: odds([0, 2, 10]) };
+    let (errnos, errno_again) = match errors {
+        Errors::Scattered => ([0, 0, 15], 0),
+        Errors::InBursts => ([15, 30, 60], 600),
+    };
+    world.state().odds = Odds {
+        operation: odds([0, 10, 60]),
+        errno: odds(errnos),
+        errno_again,
+        crash: odds([0, 2, 10]),
+    };
     let mut simulation =
         Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
     let mut run = || {
@@ -218,11 +234,21 @@ fn simulate(rng: &mut Rng, sabotage: Option<Sabotage>) -> Result<(), String> {
 
 #[test]
 fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
-    for_seeds(300, |rng| simulate(rng, None).unwrap_or_else(|story| panic!("{story}")));
+    for_seeds(300, |rng| {
+        simulate(rng, Errors::Scattered, None).unwrap_or_else(|story| panic!("{story}"))
+    });
+}
+
+#[test]
+fn all_that_holds_when_errors_come_in_bursts() {
+    for_seeds(60, |rng| {
+        simulate(rng, Errors::InBursts, None).unwrap_or_else(|story| panic!("{story}"))
+    });
 }
 
 fn passes(seed: u64) {
-    simulate(&mut Rng::with_seed(seed), None).unwrap_or_else(|story| panic!("{story}"));
+    simulate(&mut Rng::with_seed(seed), Errors::Scattered, None)
+        .unwrap_or_else(|story| panic!("{story}"));
 }
 
 #[test]
@@ -316,6 +342,37 @@ fn a_failure_keeps_its_age_as_it_passes_between_a_directory_and_its_name() {
 }
 
 #[test]
+fn changes_in_a_directory_whose_copy_cannot_be_looked_at_wait_for_it() {
+    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
+    let mut simulation = settled(folder.path(), &mut rng);
+    let (world, backoff) = (simulation.world.clone(), &mut simulation.settings.tuning.backoff);
+    (simulation.worker, backoff.first, backoff.longest) = Default::default();
+    let make = |kind, name: &Name, rng: &mut Rng| {
+        let mut state = world.state();
+        state.volume.ticks += 1;
+        state.volume.make(kind, name, rng);
+        state.note_changes();
+        state.volume.tree.names[name]
+    };
+    let id = make(Kind::Directory, &(TOP, b"folder".to_vec()), &mut rng);
+    simulation.settle().unwrap();
+    world.state().unseen = Some(id);
+    let changed_at = world.state().volume.clock;
+    make(Kind::Symlink, &(id, b"new".to_vec()), &mut rng);
+    for _ in 0..30 {
+        let mut state = world.state();
+        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
+        drop(state);
+        simulation.step().unwrap();
+        assert!(simulation.check_checkpoint().unwrap() <= changed_at);
+    }
+    let status = simulation.status.as_ref().unwrap();
+    assert!(status.bricks.iter().all(|brick| brick.mark > Some(changed_at + 1)), "{status:?}");
+    world.state().unseen = None;
+    simulation.settle().unwrap();
+}
+
+#[test]
 fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
     let (folder, mut rng) = (scratch(), Rng::with_seed(1));
     let mut simulation = settled(folder.path(), &mut rng);
@@ -346,8 +403,9 @@ fn breaking_a_rule_of_the_design_is_noticed() {
         (Sabotage::DrainOnly, "is early"),
     ];
     let notice = |(sabotage, symptom): (Sabotage, &str)| {
-        let mut failures =
-            (0..1000).filter_map(|seed| simulate(&mut Rng::with_seed(seed), Some(sabotage)).err());
+        let mut failures = (0..1000).filter_map(|seed| {
+            simulate(&mut Rng::with_seed(seed), Errors::Scattered, Some(sabotage)).err()
+        });
         assert!(
             failures.any(|story| story.lines().last().unwrap().contains(symptom)),
             "{sabotage:?}"

@@ -38,6 +38,8 @@ pub enum Sabotage {
 pub struct Odds {
     pub operation: u32,
     pub errno: u32,
+    /// Of an errno right after one, where that is higher.
+    pub errno_again: u32,
     pub crash: u32,
 }
 
@@ -64,9 +66,12 @@ pub struct State {
     pub cursed: Option<u128>,
     /// A name that the volume fails to look up.
     pub unanswered: Option<Name>,
+    /// An inode whose copy the mirror fails to look at.
+    pub unseen: Option<u128>,
     /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
     pub protected: BTreeMap<String, Vec<u128>>,
     pub violation: Option<String>,
+    has_failed: bool,
     owner: Option<Owner>,
     next_id: u128,
 }
@@ -109,8 +114,10 @@ impl World {
             is_full: false,
             cursed: None,
             unanswered: None,
+            unseen: None,
             protected: BTreeMap::new(),
             violation: None,
+            has_failed: false,
             owner: None,
             next_id: 10,
         })))
@@ -127,7 +134,10 @@ impl World {
             state.operate();
         }
         state.is_crashed |= state.rng.u32(..1000) < state.odds.crash;
-        if state.is_crashed || state.rng.u32(..1000) < state.odds.errno {
+        let Odds { errno, errno_again, .. } = state.odds;
+        let odds = if state.has_failed { errno.max(errno_again) } else { errno };
+        state.has_failed = state.is_crashed || state.rng.u32(..1000) < odds;
+        if state.has_failed {
             let errnos =
                 [Errno::INVAL, Errno::STALE, Errno::BUSY, Errno::IO, Errno::PERM, Errno::NOSPC];
             return Err(state.rng.choice(errnos).unwrap().into());
@@ -287,7 +297,11 @@ impl Destination for World {
 
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
         let state = self.enter()?;
-        Ok(state.id_at(route).ok().map(|id| {
+        let id = state.id_at(route).ok();
+        if id.is_some_and(|id| state.unseen == Some(state.mirror.files[&id].gfid)) {
+            return Err(Errno::IO.into());
+        }
+        Ok(id.map(|id| {
             let File { kind, data, .. } = &state.mirror.files[&id];
             let mut held = Held::new(*kind, state.stamp_of(id));
             held.links = state.mirror.names_of(id).count() as u64;
