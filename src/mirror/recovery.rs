@@ -46,6 +46,7 @@ impl Mirror {
                         self.state.detach(&from, directory);
                     }
                     displaced.extend(self.state.displace(&to, directory)?);
+                    Round::new(self, Work::default()).note_new_path(directory)?;
                 } else {
                     unconfirmed.push((directory, to));
                 }

@@ -163,9 +163,7 @@ impl Round<'_> {
         }
         if self.holder(directory)?.is_some() {
             self.move_directory(directory, to)?;
-            if self.mirror.rules.excludes.depend_on_path() {
-                self.relist_tree(directory, |_, _| true)?;
-            }
+            self.note_new_path(directory)?;
             return Ok(Standing::Ready);
         }
         let new = NewInode::bare(directory, 0, &Body::Directory);
@@ -207,6 +205,12 @@ impl Round<'_> {
         self.mirror.ends.destination.rename(&old_route, &new_route)?;
         self.mirror.state.detach(&from, directory);
         Ok(self.mirror.state.add_name(to, directory)?)
+    }
+
+    /// What was excluded below a directory's old path may be wanted below its new one.
+    pub(in crate::mirror) fn note_new_path(&mut self, directory: Uuid) -> Result<(), Halt> {
+        let matters = self.mirror.rules.excludes.depend_on_path();
+        self.relist_tree(directory, |_, _| matters)
     }
 
     /// Has every name in a directory looked at again.

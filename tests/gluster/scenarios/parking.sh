@@ -51,6 +51,20 @@ chattr -i "$MIRROR/locked/a/b/7"
 once
 equal
 
+# A mount that hides one of the mirror's directories is left alone, and what it hid is caught up.
+mkdir -p hidden/below && touch hidden/{gone,below/gone}
+once
+mount -t tmpfs tmpfs "$MIRROR/hidden"
+rm hidden/{gone,below/gone} && touch hidden/{new,below/new}
+# Past its rollover, so that the next run does not read these records again.
+start_worker
+says 1 'hidden.* is parked' on_state checkpoint --wait 8
+stop_worker
+[ -z "$(ls -A "$MIRROR/hidden")" ]
+umount "$MIRROR/hidden"
+says 0 '0 items parked' on_state retry
+equal
+
 # What was put straight onto the brick is not passed over in silence.
 mkdir new && echo x >"$LAB/bricks/v-1/new/unseen"
 says 1 'parked' sync_ --once

@@ -2,9 +2,10 @@
 //!
 //! The volume runs ahead of the log, even between two calls. Batches are cut anywhere, calls fail,
 //! disks fill, bricks go down, come and leave, logs get gaps, and crashes drop what was not yet durable.
-//! `BRICKLOG_SEEDS=0..100000 cargo test --release simulation` runs more seeds.
+//! `BRICKLOG_SEEDS=0..100000 cargo test --release -- converges in_bursts` runs more seeds.
 
 mod bricks;
+mod cases;
 mod events;
 mod source;
 mod tree;
@@ -13,14 +14,13 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bricklog::mirror::Kind;
 use bricklog::worker::{Primary, Settings, StateFolder, Status, SyncError, Worker};
 use fastrand::Rng;
-use tree::{File, Name, TOP, Tree};
+use tree::{File, Tree};
 use world::{HOLDING, Odds, Sabotage, World};
 
 use crate::support::{for_seeds, scratch};
@@ -133,6 +133,11 @@ impl Simulation {
         state.note_changes();
     }
 
+    fn roll_all(&mut self) {
+        let volume = &mut self.world.state().volume;
+        (0..volume.bricks.len()).for_each(|it| volume.roll(it, false, &mut self.rng));
+    }
+
     fn settle(&mut self) -> Result<(), String> {
         let mut state = self.world.state();
         (state.odds, state.down_set, state.is_full, state.cursed) = Default::default();
@@ -143,9 +148,7 @@ impl Simulation {
         for round in 0..rounds {
             // The smallest batch takes a step for each brick's new file.
             if round % (10 + 2 * self.world.state().volume.bricks.len() as u64) == 0 {
-                let state = &mut *self.world.state();
-                (0..state.volume.bricks.len())
-                    .for_each(|it| state.volume.roll(it, false, &mut self.rng));
+                self.roll_all();
             }
             self.step()?;
             if self.status.as_ref().is_some_and(|it| it.parked + it.pending == 0)
@@ -282,115 +285,6 @@ fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
     for _ in 0..30 {
         passes(935);
     }
-}
-
-/// A worker that has caught up, and meets no faults.
-fn settled(state: &Path, rng: &mut Rng) -> Simulation {
-    let world = World::new(rng.fork(), None);
-    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", state);
-    settings.tuning.walk_slice = Duration::ZERO;
-    let mut simulation =
-        Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
-    simulation.settle().unwrap();
-    simulation
-}
-
-#[test]
-fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
-    for_seeds(10, |rng| {
-        let folder = scratch();
-        let mut simulation = settled(folder.path(), rng);
-        simulation.worker.take_if(|_| rng.bool());
-        let mut state = simulation.world.state();
-        let set = state.volume.add_set();
-        for number in 0..30 {
-            state.volume.ticks += 1;
-            state.volume.make(Kind::File, &(TOP, vec![b'A' + number]), rng);
-        }
-        assert!(state.volume.homes.values().any(|&home| home == set));
-        state.volume.remove_set(set, false, rng);
-        state.note_changes();
-        drop(state);
-        simulation.settle().unwrap();
-    });
-}
-
-#[test]
-fn a_failure_keeps_its_age_as_it_passes_between_a_directory_and_its_name() {
-    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
-    let mut simulation = settled(folder.path(), &mut rng);
-    let (world, name) = (simulation.world.clone(), (TOP, b"folder".to_vec()));
-    world.state().volume.ticks += 1;
-    world.state().volume.make(Kind::Directory, &name, &mut rng);
-    world.state().note_changes();
-    simulation.settle().unwrap();
-    let id = world.state().volume.tree.names[&name];
-    world.state().cursed = Some(id);
-    let changed_at = world.state().volume.clock;
-    for number in 0..8 {
-        let mut state = world.state();
-        state.unanswered = (number % 4 == 3).then(|| name.clone());
-        state.volume.chown(id, 1 + number);
-        state.note_changes();
-        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
-        drop(state);
-        simulation.step().unwrap();
-        assert!(simulation.check_checkpoint().unwrap() <= changed_at);
-    }
-    world.state().unanswered = None;
-    simulation.settle().unwrap();
-}
-
-#[test]
-fn changes_in_a_directory_whose_copy_cannot_be_looked_at_wait_for_it() {
-    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
-    let mut simulation = settled(folder.path(), &mut rng);
-    let (world, backoff) = (simulation.world.clone(), &mut simulation.settings.tuning.backoff);
-    (simulation.worker, backoff.first, backoff.longest) = Default::default();
-    let make = |kind, name: &Name, rng: &mut Rng| {
-        let mut state = world.state();
-        state.volume.ticks += 1;
-        state.volume.make(kind, name, rng);
-        state.note_changes();
-        state.volume.tree.names[name]
-    };
-    let id = make(Kind::Directory, &(TOP, b"folder".to_vec()), &mut rng);
-    simulation.settle().unwrap();
-    world.state().unseen = Some(id);
-    let changed_at = world.state().volume.clock;
-    make(Kind::Symlink, &(id, b"new".to_vec()), &mut rng);
-    for _ in 0..30 {
-        let mut state = world.state();
-        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
-        drop(state);
-        simulation.step().unwrap();
-        assert!(simulation.check_checkpoint().unwrap() <= changed_at);
-    }
-    let status = simulation.status.as_ref().unwrap();
-    assert!(status.bricks.iter().all(|brick| brick.mark > Some(changed_at + 1)), "{status:?}");
-    world.state().unseen = None;
-    simulation.settle().unwrap();
-}
-
-#[test]
-fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
-    let (folder, mut rng) = (scratch(), Rng::with_seed(1));
-    let mut simulation = settled(folder.path(), &mut rng);
-    // A change of settings starts a sweep.
-    (simulation.worker, simulation.settings.exclude) = (None, vec!["nothing".into()]);
-    let began = simulation.world.state().volume.clock;
-    let has_ended = (0..20).any(|number| {
-        let mut state = simulation.world.state();
-        // The new GFIDs lie behind the sweep, as most random ones soon do.
-        state.volume.ticks -= 1;
-        state.volume.make(Kind::Directory, &(TOP, vec![b'a' + number]), &mut rng);
-        state.note_changes();
-        (0..state.volume.bricks.len()).for_each(|it| state.volume.roll(it, false, &mut rng));
-        drop(state);
-        simulation.step().unwrap();
-        simulation.check_checkpoint().unwrap() > began
-    });
-    assert!(has_ended);
 }
 
 #[test]

@@ -193,7 +193,7 @@ impl Volume {
         }
     }
 
-    fn rename(&mut self, id: u128, from: &Name, to: &Name) {
+    pub fn rename(&mut self, id: u128, from: &Name, to: &Name) {
         let victim = self.tree.names.get(to).copied();
         match self.tree.rename(from, to) {
             Ok(()) => {
