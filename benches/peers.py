@@ -43,7 +43,7 @@ def main() -> None:
         return
     subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
     if "read" in names:
-        subprocess.run(["cargo", "bench", "--no-run"], cwd=PROJECT, check=True)
+        subprocess.run(["cargo", "bench", "--no-run", "--bench", "parse"], cwd=PROJECT, check=True)
     print("| measure | bricklog | beside | ratio | target |\n| --- | --- | --- | --- | --- |", flush=True)
     failed = [name for name in names if not passes_in_a_lab(name)]
     if failed:
