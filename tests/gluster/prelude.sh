@@ -5,6 +5,8 @@ set -Eeuo pipefail
 trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO (from ${BASH_LINENO[*]}): $BASH_COMMAND" >&2; tail -n 15 "$LAB/worker.log" >&2' ERR
 # TO is what --to gets, unless that is the folder MIRROR.
 MIRROR=$LAB/mirror TO='' STATE=$LAB/state OPTIONS=()
+# The number of a replica that has missed writes. See mount_sound_bricks.
+STALE=''
 touch "$LAB/worker.log"
 
 bricklog() { "$BRICKLOG" "$@"; }
@@ -31,12 +33,19 @@ stop_worker() { kill -TERM "$WORKER" && wait "$WORKER"; }
 kill_worker() { kill -KILL "$WORKER" && ! wait "$WORKER" 2>/dev/null; }
 
 checkpoint() { on_state checkpoint --wait 90; }
+# A heal can fail for good, or leave an old mtime. A mount that sees that replica then gives errors,
+# or either time. So the volume is what its other bricks have, while the worker still sees them all.
+mount_sound_bricks() {
+  local client=$VOLUME-client-$((STALE - 1))
+  mount -t glusterfs -o "acl${STALE:+,xlator-option=$client.remote-subvolume=/nowhere}" "lab:/$VOLUME" "$1"
+  [ -z "$STALE" ] || grep -qx 'connected = 0' "$1/.meta/graphs/active/$client/private"
+}
 # Through a new mount: a client caches content for as long as the mtime stays the same.
 equal() {
   local fresh code=0
   fresh=$(mktemp -d "$LAB/mnt/fresh.XXXXXX")
   mkdir "$fresh"/{primary,secondary}
-  mount -t glusterfs -o acl "lab:/$VOLUME" "$fresh/primary"
+  mount_sound_bricks "$fresh/primary"
   if [[ $TO == gluster* ]]; then
     mount -t glusterfs -o acl "lab:/${TO##*/}" "$fresh/secondary"
     tree-diff --gfids "$fresh"/{primary,secondary} || code=$?

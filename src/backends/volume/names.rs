@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use uuid::Uuid;
 
 use super::Volume;
-use super::set::{Word, is_blamed, is_same};
+use super::set::{Word, is_same};
 use crate::backends::brick::{Entry, Facts, Inside, Want};
 use crate::format::ROOT_GFID;
 use crate::format::brick::{PRIVATE_FOLDER, is_heal_folder};
@@ -169,7 +169,7 @@ impl Volume {
                 continue;
             }
             let directory = self.survey(parent, hints, &Want::Facts)?;
-            match self.sets[at].vote(&entries, &facts_in(&directory[at])) {
+            match self.sets[at].vote(&entries, &facts_in(&directory[at]), is_same) {
                 Some(entry) => all.extend(entry),
                 None => return Ok(None),
             }
@@ -244,13 +244,12 @@ impl Volume {
             return Ok(None);
         };
         let mut of_sets = Vec::new();
-        for copies in survey.iter().map(|words| facts_in(words)).filter(|it| !it.is_empty()) {
-            let mut sound = copies.iter().filter(|(member, _)| !is_blamed(member, &copies));
-            match sound.next() {
-                Some(&(_, first)) if sound.all(|(_, it)| it.attributes == first.attributes) => {
-                    of_sets.push(first);
-                }
-                _ => return self.client()?.directory_attributes(gfid),
+        for (set, words) in self.sets.iter().zip(&survey).filter(|(_, words)| !words.is_empty()) {
+            let copies = facts_in(words);
+            // A heal can leave an old mtime with no blame, and the mount reads any one replica.
+            match set.vote(&copies, &copies, |one, other| one.attributes == other.attributes) {
+                Some(facts) => of_sets.push(facts),
+                None => return self.client()?.directory_attributes(gfid),
             }
         }
         // One set is the authority on a directory's metadata, and any can be the newest.

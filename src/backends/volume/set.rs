@@ -31,16 +31,17 @@ impl Set {
         self.members.iter().filter_map(|member| Some((member, &**member.brick.as_ref().ok()?)))
     }
 
-    /// The entry that the bricks which nobody blames agree on, or enough of them do.
-    pub fn vote(
+    /// The word on a directory that the bricks which nobody blames agree on, or enough of them do.
+    pub fn vote<T: Copy>(
         &self,
-        entries: &[Word<'_, Option<Entry>>],
+        words: &[Word<'_, T>],
         directory: &[Word<'_, &Facts>],
-    ) -> Option<Option<Entry>> {
-        let sound = entries.iter().filter(|(member, _)| !is_blamed(member, directory));
-        let votes = |entry| sound.clone().filter(|(_, other)| is_same(*other, entry)).count();
+        is_same: impl Fn(T, T) -> bool,
+    ) -> Option<T> {
+        let sound = words.iter().filter(|(member, _)| !is_blamed(member, directory));
+        let votes = |word| sound.clone().filter(|(_, other)| is_same(*other, word)).count();
         let enough = self.needed.min(sound.clone().count());
-        let mut winners = sound.clone().map(|(_, entry)| *entry).filter(|&it| votes(it) >= enough);
+        let mut winners = sound.clone().map(|(_, word)| *word).filter(|&it| votes(it) >= enough);
         winners.next().filter(|&first| winners.all(|other| is_same(first, other)))
     }
 

@@ -2,8 +2,9 @@
 # Arguments: the number of bricks, and the options of `volume create`. The first brick is the one
 # that would be read, were it not stale.
 whole_volume v "$@"
+[ "$2" != replica ] || set_option cluster.read-subvolume-index 0
 workload stays create 30
-mkdir -p doomed/deep moves && touch doomed/deep/file moves/file renamed deleted victim
+mkdir -p doomed/deep moves idle && touch doomed/deep/file moves/file renamed deleted victim
 echo old >changes && echo old >same-size
 started
 in_sync
@@ -17,7 +18,7 @@ in_sync
 (($(io_bytes wchar) - written < 75000000))
 
 quietly gluster volume heal v disable
-kill_brick 1
+STALE=1 && kill_brick $STALE
 start_writer
 echo newer >changes && echo new >same-size && chmod 600 renamed && mv renamed other && rm -r deleted doomed
 mv moves moved && mkdir -p new/deep && echo made >new/deep/file && ln new/deep/file link
@@ -28,6 +29,9 @@ stop_writer
 in_sync
 settled() { find "$MIRROR" -name .bricklog -prune -o ! -type d -printf '%P %i %s %m %T@\n' | sort | md5sum; }
 before=$(settled)
+
+# As a heal can leave a directory: with the times of 1970 on one brick, which no other blames.
+setfattr -n trusted.glusterfs.mdata -v "$(printf '0x01%016x' 0 && printf '%016x' 1 0 1 0 1 0)" "$LAB/bricks/v-1/idle"
 
 # The brick is back, and stale. A comparison of everything must not fall for it.
 start_bricks
