@@ -6,7 +6,7 @@ trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO (from ${BASH_LINENO[*]}): $B
 # TO is what --to gets, unless that is the folder MIRROR.
 MIRROR=$LAB/mirror TO='' STATE=$LAB/state OPTIONS=()
 # The number of a replica that has missed writes. See mount_sound_bricks.
-STALE=''
+STALE_BRICK=''
 touch "$LAB/worker.log"
 
 bricklog() { "$BRICKLOG" "$@"; }
@@ -36,9 +36,9 @@ checkpoint() { on_state checkpoint --wait 90; }
 # A heal can fail for good, or leave an old mtime. A mount that sees that replica then gives errors,
 # or either time. So the volume is what its other bricks have, while the worker still sees them all.
 mount_sound_bricks() {
-  local client=$VOLUME-client-$((STALE - 1))
-  mount -t glusterfs -o "acl${STALE:+,xlator-option=$client.remote-subvolume=/nowhere}" "lab:/$VOLUME" "$1"
-  [ -z "$STALE" ] || grep -qx 'connected = 0' "$1/.meta/graphs/active/$client/private"
+  local stale=${STALE_BRICK:+$VOLUME-client-$((STALE_BRICK - 1))}
+  mount -t glusterfs -o "acl${stale:+,xlator-option=$stale.remote-subvolume=/nowhere}" "lab:/$VOLUME" "$1"
+  [ -z "$stale" ] || grep -qx 'connected = 0' "$1/.meta/graphs/active/$stale/private"
 }
 # Through a new mount: a client caches content for as long as the mtime stays the same.
 equal() {

@@ -18,7 +18,7 @@ in_sync
 (($(io_bytes wchar) - written < 75000000))
 
 quietly gluster volume heal v disable
-STALE=1 && kill_brick $STALE
+STALE_BRICK=1 && kill_brick $STALE_BRICK
 start_writer
 echo newer >changes && echo new >same-size && chmod 600 renamed && mv renamed other && rm -r deleted doomed
 mv moves moved && mkdir -p new/deep && echo made >new/deep/file && ln new/deep/file link
@@ -49,6 +49,8 @@ heal
 eventually test -e "$LAB/bricks/v-1/new/deep/file"
 in_sync
 [ "$(settled)" = "$before" ]
+# With a brick gone, the two that are left would have nothing to settle its time by.
+rmdir idle
 
 # A replica's disk goes, and comes back. The brick's own check would end it some time later.
 set_option storage.health-check-interval 0

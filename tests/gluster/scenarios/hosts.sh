@@ -27,6 +27,7 @@ before=$(fingerprint "$LAB/mirror-distributed/stays")
 busy() { workload "busy$1" fops 1 "$1"; }
 start_writer
 ip link set to-peer3 down
+STALE_BRICK=3
 eventually says 1 'silent: peer3:.*out of reach' on_state status
 checkpoint
 STATE=$LAB/state-distributed eventually says 1 'paused: .*peer3' on_state status
@@ -41,7 +42,7 @@ in_sync
 stop_watcher
 stop_worker
 
-VOLUME=distributed MIRROR=$LAB/mirror-distributed STATE=$LAB/state-distributed WORKER=$distributed_worker
+VOLUME=distributed STALE_BRICK='' MIRROR=$LAB/mirror-distributed STATE=$LAB/state-distributed WORKER=$distributed_worker
 cd "$LAB/mnt/distributed" || exit
 workload later random 300
 in_sync

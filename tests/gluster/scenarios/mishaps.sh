@@ -16,7 +16,7 @@ through() {
   in_sync
 }
 
-restart_brick() { kill_brick 3 && sleep 1 && start_bricks && sleep 3; }
+restart_brick() { STALE_BRICK=3 && kill_brick $STALE_BRICK && sleep 1 && start_bricks && sleep 3; }
 off_and_on() { set_option changelog.changelog off && sleep 2 && set_option changelog.changelog on; }
 quick_rollovers() { for count in $(seq 8 15); do set_option performance.io-thread-count "$count"; done; }
 delete_unread() {

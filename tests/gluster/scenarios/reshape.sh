@@ -26,6 +26,7 @@ checkpoint
 if ((replicas > 1)); then
   comparisons=$(logged comparing)
   quietly gluster volume replace-brick v "lab:$LAB/bricks/v-4" "lab:$LAB/bricks/v-new" commit force
+  STALE_BRICK=4
   eventually says 0 v-new on_state status
   checkpoint
   stop_writer

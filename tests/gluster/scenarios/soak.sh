@@ -19,7 +19,8 @@ for ((round = 1; SECONDS < end; round++)); do
   if ((round == 2)); then
     quietly gluster --mode=script volume add-brick v lab:"$LAB"/bricks/v-{7,8,9} force
   elif ((round % 2)); then
-    kill_brick $((RANDOM % 6 + 1)) && sleep 10 && start_bricks && sleep 5 && heal
+    echo $((RANDOM % 6 + 1)) >"$LAB/stale"
+    kill_brick "$(<"$LAB/stale")" && sleep 10 && start_bricks && sleep 5 && heal
     continue
   fi
   gluster volume rebalance v start force &>/dev/null || true
@@ -36,6 +37,7 @@ done
 wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
 heal
+STALE_BRICK=$(<"$LAB/stale")
 start_worker
 for folder in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$folder"; done
 in_sync
