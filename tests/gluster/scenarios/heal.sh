@@ -52,8 +52,7 @@ in_sync
 # With a brick gone, the two that are left would have nothing to settle its time by.
 rmdir idle
 
-# A replica's disk goes, and comes back. The brick's own check would end it some time later.
-set_option storage.health-check-interval 0
+# A replica's disk goes, and comes back.
 mount -t tmpfs tmpfs "$LAB/bricks/v-2"
 echo later >changes
 eventually says 1 'silent: .*v-2: .*(empty|volume)' on_state status

@@ -39,8 +39,6 @@ rmdir "$MIRROR" && mv "$LAB/disk/away" "$MIRROR"
 in_sync
 
 # A brick that is suddenly empty deletes nothing.
-# Its own check would end the brick some time later.
-set_option storage.health-check-interval 0
 before=$(fingerprint)
 mount -t tmpfs tmpfs "$LAB/bricks/v-1"
 eventually says 1 'paused: .*v-1' on_state status
