@@ -83,6 +83,20 @@ kill_brick() { kill -KILL "$(cat /run/gluster/vols/"$VOLUME"/*"$VOLUME-$1".pid)"
 start_bricks() { quietly gluster volume start "$VOLUME" force; }
 set_option() { quietly gluster --mode=script volume set "$VOLUME" "$@"; }
 
+# These three take a volume on which a rebalance or a remove-brick has been started.
+await_migration() { eventually says 0 'completed|failed' gluster volume status "$1" tasks; }
+# By the migration's own log: a busy glusterd misses its last message, and says that it failed.
+migrated() {
+  await_migration "$1" && says 0 completed tail -n 1 <(grep 'Rebalance is' "$LAB/log/$1-rebalance.log")
+}
+# finish_removal VOLUME COMMAND...: the remove-brick without its last word. The writers have stopped.
+finish_removal() {
+  # GlusterFS gives up if a directory goes at the wrong moment.
+  migrated "$1" || { "${@:2}" stop && "${@:2}" start && migrated "$1"; }
+  # It takes force after that missed message, or if a file was renamed while it was moved.
+  "${@:2}" commit || "${@:2}" force
+}
+
 # Like `volume`, but the worker is given the volume's name.
 whole_volume() {
   volume "$@"

@@ -2,8 +2,7 @@
 empty_and_remove() {
   local remove=(gluster --mode=script volume remove-brick v "lab:$LAB/bricks/$1")
   quietly "${remove[@]}" start
-  eventually says 0 completed "${remove[@]}" status
-  quietly "${remove[@]}" commit
+  finish_removal v "${remove[@]}"
 }
 
 # A brick is emptied and removed while the worker is away. Its log is enough.

@@ -14,15 +14,15 @@ stop_worker
 SOURCE+=(--brick "$LAB/bricks/v-3")
 start_worker
 quietly gluster volume rebalance v start force
-eventually says 0 completed gluster volume rebalance v status
+migrated v
 in_sync
 quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" start
-eventually says 0 completed gluster volume remove-brick v "lab:$LAB/bricks/v-1" status
+migrated v
 in_sync
 [ "$(files)" = "$before" ]
 
 # A brick that has left holds nothing, which must not be taken for a deletion.
-quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" commit
+finish_removal v gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1"
 stop_worker
 SOURCE=(--brick "$LAB/bricks/v-1" --brick "$LAB/bricks/v-2")
 says 2 'no longer part of the volume' sync_ --once

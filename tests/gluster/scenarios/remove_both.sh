@@ -5,7 +5,6 @@ secondary gluster+ssh 9 replica 3
 over_ssh
 # remove VOLUME STEP: its last subvolume.
 remove() { gluster --mode=script volume remove-brick "$1" "lab:$LAB/bricks/$1-"{7,8,9} "$2"; }
-has_moved() { ! remove "$1" status | grep 'in progress'; }
 started
 workload . fops 25 &
 writer=$!
@@ -15,11 +14,7 @@ sleep 2
 quietly remove v start
 # GlusterFS can refuse to rename a file that it is moving, which ends the workload.
 wait $writer || true
-for name in copy v; do
-  eventually has_moved $name
-  # A file that was renamed while it was moved counts as a failure, which takes force.
-  remove $name commit || remove $name force
-done
+for name in copy v; do finish_removal $name remove $name; done
 in_sync
 says 0 '0 items parked' on_state failures
 stop_worker

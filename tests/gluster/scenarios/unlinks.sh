@@ -6,7 +6,7 @@ workload . fops 4
 sleep 3
 since=$(date +%s)
 quietly gluster --mode=script volume remove-brick v "lab:${bricks[0]}" start
-eventually says 0 completed gluster volume remove-brick v "lab:${bricks[0]}" status
+migrated v
 sleep 3
 says 0 UNLINK bricklog dump --since "$since" "${bricks[@]}"
 says 0 '^$' bricklog changes -N --since "$since" "${bricks[@]}"
