@@ -33,7 +33,7 @@ checkpoint
 
 quietly gluster volume add-brick copy "lab:$LAB/bricks/copy-3" force
 quietly gluster volume rebalance copy start force
-eventually says 0 completed gluster volume rebalance copy status
+migrated copy
 echo more >>large
 stop_writer
 in_sync
