@@ -31,6 +31,11 @@ impl Brick {
         self.log.path().file_name().unwrap().into()
     }
 
+    pub fn switch_off(&mut self, epoch: u64) {
+        self.log.list(epoch, self.log.close(epoch));
+        self.is_logging = false;
+    }
+
     /// `once` tells a record that is written only once in an interval.
     pub fn write(&mut self, record: &[u8], once: Option<(u128, bool)>) {
         if self.is_logging && once.is_none_or(|once| self.logged.insert(once)) {
@@ -111,10 +116,7 @@ impl Volume {
                 brick.is_logging = true;
             }
             _ if was_down || event == 1 => brick.log.restart(epoch),
-            0 => {
-                brick.log.list(epoch, brick.log.close(epoch));
-                brick.is_logging = false;
-            }
+            0 => brick.switch_off(epoch),
             2 => {
                 brick.log.roll(epoch);
                 std::fs::remove_file(brick.log.rolled(epoch)).ok();

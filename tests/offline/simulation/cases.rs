@@ -1,14 +1,16 @@
 //! Stories that chance seldom tells, step by step.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bricklog::mirror::Kind;
-use bricklog::worker::{Primary, Settings};
+use bricklog::worker::{Primary, Settings, Worker};
 use fastrand::Rng;
 
 use super::Simulation;
 use super::tree::{Name, TOP};
+use super::volume::Volume;
 use super::world::World;
 use crate::support::{for_seeds, scratch};
 
@@ -28,12 +30,30 @@ fn name(parent: u128, name: &str) -> Name {
 }
 
 impl Simulation {
-    fn make(&mut self, kind: Kind, name: &Name) -> u128 {
+    /// One operation on the volume.
+    fn change(&self, operate: impl FnOnce(&mut Volume)) {
         let mut state = self.world.state();
         state.volume.ticks += 1;
-        state.volume.make(kind, name, &mut self.rng);
+        operate(&mut state.volume);
         state.note_changes();
-        state.volume.tree.names[name]
+    }
+
+    fn make(&mut self, kind: Kind, name: &Name) -> u128 {
+        let mut rng = self.rng.fork();
+        self.change(|volume| volume.make(kind, name, &mut rng));
+        self.world.state().volume.tree.names[name]
+    }
+
+    /// Makes files on a set, which then hands them to the others and leaves.
+    fn fill_and_remove(&mut self, set: usize) {
+        for number in 0..30 {
+            self.make(Kind::File, &(TOP, vec![b'A' + number]));
+        }
+        let mut rng = self.rng.fork();
+        self.change(|volume| {
+            assert!(volume.homes.values().any(|&home| home == set));
+            volume.remove_set(set, false, &mut rng);
+        });
     }
 
     fn clock(&self) -> u64 {
@@ -55,14 +75,75 @@ fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
         let mut simulation = settled(folder.path(), rng);
         simulation.worker.take_if(|_| rng.bool());
         let set = simulation.world.state().volume.add_set();
-        for number in 0..30 {
-            simulation.make(Kind::File, &(TOP, vec![b'A' + number]));
+        simulation.fill_and_remove(set);
+        simulation.settle().unwrap();
+    });
+}
+
+#[test]
+fn a_brick_that_leaves_with_its_changelog_off_is_a_gap() {
+    for_seeds(10, |rng| {
+        let folder = scratch();
+        let mut simulation = settled(folder.path(), rng);
+        let set = simulation.world.state().volume.add_set();
+        simulation.settle().unwrap();
+        simulation.change(|volume| {
+            volume.clock += 1;
+            let bricks = volume.bricks.iter_mut().filter(|brick| brick.set == set);
+            bricks.for_each(|brick| brick.switch_off(volume.clock));
+        });
+        simulation.fill_and_remove(set);
+        simulation.settle().unwrap();
+    });
+}
+
+#[test]
+fn a_new_brick_is_remembered_through_a_crash() {
+    for_seeds(10, |rng| {
+        let folder = scratch();
+        let mut simulation = settled(folder.path(), rng);
+        // Or that number would give the brick away.
+        simulation.world.state().volume.has_revision = false;
+        let set = simulation.world.state().volume.add_set();
+        simulation.worker = None;
+        let world = || Arc::new(simulation.world.clone());
+        drop(Worker::between(simulation.settings.clone(), world(), world()).unwrap());
+        simulation.fill_and_remove(set);
+        simulation.settle().unwrap();
+    });
+}
+
+#[test]
+fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
+    for_seeds(12, |rng| {
+        let folder = scratch();
+        let mut simulation = settled(folder.path(), rng);
+        let tuning = &mut simulation.settings.tuning;
+        (simulation.worker, tuning.backoff.first, tuning.backoff.longest) = Default::default();
+        tuning.long_copy_bytes = 1;
+        let id = simulation.make(Kind::File, &name(TOP, "large"));
+        simulation.change(|volume| volume.overwrite(id, b"old".into()));
+        simulation.settle().unwrap();
+
+        let gate = simulation.world.state().gate.clone();
+        let closed = gate.lock().unwrap();
+        simulation.world.state().cursed = Some(id);
+        let changed_at = simulation.clock();
+        simulation.change(|volume| volume.chown(id, 1));
+        // The first write starts the copy, and the second is logged while it runs.
+        for _ in 0..2 {
+            simulation.change(|volume| volume.overwrite(id, b"old".into()));
+            (0..3).for_each(|_| simulation.roll_all());
+            simulation.step().unwrap();
         }
-        let mut state = simulation.world.state();
-        assert!(state.volume.homes.values().any(|&home| home == set));
-        state.volume.remove_set(set, false, rng);
-        state.note_changes();
-        drop(state);
+        drop(closed);
+        let is_parked = (0..1000).any(|round| {
+            std::thread::sleep(Duration::from_micros(round * 10));
+            assert!(simulation.roll_and_step() <= changed_at);
+            simulation.status.as_ref().unwrap().parked > 0
+        });
+        assert!(is_parked);
+        simulation.world.state().cursed = None;
         simulation.settle().unwrap();
     });
 }

@@ -249,6 +249,7 @@ fn all_that_holds_when_errors_come_in_bursts() {
     });
 }
 
+/// A change to the product or the model can give a seed another story. Prefer one in [`cases`].
 fn passes(seed: u64) {
     simulate(&mut Rng::with_seed(seed), Errors::Scattered, None)
         .unwrap_or_else(|story| panic!("{story}"));
@@ -265,26 +266,8 @@ fn a_brick_that_leaves_still_holds_back_checkpoints() {
 }
 
 #[test]
-fn a_brick_that_leaves_with_its_changelog_off_is_a_gap() {
-    passes(21947);
-}
-
-#[test]
 fn two_files_cannot_adopt_copies_of_one_object() {
     passes(35498);
-}
-
-#[test]
-fn a_new_brick_is_remembered_through_a_crash() {
-    passes(44666);
-}
-
-#[test]
-fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
-    // It takes one of the ways in which the copying thread can run.
-    for _ in 0..30 {
-        passes(935);
-    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use bricklog::journal::{Live, Position, Tail};
 use bricklog::mirror::{
@@ -16,7 +17,11 @@ use super::tree::{File, TOP};
 use super::volume::{SHARDS, Volume, is_sharded, shard};
 use super::world::{Sabotage, State, World};
 
-struct Bytes(Vec<u8>, Option<Vec<Part>>);
+struct Bytes {
+    data: Vec<u8>,
+    parts: Option<Vec<Part>>,
+    gate: Arc<Mutex<()>>,
+}
 
 impl Content for Bytes {
     fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
@@ -24,7 +29,8 @@ impl Content for Bytes {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        io::Read::read(&mut &self.0[offset as usize..], buffer)
+        drop(self.gate.lock());
+        io::Read::read(&mut &self.data[offset as usize..], buffer)
     }
 
     fn confirm(&self) -> io::Result<()> {
@@ -32,7 +38,7 @@ impl Content for Bytes {
     }
 
     fn parts(&self) -> Option<&[Part]> {
-        self.1.as_deref()
+        self.parts.as_deref()
     }
 }
 
@@ -77,7 +83,8 @@ impl Source for World {
     }
 
     fn revision(&self) -> Option<u64> {
-        Some(self.state().volume.revision)
+        let volume = &self.state().volume;
+        volume.has_revision.then_some(volume.revision)
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
@@ -163,7 +170,10 @@ impl Source for World {
                 Kind::Directory => Body::Directory,
                 Kind::Symlink => Body::Symlink(data),
                 Kind::Special => Body::Special(data[0].into()),
-                Kind::File => Body::File { size, version, content: Box::new(Bytes(data, parts)) },
+                Kind::File => {
+                    let content = Box::new(Bytes { data, parts, gate: state.gate.clone() });
+                    Body::File { size, version, content }
+                }
             };
             Inode::new(attributes, body)
         }))

@@ -27,6 +27,8 @@ pub struct Volume {
     /// Bricks that have left, and whether they were emptied first.
     pub departed: Vec<(Brick, bool)>,
     pub revision: u64,
+    /// Whether it tells that number, as it does where there is a glusterd to ask.
+    pub has_revision: bool,
     dice: Rng,
     pub clock: u64,
     /// How many operations there have been: a clock fine enough for a ctime.
@@ -70,6 +72,7 @@ impl Volume {
             omits_parents: false,
             departed: Vec::new(),
             revision: 0,
+            has_revision: true,
             dice: Rng::with_seed(sets as u64),
             clock: START,
             ticks: 1000,
@@ -187,10 +190,14 @@ impl Volume {
                 file.data[number] = rng.u8(..);
                 return self.log(shard(id, number), Change::Data);
             }
-            file.data = (0..rng.usize(..4)).map(|_| rng.u8(..)).collect();
-            self.ctimes.extend((1..4).map(|number| (shard(id, number), self.ticks)));
-            self.log(id, Change::Data);
+            self.overwrite(id, (0..rng.usize(..4)).map(|_| rng.u8(..)).collect());
         }
+    }
+
+    pub fn overwrite(&mut self, id: u128, data: Vec<u8>) {
+        self.tree.files.get_mut(&id).unwrap().data = data;
+        self.ctimes.extend((1..4).map(|number| (shard(id, number), self.ticks)));
+        self.log(id, Change::Data);
     }
 
     pub fn rename(&mut self, id: u128, from: &Name, to: &Name) {

@@ -68,6 +68,8 @@ pub struct State {
     pub unanswered: Option<Name>,
     /// An inode whose copy the mirror fails to look at.
     pub unseen: Option<u128>,
+    /// Whoever holds it holds up every read of a file's content.
+    pub gate: Arc<Mutex<()>>,
     /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
     pub protected: BTreeMap<String, Vec<u128>>,
     pub violation: Option<String>,
@@ -115,6 +117,7 @@ impl World {
             cursed: None,
             unanswered: None,
             unseen: None,
+            gate: Arc::default(),
             protected: BTreeMap::new(),
             violation: None,
             has_failed: false,
@@ -321,7 +324,9 @@ impl Destination for World {
     }
 
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
-        Ok(self.enter()?.file_at(route, stamp)?.data == data_of(body)?)
+        // Before the state is locked, since it may wait at the gate.
+        let data = data_of(body)?;
+        Ok(self.enter()?.file_at(route, stamp)?.data == data)
     }
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
