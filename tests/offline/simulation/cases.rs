@@ -1,11 +1,10 @@
 //! Stories that chance seldom tells, step by step.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bricklog::mirror::Kind;
-use bricklog::worker::{Primary, Settings, Worker};
+use bricklog::worker::{Primary, Settings};
 use fastrand::Rng;
 
 use super::Simulation;
@@ -102,12 +101,11 @@ fn a_new_brick_is_remembered_through_a_crash() {
     for_seeds(10, |rng| {
         let folder = scratch();
         let mut simulation = settled(folder.path(), rng);
-        // Or that number would give the brick away.
+        // Or the count of changes would give the brick away.
         simulation.world.state().volume.has_revision = false;
         let set = simulation.world.state().volume.add_set();
         simulation.worker = None;
-        let world = || Arc::new(simulation.world.clone());
-        drop(Worker::between(simulation.settings.clone(), world(), world()).unwrap());
+        drop(simulation.start_worker().unwrap());
         simulation.fill_and_remove(set);
         simulation.settle().unwrap();
     });
@@ -157,11 +155,8 @@ fn a_failure_keeps_its_age_as_it_passes_between_a_directory_and_its_name() {
     simulation.world.state().cursed = Some(id);
     let changed_at = simulation.clock();
     for number in 0..8 {
-        let mut state = simulation.world.state();
-        state.unanswered = (number % 4 == 3).then(|| name(TOP, "folder"));
-        state.volume.chown(id, 1 + number);
-        state.note_changes();
-        drop(state);
+        simulation.world.state().unanswered = (number % 4 == 3).then(|| name(TOP, "folder"));
+        simulation.change(|volume| volume.chown(id, 1 + number));
         assert!(simulation.roll_and_step() <= changed_at);
     }
     simulation.world.state().unanswered = None;
@@ -204,11 +199,8 @@ fn what_a_move_takes_out_of_an_excluded_path_is_copied_after_a_crash() {
             simulation.roll_all();
             simulation.worker.as_mut().unwrap().step().unwrap();
         }
-        let mut state = simulation.world.state();
-        state.volume.rename(id, &name(TOP, "old"), &name(TOP, "new"));
-        state.note_changes();
-        state.unanswered = Some(name(id, "hidden"));
-        drop(state);
+        simulation.change(|volume| volume.rename(id, &name(TOP, "old"), &name(TOP, "new")));
+        simulation.world.state().unanswered = Some(name(id, "hidden"));
         simulation.worker.take().unwrap().step().unwrap();
         assert!(simulation.world.state().mirror.flatten().into_keys().eq(["", "/new"]));
         simulation.world.state().unanswered = None;

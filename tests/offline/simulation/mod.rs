@@ -39,16 +39,20 @@ fn same(copy: &File, original: &File) -> bool {
 }
 
 impl Simulation {
+    fn start_worker(&self) -> Result<Worker, SyncError> {
+        let world = Arc::new(self.world.clone());
+        Worker::between(self.settings.clone(), world.clone(), world)
+    }
+
     fn step(&mut self) -> Result<(), String> {
         self.world.state().protect();
-        let world = || Arc::new(self.world.clone());
         let started = match self.worker.take() {
             Some(worker) => Ok(worker),
             // It would be refused, after a wait for the rollover that this could be.
             None if self.world.state().volume.bricks.iter().any(|it| !it.is_logging) => {
                 return Ok(());
             }
-            None => Worker::between(self.settings.clone(), world(), world()),
+            None => self.start_worker(),
         };
         let result = started.and_then(|worker| self.worker.insert(worker).step());
         if let Err(error @ (SyncError::Corrupt { .. } | SyncError::Busy { .. })) = result {
