@@ -7,6 +7,9 @@ trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO (from ${BASH_LINENO[*]}): $B
 MIRROR=$LAB/mirror TO='' STATE=$LAB/state OPTIONS=()
 # The number of a replica that has missed writes. See mount_sound_bricks.
 STALE_BRICK=''
+# Whether the writer uses no name twice, and moves no directory. Where bricks go and come, either can
+# leave the volume itself with a name that no client can read, and so with nothing to compare.
+FRESH_NAMES=false
 touch "$LAB/worker.log"
 
 bricklog() { "$BRICKLOG" "$@"; }
@@ -115,7 +118,7 @@ heal() {
 # Of the worker so far: `io_bytes rchar` is what it has read, and `wchar` what it has written.
 io_bytes() { sed -n "s/^$1: //p" "/proc/$WORKER/io"; }
 
-busy() { workload busy random 60 "$1"; }
+busy() { if $FRESH_NAMES; then workload "busy$1" fops 1 "$1"; else workload busy random 60 "$1"; fi; }
 # Its operations may fail, as a user's do in an outage.
 start_writer() {
   touch "$LAB/writing"

@@ -23,8 +23,7 @@ spread replicated replica 3
 start_watcher stays
 before=$(fingerprint "$LAB/mirror-distributed/stays")
 
-# It uses no name twice, which across a partition can leave the volume itself in split-brain.
-busy() { workload "busy$1" fops 1 "$1"; }
+FRESH_NAMES=true
 start_writer
 ip link set to-peer3 down
 STALE_BRICK=3
