@@ -28,9 +28,9 @@ eventually says 1 'silent: .*v-2' on_state status
 says 1 'v-2 has reached .* has not rolled over' on_state checkpoint --wait 3
 [ "$(on_state status | wc -L)" -le 100 ]
 start_bricks
+done_at=$(date +%s)
 in_sync
 
-done_at=$(($(date +%s) - 5))
 kill_worker
 says 1 'stopped.*not running' on_state status
 says 1 '"running": false' on_state status --json

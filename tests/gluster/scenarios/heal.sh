@@ -12,10 +12,13 @@ start_watcher stays
 
 written=$(io_bytes wchar)
 head -c 30000000 /dev/urandom >"$LAB/once"
+# Else it is copied again each time that it is caught in mid-write.
+kill -STOP "$WORKER"
 cp "$LAB/once" once.tmp && mv once.tmp once
+kill -CONT "$WORKER"
 in_sync
-# What was caught in mid-write is copied again, but the three logs do not make three copies.
-(($(io_bytes wchar) - written < 75000000))
+# Three logs, each read while open and after its rollover, make one copy.
+(($(io_bytes wchar) - written < 45000000))
 
 quietly gluster volume heal v disable
 STALE_BRICK=1 && kill_brick $STALE_BRICK

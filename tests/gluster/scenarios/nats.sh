@@ -5,6 +5,8 @@ start_nats() {
   nats-server -a 127.0.0.1 -js -sd "$LAB/nats" --user $NATS_USER --pass $NATS_PASSWORD &>>"$LAB/nats.log" &
   SERVER=$!
 }
+# The server renames its files while they are counted.
+stored() { du -sb "$LAB/nats" 2>/dev/null | cut -f1 || true; }
 TO=nats://lab:hush-hush@127.0.0.1:4222/gluster.v
 start_nats
 eventually nats-client add other other
@@ -25,9 +27,9 @@ for round in 1 2 3; do
   workload "x$round" create 1200
   sleep 3
   ((round < 3)) || { nats-client noise gluster.noise 2>/dev/null & noise=$!; }
-  size=$(du -sb "$LAB/nats" | cut -f1)
+  size=$(stored)
   start_worker
-  until (($(du -sb "$LAB/nats" | cut -f1) > size + 200000)); do :; done
+  until (($(stored) > size + 200000)); do :; done
   case $round in
   1) kill_server && eventually says 1 paused on_state status && start_nats ;;
   2) kill_worker && start_worker ;;

@@ -28,9 +28,10 @@ says 0 'NEW new%20dir' bricklog changes "$brick" --since "$since"
 
 setfattr -x "$stime" "$brick"
 quietly glusterfind delete nightly v
+since=$(date +%s)
 touch unsynced
 sleep 4
 says 0 'bricklog worker .* holds [1-9]' prune --yes --state "$STATE"
-says 0 unsynced bricklog dump "$brick" --since "$(($(date +%s) - 5))"
+says 0 unsynced bricklog dump "$brick" --since "$since"
 once
 equal

@@ -29,7 +29,7 @@ started
 in_sync
 [ "$(large new)" = "$before" ]
 (($(io_bytes rchar) < 25000000))
-has_passed $(($(date +%s) - 20))
+eventually has_passed "$(date +%s)"
 stop_worker
 
 # Back to gsyncd, which goes on from the marks.
