@@ -40,6 +40,8 @@ pub enum GapCause {
     ChangelogOff,
     /// Rollovers within one second overwrote the file of `epoch`, `times` times.
     Overwritten { epoch: u64, times: u64 },
+    /// The brick restarted within the second of a rollover, which overwrote the file of `epoch`.
+    OverwrittenAtRestart { epoch: u64 },
     /// `count` files that the index lists are not there, from the one of `first_epoch` on.
     Missing { first_epoch: u64, count: u64 },
     /// Part of a changelog or index is damaged.
@@ -134,6 +136,10 @@ impl fmt::Display for GapCause {
                 f,
                 "CHANGELOG.{epoch} is listed {} times in HTIME: all but the last were overwritten",
                 times + 1
+            ),
+            GapCause::OverwrittenAtRestart { epoch } => write!(
+                f,
+                "CHANGELOG.{epoch} was overwritten: the brick restarted in the second of a rollover"
             ),
             GapCause::Missing { first_epoch, count: 1 } => {
                 write!(f, "CHANGELOG.{first_epoch} is listed in HTIME but missing")

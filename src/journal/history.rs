@@ -10,7 +10,7 @@ use super::discover::{Found, How};
 use super::layout::{self, Role};
 use super::piece::Ending;
 use super::timeline::{self, Index, Position, Step};
-use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange};
+use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange, overwrite};
 use crate::format::htime::{Rollover, USUAL_ROLLOVER_SECONDS, rollovers};
 
 /// One brick's changelogs.
@@ -199,6 +199,10 @@ impl History {
             opened_at: opened,
             rolled_at: rolled,
         };
+        if let (Stored::Finished(path), Some(epoch)) = (&file.stored, rolled) {
+            let gap = overwrite::cause(path, opened, epoch).map(|cause| origin.gap(cause));
+            self.items.extend(gap.map(|gap| Item::Finding(Finding::Gap(gap))));
+        }
         let ending = if is_open { Ending::Open } else { Ending::Closed };
         self.items.push(Item::File { origin, stored: file.stored, ending });
     }

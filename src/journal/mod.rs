@@ -27,6 +27,7 @@ mod finding;
 mod follow;
 mod history;
 mod layout;
+mod overwrite;
 mod parallel;
 #[cfg(feature = "sync")]
 mod parcel;

@@ -21,7 +21,7 @@ use super::error::if_found;
 use super::layout::{self, OPEN_FILE};
 use super::piece::{Ending, Splitter};
 use super::timeline::{self, Index, Position, Step};
-use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange};
+use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange, overwrite};
 use crate::format::HEADER_BYTES;
 use crate::format::htime::rollovers;
 
@@ -77,6 +77,10 @@ pub struct Tail {
     /// The last files that were read to their end.
     finished: VecDeque<Reading>,
     no_open_file_since: Option<Instant>,
+    /// The file at the starting position may have been overwritten since it was read.
+    is_resuming: bool,
+    /// The last file that was checked for having overwritten another.
+    checked: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -102,6 +106,8 @@ impl Tail {
             open: None,
             finished: VecDeque::new(),
             no_open_file_since: None,
+            is_resuming: true,
+            checked: None,
         }
     }
 
@@ -159,7 +165,7 @@ impl Tail {
 
     /// Moves to the start of the changelog that is open now.
     pub fn skip_history(&mut self) -> Result<(), JournalError> {
-        (self.position, self.open) = (Position::default(), None);
+        (self.position, self.open, self.is_resuming) = (Position::default(), None, false);
         if let Some(&start) = layout::list_indexes(&self.folder)?.last() {
             self.position.advance(&Step::Index { start });
             let (offset, bytes) = self.read_index(start, SeekFrom::End(0))?;
@@ -305,10 +311,14 @@ impl Tail {
 
     /// The next event, or `None` until more is written or a [`refresh`](Self::refresh) finds more.
     pub fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
-        if let Some(event) = self.settle_retired() {
+        if let Some(event) = self.check_resumed().or_else(|| self.settle_retired()) {
             return Ok(Some(event));
         }
         while let Some(step) = self.steps.front().cloned() {
+            let unchecked = step.file().filter(|&epoch| self.checked.replace(epoch) != Some(epoch));
+            if let Some(gap) = unchecked.and_then(|it| self.overwrite(self.position.epoch, it)) {
+                return Ok(Some(gap));
+            }
             if let Some(event) = self.read_rolled(&step)? {
                 return Ok(Some(event));
             }
@@ -331,6 +341,24 @@ impl Tail {
         Ok(piece.map_err(JournalError::at(&open.splitter.origin.file))?.map(TailEvent::Piece))
     }
 
+    fn overwrite(&self, from: Option<u64>, epoch: u64) -> Option<TailEvent> {
+        let to = Some(epoch).filter(|_| self.range.overlaps(from, Some(epoch)));
+        let cause = overwrite::cause(&self.path_of(to?), from, epoch)?;
+        Some(TailEvent::Gap(Gap { brick: self.brick.clone(), from, to, cause }))
+    }
+
+    fn check_resumed(&mut self) -> Option<TailEvent> {
+        let start = self.position.index.filter(|_| self.is_resuming);
+        self.is_resuming = false;
+        let (start, position) = (start?, &self.position);
+        let epoch = position.epoch.filter(|&epoch| Some(epoch) == position.last_file)?;
+        let (offset, bytes) =
+            self.read_index(start, SeekFrom::Start(position.index_offset)).ok()?;
+        let listed = rollovers(&bytes, offset).flatten().map(|rollover| rollover.epoch);
+        let known = listed.chain(position.unlisted_seen.iter().copied()).chain([start]);
+        self.overwrite(known.filter(|&other| other < epoch).max(), epoch)
+    }
+
     /// The file that was open is normally the first rolled one. If it is not, it was empty,
     /// overwritten or deleted, and its rest is read through the descriptor.
     fn settle_retired(&mut self) -> Option<TailEvent> {
@@ -348,7 +376,7 @@ impl Tail {
             Ok(None) => {}
             Err(error) => return Some(TailEvent::Gap(retired.splitter.origin.unreadable(&error))),
         }
-        // A restart within the second of a rollover leaves no other trace.
+        // A restart within the second of a rollover is not seen in the index.
         let is_explained = self.steps.iter().any(|step| matches!(step, Step::Gap { .. }));
         let gap = (retired.splitter.offset() > HEADER_BYTES && !is_explained)
             .then(|| retired.splitter.origin.gap(GapCause::BrickRestart));

@@ -93,9 +93,9 @@ impl FakeBrick {
         self.path().join(".glusterfs/changelogs").join(name)
     }
 
-    /// Test epochs lie in the first day of 1970.
     pub fn rolled(&self, epoch: u64) -> PathBuf {
-        self.file(&format!("1970/01/01/CHANGELOG.{epoch}"))
+        let day = jiff::Timestamp::from_second(epoch as i64).unwrap().strftime("%Y/%m/%d");
+        self.file(&format!("{day}/CHANGELOG.{epoch}"))
     }
 
     pub fn switch_on(&mut self, start: u64) {

@@ -1,10 +1,11 @@
 //! Following a live brick.
 
 use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
-use bricklog::journal::{GapCause, Position, Tail, TailEvent};
+use bricklog::journal::{Finding, GapCause, Position, Tail, TailEvent, TimeRange};
 
-use crate::support::{FakeBrick, append, changelog, for_seeds};
+use crate::support::{FakeBrick, append, changelog, for_seeds, read};
 
 struct Reader {
     tail: Tail,
@@ -116,4 +117,59 @@ fn a_replaced_index_is_a_gap() {
     brick.log([2]);
     reader.catch_up();
     assert_eq!((reader.numbers, reader.causes), (vec![1, 2], vec![GapCause::IndexReplaced]));
+}
+
+/// A brick that has rolled over `interval_seconds` after its start, and then logged once more, in a
+/// file that was born in the second of that rollover. Also returns that second.
+fn just_rolled_over(interval_seconds: u64) -> (FakeBrick, u64) {
+    let mut brick = FakeBrick::new(0);
+    brick.log([2]);
+    let born = brick.file("CHANGELOG").metadata().unwrap().created().expect("birth times");
+    let epoch = born.duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let spare = brick.path().join("spare");
+    fs::rename(brick.file("CHANGELOG"), &spare).unwrap();
+    fs::remove_dir_all(brick.file("")).unwrap();
+    brick.switch_on(epoch - interval_seconds);
+    brick.log([1]);
+    let closed = fs::File::open(brick.file("CHANGELOG")).unwrap();
+    // Its birth cannot be moved back, but with an older mtime it counts as a copy.
+    closed.set_modified(born - Duration::from_secs(1)).unwrap();
+    brick.roll(epoch);
+    fs::rename(spare, brick.file("CHANGELOG")).unwrap();
+    (brick, epoch)
+}
+
+fn causes_in_history(brick: &FakeBrick) -> Vec<GapCause> {
+    let findings = read(&[brick.path()], TimeRange::default()).1;
+    assert!(findings.iter().all(Finding::is_loss));
+    let cause = |finding| if let Finding::Gap(gap) = finding { Some(gap.cause) } else { None };
+    findings.into_iter().filter_map(cause).collect()
+}
+
+#[test]
+fn a_restart_in_the_second_of_a_rollover_is_a_gap_for_every_reader() {
+    let (brick, epoch) = just_rolled_over(2);
+    let mut early = Reader::new(&brick, Position::default());
+    early.catch_up();
+    assert_eq!((early.numbers, early.causes), (vec![1, 2], vec![]));
+    assert_eq!(causes_in_history(&brick), []);
+
+    brick.log([3]);
+    brick.restart(epoch);
+    let expected = [GapCause::OverwrittenAtRestart { epoch }];
+    assert_eq!(causes_in_history(&brick), expected);
+    for (position, numbers) in [(&Position::default(), &[2, 3][..]), (early.tail.position(), &[])] {
+        let mut reader = Reader::new(&brick, position.clone());
+        reader.catch_up();
+        assert_eq!((&reader.numbers[..], &reader.causes[..]), (numbers, &expected[..]));
+    }
+}
+
+#[test]
+fn a_file_that_was_open_for_a_moment_has_overwritten_none() {
+    let (brick, epoch) = just_rolled_over(1);
+    fs::remove_file(brick.rolled(epoch)).unwrap();
+    brick.close(epoch);
+    brick.open();
+    assert_eq!(causes_in_history(&brick), []);
 }

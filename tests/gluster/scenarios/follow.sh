@@ -6,6 +6,8 @@ brick=$LAB/bricks/v-1
 follower=$!
 workload a churn 400
 kill_brick 1
+# A start in the second of the last rollover would overwrite that file of the history.
+sleep 1
 start_bricks
 eventually mkdir b
 workload b random 400
