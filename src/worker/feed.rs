@@ -51,6 +51,8 @@ pub(super) struct Feed {
     /// The index in `bricks` of each of the follower's logs.
     followed: Vec<usize>,
     has_begun: bool,
+    /// When no log last had anything more.
+    pub caught_up_at: u64,
     /// As of the last batch. It is stored with the progress.
     pub revision: Option<Revision>,
     pub sets: Vec<ReplicaSet>,
@@ -204,6 +206,7 @@ impl Feed {
             follower,
             followed,
             has_begun: false,
+            caught_up_at: 0,
             revision,
             sets,
             bricks,
@@ -298,7 +301,7 @@ impl Feed {
         }
         while self.has_room(&intake.draft, limit_bytes, epoch) && !intake.reached_end {
             let Some((at, event)) = self.follower.poll().map_err(io::Error::other)? else {
-                intake.reached_end = true;
+                (intake.reached_end, self.caught_up_at) = (true, source.now());
                 continue;
             };
             let position = self.follower.tails()[at].position();

@@ -69,6 +69,7 @@ impl Publisher {
     pub fn publish(&mut self, session: &mut dyn Session) -> Result<(), Halt> {
         let Report { source, feed, durable, rewound, stall, walk, tally } = session.report()?;
         self.sample_rates(feed);
+        let rollover_seconds = source.log_settings().map(|it| it.rollover_seconds);
         let mut bricks = feed.bricks.iter().enumerate().map(|(at, reading)| {
             let mut progress = reading.progress.clone();
             let [durable, rewound] =
@@ -78,7 +79,7 @@ impl Publisher {
                 self.rates.get(at).copied().unwrap_or_default();
             let parked = tally.parked.get(&Some(progress.brick.clone())).copied().unwrap_or(0);
             let condition = source.condition(progress.brick.as_ref());
-            BrickSnapshot {
+            let brick = BrickSnapshot {
                 outage: condition.outage,
                 clock_lead: condition.clock_lead,
                 backlog: feed.remote_backlog(at),
@@ -88,7 +89,10 @@ impl Publisher {
                 records_per_second,
                 bytes_per_second,
                 parked,
-            }
+            };
+            let overdue = |log| brick.overdue(log, rollover_seconds, feed.caught_up_at);
+            let outage = brick.outage.clone().or(brick.backlog.and_then(overdue));
+            BrickSnapshot { outage, ..brick }
         });
         let sets = feed.sets.iter();
         let sets = sets
@@ -97,7 +101,7 @@ impl Publisher {
         let snapshot = Snapshot {
             paused: stall,
             walk,
-            rollover_seconds: source.log_settings().map(|it| it.rollover_seconds),
+            rollover_seconds,
             pending: tally.active,
             parked: tally.parked.values().sum(),
             oldest_parked: tally.oldest_parked.and_then(Failure::of),

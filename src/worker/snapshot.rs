@@ -12,8 +12,12 @@ use uuid::Uuid;
 use super::folder::{FAILURES, SNAPSHOT};
 use super::progress::Progress;
 use super::{StateFolder, SyncError};
-use crate::journal::Backlog;
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
+use crate::journal::{Backlog, Utc};
 use crate::mirror::state::Waiting;
+
+/// How late a rollover, or the work on one, may be before that is remarked on.
+pub(super) const SLACK_SECONDS: u64 = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
@@ -35,7 +39,7 @@ pub(super) struct BrickSnapshot {
     pub progress: Progress,
     /// How far back a restart may set it.
     pub rereads_from: Option<u64>,
-    /// Why it is known to be down or out of reach.
+    /// Why it is known to be down or out of reach, or, on another host, to be silent.
     pub outage: Option<String>,
     pub clock_lead: i64,
     /// For a brick on another host.
@@ -92,6 +96,22 @@ pub struct Failure {
     pub changelog: Option<OsString>,
     /// The change was made no earlier than this; 0 if that is not known.
     pub since: u64,
+}
+
+impl BrickSnapshot {
+    pub fn interval(&self, rollover_seconds: Option<u64>) -> u64 {
+        rollover_seconds.or(self.progress.interval()).unwrap_or(USUAL_ROLLOVER_SECONDS)
+    }
+
+    /// Why the brick counts as silent, if `log` is how its changelogs stood at `seen_at`.
+    pub fn overdue(&self, log: Backlog, rollover: Option<u64>, seen_at: u64) -> Option<String> {
+        let Some(last) = log.last_rollover else { return Some("it has no HTIME index".into()) };
+        let due = last + 2 * self.interval(rollover) + SLACK_SECONDS;
+        (seen_at.saturating_add_signed(self.clock_lead) > due).then(|| match log.open_bytes {
+            None => "its changelog is off, or it is not mounted".into(),
+            Some(_) => format!("it has not rolled over since {}; is it down?", Utc(last)),
+        })
+    }
 }
 
 impl Failure {

@@ -4,14 +4,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::progress::quorum_time;
-use super::snapshot::{BrickSnapshot, Snapshot};
+use super::snapshot::{BrickSnapshot, SLACK_SECONDS, Snapshot};
 use super::{Failure, StateFolder, SyncError, Totals, Walk};
-use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Backlog, Tail, Utc, now};
-
-/// How late a rollover, or the work on one, may be before that is remarked on.
-const SLACK_SECONDS: u64 = 5;
 
 /// What is going on with one brick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -168,23 +164,13 @@ impl BrickStatus {
         let open_bytes = backlog.open_bytes.unwrap_or(0);
         let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
 
-        let interval =
-            all.rollover_seconds.or(progress.interval()).unwrap_or(USUAL_ROLLOVER_SECONDS);
-        let is_overdue = |at: u64| {
-            now().saturating_add_signed(brick.clock_lead) > at + 2 * interval + SLACK_SECONDS
-        };
-        let silence = match (unreadable, last_rollover) {
-            _ if is_running && brick.outage.is_some() => brick.outage.clone(),
-            (Some(error), _) => Some(format!("its changelogs cannot be read: {error}")),
-            (None, Some(at)) if !is_overdue(at) => None,
-            (None, _) if backlog.open_bytes.is_none() => {
-                Some("its changelog is off, or it is not mounted".into())
-            }
-            (None, Some(at)) => {
-                Some(format!("it has not rolled over since {}; is it down?", Utc(at)))
-            }
-            (None, None) => Some("it has no HTIME index".into()),
-        };
+        let interval = brick.interval(all.rollover_seconds);
+        let overdue = brick.overdue(backlog, all.rollover_seconds, now());
+        // Of another host's log, only the worker's last look is known, and a busy worker's is old.
+        let is_look_old = !path.is_absolute() && overdue.is_some();
+        let silence = (brick.outage.clone().filter(|_| is_running))
+            .or(unreadable.map(|error| format!("its changelogs cannot be read: {error}")))
+            .or(overdue.filter(|_| !is_look_old));
         let lag = last_rollover.unwrap_or(0).saturating_sub(progress.marks.passed.unwrap_or(0));
         let is_long_walk =
             all.walk.is_some_and(|walk| walk.is_first || walk.is_sweep || lag > interval);
@@ -193,7 +179,7 @@ impl BrickStatus {
             (all.paused.is_some(), Phase::Paused),
             (silence.is_some(), Phase::Silent),
             (is_long_walk, Phase::Walking),
-            (lag > interval + SLACK_SECONDS, Phase::Behind),
+            (is_look_old || lag > interval + SLACK_SECONDS, Phase::Behind),
             (backlog_bytes + all.pending > 0 || all.walk.is_some(), Phase::Syncing),
         ];
         let (records_per_second, bytes_per_second) = if is_running {

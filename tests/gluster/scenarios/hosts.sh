@@ -34,8 +34,10 @@ STATE=$LAB/state-distributed says 1 'not complete' on_state checkpoint
 [ "$(fingerprint "$LAB/mirror-distributed/stays")" = "$before" ]
 ip link set to-peer3 up
 
-eventually says 0 healthy on_state status
+is_reached() { [[ $(on_state status || true) != *reach* ]]; }
+eventually is_reached
 stop_writer
+eventually says 0 healthy on_state status
 heal
 in_sync
 stop_watcher
@@ -43,6 +45,14 @@ stop_worker
 
 VOLUME=distributed STALE_BRICK='' MIRROR=$LAB/mirror-distributed STATE=$LAB/state-distributed WORKER=$distributed_worker
 cd "$LAB/mnt/distributed" || exit
+# A worker that is slow to look says nothing about the other hosts' bricks. One that has looked does.
+kill -STOP "$WORKER"
+eventually says 1 'behind.*behind.*behind' on_state status
+kill -CONT "$WORKER"
+set_option changelog.changelog off
+eventually says 1 'silent: peer2:[^:]*: its changelog' on_state status
+set_option changelog.changelog on
+in_sync
 workload later random 300
 in_sync
 stop_worker
