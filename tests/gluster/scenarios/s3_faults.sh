@@ -27,6 +27,7 @@ sleep 2
 kill_server
 # A killed MinIO can leave folders that it lists, and that hold no object.
 mkdir -p "$LAB"/s3/bucket/copy/{doomed,moved}/phantom/deep
+touch "$LAB/s3/bucket/copy/moved/phantom/deep/part.1"
 rmdir doomed
 eventually says 1 'cannot be reached' on_state status
 start_s3
@@ -34,8 +35,8 @@ sleep 2
 stop_writer
 checkpoint
 on_state verify
-find "$LAB/s3/bucket" -type d -empty -delete
-rclone copy --links --create-empty-src-dirs --exclude '/.bricklog/**' s3:bucket/copy "$LAB/back"
+# By a listing of the keys alone, which has no such folders.
+rclone copy --fast-list --links --create-empty-src-dirs --exclude '/.bricklog/**' s3:bucket/copy "$LAB/back"
 diff -r --no-dereference . "$LAB/back"
 [ -z "$(rclone lsf -R --files-only s3:bucket/copy/.bricklog/holding)" ]
 no_secret
