@@ -60,6 +60,8 @@ equal() {
   return $code
 }
 in_sync() { checkpoint && equal; }
+# Until the worker has no record left that would mend a damaged mirror by itself.
+outlast_records() { checkpoint && checkpoint; }
 inode() { stat -c %i "$MIRROR/$1"; }
 # Changes if anything at all is done to the mirror.
 fingerprint() { find "${1:-$MIRROR}" -name .bricklog -prune -o -printf '%P %i %C@\n' | sort | md5sum; }

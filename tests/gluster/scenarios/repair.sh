@@ -41,8 +41,7 @@ damage() {
 }
 damage 0
 started
-# So that the worker has no record left that would mend the damage by itself.
-checkpoint && checkpoint
+outlast_records
 damage 1048576
 
 # Links that are planted in the mirror lead nowhere.

@@ -53,6 +53,7 @@ rm -r "${deep%%/*}"
 eventually on_state failures
 
 # Damage is found and mended, at a second name too.
+outlast_records
 echo wrong | rclone rcat s3:bucket/copy/e/two && echo extra | rclone rcat s3:bucket/copy/no/marker && rclone deletefile s3:bucket/copy/near
 says 1 'e/two.*near.*extra +no|near.*no.*e/two' on_state verify
 on_state verify --repair || true
