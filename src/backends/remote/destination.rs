@@ -94,7 +94,10 @@ impl RemoteDestination {
     }
 
     fn open(ssh: &Ssh, login: &Login, request: &Request) -> io::Result<Self> {
-        let link = Link::open(ssh, login, ssh.bytes_per_second)?;
+        RemoteDestination::over(Link::open(ssh, login, ssh.bytes_per_second)?, request)
+    }
+
+    pub(super) fn over(link: Link, request: &Request) -> io::Result<Self> {
         let properties = Properties { extra_calls: EXTRA_CALLS, ..link.call(request)? };
         Ok(RemoteDestination { link, properties, streams: bounded(MAX_STREAMS) })
     }

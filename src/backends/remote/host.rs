@@ -43,7 +43,10 @@ struct RemoteBrick {
 
 impl Host {
     pub fn connect(ssh: &Ssh, login: &Login, volume: &str) -> io::Result<Self> {
-        let link = Link::open(ssh, login, None)?;
+        Host::over(Link::open(ssh, login, None)?, volume)
+    }
+
+    pub(super) fn over(link: Link, volume: &str) -> io::Result<Self> {
         link.call::<()>(&Request::OpenBricks(volume.into())).map(|()| Host(link.into()))
     }
 

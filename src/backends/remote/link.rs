@@ -1,7 +1,8 @@
 //! The near end of a connection: many calls at once over one ssh. Once broken, it stays so.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::num::NonZeroU64;
+use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,7 +32,7 @@ struct Shared {
     host: String,
     /// The calls that wait for an answer, or why none will come.
     calls: Mutex<Result<HashMap<u64, Sender<Reply>>, String>>,
-    ssh: Mutex<Child>,
+    ssh: Mutex<Option<Child>>,
 }
 
 /// A call that has been sent.
@@ -63,6 +64,7 @@ impl Shared {
     fn end_ssh(&self) {
         let (mut ssh, began) =
             (self.ssh.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let Some(ssh) = &mut *ssh else { return };
         while matches!(ssh.try_wait(), Ok(None)) && began.elapsed() < PARTING {
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -99,7 +101,21 @@ impl Link {
         let (Some(input), Some(output), Some(errors)) = pipes else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let (host, calls) = (login.host().into(), Mutex::new(Ok(HashMap::new())));
+        Link::over(login.host(), Some(child), (input, output, errors), bytes_per_second)
+    }
+
+    /// Speaks through the far end's standard input, output and error, which `child` carries.
+    pub(super) fn over(
+        host: &str,
+        child: Option<Child>,
+        (input, output, errors): (
+            impl Write + Send + 'static,
+            impl AsFd + Send + 'static,
+            impl Read + Send + 'static,
+        ),
+        bytes_per_second: Option<NonZeroU64>,
+    ) -> io::Result<Self> {
+        let (host, calls) = (host.into(), Mutex::new(Ok(HashMap::new())));
         let shared = Arc::new(Shared { host, calls, ssh: child.into() });
         let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;

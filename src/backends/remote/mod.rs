@@ -5,6 +5,8 @@ mod destination;
 mod host;
 mod link;
 mod protocol;
+#[cfg(test)]
+mod recorded;
 mod serve;
 mod serve_bricks;
 mod ssh;

@@ -41,9 +41,9 @@ pub enum Allowed {
     },
 }
 
-enum Served {
+pub(super) enum Served {
     Tree(Box<dyn Readable>),
-    Bricks(Box<ServedBricks>),
+    Bricks(ServedBricks),
 }
 
 type Chunks = Box<dyn Iterator<Item = Chunk> + Send>;
@@ -77,12 +77,12 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
             Served::Tree(Box::new(GlusterDestination::open(only)?))
         }
         (Request::OpenBricks(name), Allowed::Anything) => {
-            Served::Bricks(ServedBricks::open(&name, true)?.into())
+            Served::Bricks(ServedBricks::open(&name, true)?)
         }
         (Request::OpenBricks(name), Allowed::Reading { volume, sets_marks })
             if volume.as_ref().is_none_or(|only| *only == name) =>
         {
-            Served::Bricks(ServedBricks::open(&name, *sets_marks)?.into())
+            Served::Bricks(ServedBricks::open(&name, *sets_marks)?)
         }
         _ => return Err(io::Error::other("this key is not allowed to open that")),
     })
@@ -145,13 +145,17 @@ fn is_streamed(request: &Request) -> bool {
     )
 }
 
-fn take_calls(input: impl Read, outbox: &Sender<Vec<u8>>, allowed: &Allowed) -> io::Result<()> {
+fn take_calls(
+    input: impl Read,
+    outbox: &Sender<Vec<u8>>,
+    open: impl FnOnce(Request) -> io::Result<Served>,
+) -> io::Result<()> {
     let reply = |number: u64, reply: Reply| {
         postcard::to_stdvec(&(number, reply)).ok().and_then(|message| outbox.send(message).ok());
     };
     let mut inbox = Inbox::open(input, MAX_REQUEST_BYTES)?;
     let Some((number, first)) = inbox.receive()? else { return Ok(()) };
-    let served = match open(first, allowed) {
+    let served = match open(first) {
         Ok(served) => served,
         Err(error) => {
             reply(number, Err(error.into()));
@@ -197,12 +201,21 @@ fn take_calls(input: impl Read, outbox: &Sender<Vec<u8>>, allowed: &Allowed) -> 
 
 /// Serves one connection until its input ends. Nothing that arrives can reach beyond `allowed`.
 pub fn serve(input: impl Read, output: impl Write + Send, allowed: &Allowed) -> io::Result<()> {
+    serve_with(input, output, |request| open(request, allowed))
+}
+
+/// `open` gets the first request.
+pub(super) fn serve_with(
+    input: impl Read,
+    output: impl Write + Send,
+    open: impl FnOnce(Request) -> io::Result<Served>,
+) -> io::Result<()> {
     let (outbox, messages) = bounded(QUEUED_CALLS);
     std::thread::scope(|scope| {
         let outbox = outbox;
         std::thread::Builder::new()
             .spawn_scoped(scope, move || wire::send_all(output, &messages, None))?;
-        take_calls(input, &outbox, allowed)
+        take_calls(input, &outbox, open)
     })
 }
 

@@ -24,34 +24,32 @@ const EVENT_BYTES: usize = 2 << 20;
 /// What an event costs besides its bytes.
 const EVENT_OVERHEAD_BYTES: usize = 128;
 
-pub(super) struct ServedBricks {
-    volume: String,
-    sets_marks: bool,
+/// What this host has of a volume.
+pub(super) trait LocalVolume: Send + Sync {
+    fn describe(&self) -> io::Result<Description>;
+
+    fn runs_gsyncd(&self, secondary: &str) -> io::Result<bool>;
+
+    /// Fails for any path that is not one of the volume's bricks here.
+    fn brick(&self, path: &OsStr) -> io::Result<Box<dyn Brick>>;
+}
+
+/// A volume in this host's glusterd.
+struct Known {
+    name: String,
     store: Mutex<Store>,
-    bricks: Mutex<HashMap<OsString, Arc<ServedBrick>>>,
 }
 
-struct ServedBrick {
-    disk: Disk,
-    log: Mutex<Option<Box<dyn Live>>>,
-}
-
-impl ServedBricks {
-    pub fn open(volume: &str, sets_marks: bool) -> io::Result<Self> {
-        let name: VolumeName = volume.parse().map_err(io::Error::other)?;
-        let (volume, store) = (name.volume().into(), Store::open(name.volume())?.into());
-        Ok(ServedBricks { volume, sets_marks, store, bricks: Mutex::default() })
-    }
-
+impl LocalVolume for Known {
     fn describe(&self) -> io::Result<Description> {
         self.store.lock().unwrap_or_else(PoisonError::into_inner).describe()
     }
 
-    fn brick(&self, path: &OsStr) -> io::Result<Arc<ServedBrick>> {
-        let mut bricks = self.bricks.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(brick) = bricks.get(path) {
-            return Ok(brick.clone());
-        }
+    fn runs_gsyncd(&self, secondary: &str) -> io::Result<bool> {
+        gsyncd_runs_here(&self.name, secondary)
+    }
+
+    fn brick(&self, path: &OsStr) -> io::Result<Box<dyn Brick>> {
         let shape = self.describe()?.shape;
         if !shape.bricks.iter().any(|brick| brick.is_here && brick.path == path) {
             return Err(refusal(
@@ -59,19 +57,50 @@ impl ServedBricks {
                 "it is not one of the volume's bricks on this host",
             ));
         }
-        let brick = ServedBrick { disk: Disk::open_of(shape.id, path.as_ref())?, log: None.into() };
+        Ok(Box::new(Disk::open_of(shape.id, path.as_ref())?))
+    }
+}
+
+pub(super) struct ServedBricks {
+    volume: Box<dyn LocalVolume>,
+    sets_marks: bool,
+    bricks: Mutex<HashMap<OsString, Arc<ServedBrick>>>,
+}
+
+struct ServedBrick {
+    disk: Box<dyn Brick>,
+    log: Mutex<Option<Box<dyn Live>>>,
+}
+
+impl ServedBricks {
+    pub fn open(volume: &str, sets_marks: bool) -> io::Result<Self> {
+        let name: VolumeName = volume.parse().map_err(io::Error::other)?;
+        let (name, store) = (name.volume().into(), Store::open(name.volume())?.into());
+        Ok(ServedBricks::of(Known { name, store }, sets_marks))
+    }
+
+    pub fn of(volume: impl LocalVolume + 'static, sets_marks: bool) -> Self {
+        ServedBricks { volume: Box::new(volume), sets_marks, bricks: Mutex::default() }
+    }
+
+    fn brick(&self, path: &OsStr) -> io::Result<Arc<ServedBrick>> {
+        let mut bricks = self.bricks.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(brick) = bricks.get(path) {
+            return Ok(brick.clone());
+        }
+        let brick = ServedBrick { disk: self.volume.brick(path)?, log: None.into() };
         Ok(bricks.entry(path.into()).or_insert(brick.into()).clone())
     }
 
     pub fn answer(&self, request: Request) -> Reply {
         let (brick, call) = match request {
-            Request::Describe => return encoded(self.describe()),
-            Request::FindGsyncd(to) => return encoded(gsyncd_runs_here(&self.volume, &to)),
+            Request::Describe => return encoded(self.volume.describe()),
+            Request::FindGsyncd(to) => return encoded(self.volume.runs_gsyncd(&to)),
             Request::Brick(path, call) => (self.brick(&path)?, call),
             _ => return Err(broken("the call does not fit what is open").into()),
         };
         let (disk, log) =
-            (&brick.disk, || brick.log.lock().unwrap_or_else(PoisonError::into_inner));
+            (&*brick.disk, || brick.log.lock().unwrap_or_else(PoisonError::into_inner));
         let unopened = || broken("the log is not open");
         match call {
             BrickCall::Probe => encoded(disk.probe()),
@@ -102,7 +131,7 @@ impl ServedBricks {
 }
 
 fn read(
-    disk: &Disk,
+    disk: &dyn Brick,
     node: Node,
     from: u64,
     had_migration_mode: bool,

@@ -1,0 +1,193 @@
+//! Each released protocol version, byte for byte.
+//!
+//! The real near end has a conversation with the real `serve`, which answers from [`fakes`]. A tap
+//! between them tells each that the other speaks the version in question, and writes down every
+//! message. So both what is sent and what is understood must be as in the recording.
+//!
+//! A recording in `tests/formats` is never changed. `RECORD=1` writes one that is not there yet.
+
+mod fakes;
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use uuid::Uuid;
+
+use super::protocol::Request;
+use super::serve::{Served, serve_with};
+use super::serve_bricks::ServedBricks;
+use super::wire::Inbox;
+use super::{Host, Link, RemoteDestination};
+use crate::backends::brick::{Inside, Want};
+use crate::journal::{GapCause, TailEvent};
+use crate::mirror::{
+    Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,
+};
+use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, gfid};
+
+/// The messages of one direction, in hex.
+type Heard = Arc<Mutex<Vec<String>>>;
+
+/// Passes one direction on, with `version` in its greeting, and knows the framing for itself.
+fn tap(from: impl Read, mut to: impl Write, version: u32, heard: &Heard) -> io::Result<()> {
+    let (mut from, mut greeting) = (BufReader::new(from), String::new());
+    from.read_line(&mut greeting)?;
+    let own = greeting.strip_prefix("bricklog protocol ").unwrap().strip_suffix('\n').unwrap();
+    assert!(own.parse::<u32>().unwrap() >= version);
+    writeln!(to, "bricklog protocol {version}")?;
+    let (mut from, mut to) = (zstd::Decoder::with_buffer(from)?, zstd::Encoder::new(to, 1)?);
+    loop {
+        let mut length = [0; 4];
+        from.read_exact(&mut length)?;
+        let mut message = vec![0; u32::from_le_bytes(length) as usize];
+        from.read_exact(&mut message)?;
+        if !message.is_empty() {
+            heard.lock().unwrap().push(message.iter().map(|it| format!("{it:02x}")).collect());
+        }
+        to.write_all(&[&length[..], &message].concat()).and_then(|()| to.flush())?;
+    }
+}
+
+fn open(request: Request) -> io::Result<Served> {
+    Ok(match request {
+        Request::OpenBricks(_) => Served::Bricks(ServedBricks::of(FakeVolume, true)),
+        _ => Served::Tree(Box::new(FakeTree)),
+    })
+}
+
+/// The requests and then the replies of one connection.
+fn record(title: &str, version: u32, talk: impl FnOnce(Link)) -> String {
+    let heard: [Heard; 2] = Default::default();
+    let [(requests_in, requests_out), (replies_in, replies_out)] = heard.clone().map(|heard| {
+        let ((from, input), (output, to)) = (io::pipe().unwrap(), io::pipe().unwrap());
+        std::thread::spawn(move || tap(from, to, version, &heard));
+        (input, output)
+    });
+    std::thread::spawn(move || serve_with(requests_out, replies_in, open));
+    talk(Link::over("far", None, (requests_in, replies_out, io::empty()), None).unwrap());
+    let [requests, replies] = heard.map(|heard| heard.lock().unwrap().clone());
+    format!("# {title}\n> {}\n< {}\n", requests.join("\n> "), replies.join("\n< "))
+}
+
+fn at(name: &str) -> Route {
+    Route::top(Area::Tree).join(name.as_bytes())
+}
+
+fn use_directory(link: Link) {
+    let to = RemoteDestination::over(link, &Request::OpenDirectory("/backup".into())).unwrap();
+    assert!(to.properties().keeps_gfids && to.properties().layout == 77);
+    assert_eq!(to.tenancy().unwrap(), Tenancy::Mirror(OWNER));
+    to.claim(OWNER).and(to.probe()).and(to.sync()).unwrap();
+    assert_eq!(to.probe_space().unwrap_err().raw_os_error(), Some(28));
+    assert_eq!(to.look(&at("a")).unwrap(), FakeTree.look(&at("a")).unwrap());
+    assert_eq!(to.look(&Route::top(Area::Kept)).unwrap(), None);
+    assert_eq!(to.list(&Route::top(Area::Holding)).unwrap(), [&b"a"[..], b"\xff"]);
+    assert_eq!(to.attributes(&at("a")).unwrap(), attributes());
+    to.set_attributes(&at("a"), Stamp(5), &attributes()).unwrap();
+    assert!(is_raced(&to.rename(&at("a"), &at("b")).unwrap_err()));
+    assert_eq!(to.link(&at("a"), &at("b")).unwrap_err().to_string(), "far: no links");
+    for kind in [Kind::Directory, Kind::File, Kind::Symlink, Kind::Special] {
+        to.remove(&at("a"), kind).unwrap();
+    }
+    assert!(to.holds(&at("a"), Stamp(5), &Bytes::large(1).body()).unwrap());
+
+    let (metadata, basis) = (attributes(), (at("old"), Stamp(5)));
+    let small = Bytes::small().body();
+    for body in [Body::Directory, Body::Symlink(b"target".into()), Body::Special(259), small] {
+        let new = NewInode::bare(gfid(3), 0o100644, &body);
+        let new = NewInode { attributes: Some(&metadata), is_unheld: true, ..new };
+        assert_eq!(to.make(&at("new"), new).unwrap(), Stamp(6));
+    }
+    // The first block is as in the old copy, and the second is not.
+    let from = Inode::new(attributes(), Bytes::large(2).body());
+    let new = NewInode { basis: Some(&basis), ..NewInode::bare(gfid(3), 0, &from.body) };
+    to.make(&at("new"), new).unwrap();
+    let whole = 0..from.body.size();
+    to.rewrite(&at("old"), Stamp(5), &from, std::slice::from_ref(&whole)).unwrap();
+    let broken = Bytes { is_sound: false, ..Bytes::large(2) }.body();
+    to.make(&at("new"), NewInode::bare(gfid(3), 0, &broken)).unwrap_err();
+}
+
+fn use_volume(link: Link) {
+    let request = Request::OpenVolume("host:copy".parse().unwrap());
+    assert_eq!(RemoteDestination::over(link, &request).unwrap().properties().volume, Some(gfid(9)));
+}
+
+fn use_bricks(link: Link) {
+    let host = Host::over(link, "data").unwrap();
+    assert_eq!(host.describe().unwrap(), fakes::description());
+    assert!(host.runs_gsyncd("copy").unwrap());
+    let brick = host.brick("/brick".as_ref(), "far:/brick".as_ref()).unwrap();
+    assert_eq!(brick.probe().unwrap().layout, Some(Some(16..=32)));
+    let places = [(gfid(2), Dirent::new(gfid(1), "docs"))];
+    let look = |directory, want| brick.look_in(directory, &places, &want).unwrap();
+    assert!(matches!(look(gfid(2), Want::Entry(b"a".into())), Inside::Entry(Some(_))));
+    assert!(matches!(look(gfid(2), Want::Names), Inside::Names(names) if names.len() == 2));
+    assert!(
+        matches!(look(gfid(2), Want::Facts), Inside::Facts(it) if it.attributes == attributes())
+    );
+    assert!(matches!(look(Uuid::nil(), Want::Names), Inside::Lost(_)));
+    assert!(brick.trace(gfid(3)).unwrap().unwrap().is_alive);
+    assert!(brick.open(Node { gfid: Uuid::nil(), kind: Kind::File }).unwrap().is_none());
+    let copy = brick.open(Node { gfid: gfid(3), kind: Kind::File }).unwrap().unwrap();
+    assert_eq!((copy.facts.attributes, copy.facts.size), (attributes(), 4));
+    let mut bytes = [0; 4];
+    copy.content.unwrap().read_at(&mut bytes, 0).unwrap();
+    assert_eq!(&bytes, b"text");
+    assert_eq!(brick.georep_mark(gfid(9)).unwrap(), Some(1_700_000_000));
+    brick.set_georep_mark(gfid(9), 1_700_000_015).unwrap();
+
+    let (mut log, mut records, mut causes) = (brick.log(None).unwrap(), 0, Vec::new());
+    log.refresh().unwrap();
+    while let Some(event) = log.next_event().unwrap() {
+        match event {
+            TailEvent::Piece(piece) => assert_eq!(piece.parse(|_| records += 1), []),
+            TailEvent::Gap(gap) => causes.push(gap.cause),
+            TailEvent::Rolled => {}
+        }
+    }
+    assert_eq!(records, 16);
+    assert_eq!(causes[..2], [GapCause::ClockWentBack, GapCause::IndexReplaced]);
+    assert_eq!(causes[2], GapCause::Reported { what: "why".into() });
+    assert!(log.last_closed_piece().unwrap().is_none());
+    let resumed = brick.log(Some(log.position().clone())).unwrap();
+    assert_eq!(resumed.position(), log.position());
+}
+
+fn compare_with_recording(version: u32) {
+    let conversations = [
+        record("a directory", version, use_directory),
+        record("a volume", version, use_volume),
+        record("bricks", version, use_bricks),
+    ];
+    let (now, file) = (conversations.concat(), format!("tests/formats/protocol-{version}.txt"));
+    if std::env::var_os("RECORD").is_some() && !Path::new(&file).exists() {
+        std::fs::write(&file, &now).unwrap();
+    }
+    let recorded = std::fs::read_to_string(&file).unwrap();
+    for (number, (now, recorded)) in now.lines().zip(recorded.lines()).enumerate() {
+        assert_eq!(now, recorded, "line {} of {file}", number + 1);
+    }
+    assert_eq!(now.lines().count(), recorded.lines().count());
+}
+
+#[test]
+fn version_1_is_spoken_as_it_was_released() {
+    compare_with_recording(1);
+}
+
+#[test]
+fn a_message_may_span_frames_and_follow_noise_and_heartbeats() {
+    let frames = b"\0\0\0\0\x03\0\0\x80\x05ab\x03\0\0\0cde";
+    let mut stream = b"Welcome\nbricklog protocol 1\n".to_vec();
+    zstd::stream::copy_encode(&frames[..], &mut stream, 1).unwrap();
+    let mut inbox = Inbox::open(&stream[..], 100).unwrap();
+    assert_eq!(inbox.receive::<String>().unwrap().unwrap(), "abcde");
+    assert_eq!(inbox.receive::<String>().unwrap(), None);
+}
+
+#[test]
+fn an_empty_destination_is_not_taken_for_a_foreign_one() {
+    assert_eq!(postcard::to_stdvec(&[Tenancy::Empty, Tenancy::Foreign]).unwrap(), [0, 1]);
+}
