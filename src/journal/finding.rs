@@ -58,6 +58,8 @@ pub enum GapCause {
     BeforeHistory,
     /// Another host has found the gap, and says `what` it is.
     Reported { what: String },
+    /// The brick may have failed to write some records to the file of `epoch`, as on a full disk.
+    WriteFailed { epoch: u64 },
 }
 
 /// A remark about a file.
@@ -140,6 +142,10 @@ impl fmt::Display for GapCause {
             GapCause::OverwrittenAtRestart { epoch } => write!(
                 f,
                 "CHANGELOG.{epoch} was overwritten: the brick restarted in the second of a rollover"
+            ),
+            GapCause::WriteFailed { epoch } => write!(
+                f,
+                "the brick may have failed to write to CHANGELOG.{epoch}: was its disk full?"
             ),
             GapCause::Missing { first_epoch, count: 1 } => {
                 write!(f, "CHANGELOG.{first_epoch} is listed in HTIME but missing")

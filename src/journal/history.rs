@@ -10,7 +10,7 @@ use super::discover::{Found, How};
 use super::layout::{self, Role};
 use super::piece::Ending;
 use super::timeline::{self, Index, Position, Step};
-use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange, overwrite};
+use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange, index, overwrite};
 use crate::format::htime::{Rollover, USUAL_ROLLOVER_SECONDS, rollovers};
 
 /// One brick's changelogs.
@@ -100,13 +100,20 @@ impl History {
                 [Found { role: Role::Open, how: How::Named, .. }]
             ),
         };
-        let mut indexes = BTreeMap::new();
+        let mut indexes: BTreeMap<u64, (PathBuf, Arc<Vec<u8>>)> = BTreeMap::new();
         let mut dated: BTreeMap<u64, Vec<Found>> = BTreeMap::new();
         let mut undated = Vec::new();
         for file in found {
             match (file.role, &file.stored, layout::epoch_in_name(&file.path)) {
                 (Role::Index(start), Stored::Opened(Content::Memory(bytes)), _) => {
-                    indexes.insert(start, (file.path, bytes.clone()));
+                    // Of an index and its renamed twin, the brick has gone on writing to one.
+                    let rank = |path: &Path, bytes: &[u8]| {
+                        (index::last_epoch(bytes, 0), path.extension() != Some("bak".as_ref()))
+                    };
+                    let twin = indexes.get(&start);
+                    if twin.is_none_or(|twin| rank(&twin.0, &twin.1) <= rank(&file.path, bytes)) {
+                        indexes.insert(start, (file.path, bytes.clone()));
+                    }
                 }
                 (_, _, Some(epoch)) => add_unless_copy(dated.entry(epoch).or_default(), file),
                 _ => add_unless_copy(&mut undated, file),

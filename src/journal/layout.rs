@@ -33,10 +33,15 @@ impl Role {
             b"CHANGELOG.SNAP" => Role::Snapshot,
             _ => (epoch_after(b"CHANGELOG.").map(Role::Rolled))
                 .or(epoch_after(b"XSYNC-CHANGELOG.").map(Role::Crawl))
-                .or(epoch_after(b"HTIME.").map(Role::Index))
+                .or(index_start(name).map(Role::Index))
                 .unwrap_or(Role::Other),
         }
     }
+}
+
+/// The time in an index's name, or in the one that GlusterFS's upgrade script renames it to.
+fn index_start(name: &[u8]) -> Option<u64> {
+    number(name.strip_suffix(b".bak").unwrap_or(name).strip_prefix(b"HTIME.")?)
 }
 
 /// The file that a brick is writing to, if its changelog is on.

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,17 +18,16 @@ use hashbrown::HashMap;
 use super::clock::now;
 use super::content::Content;
 use super::error::if_found;
+use super::failed_writes::FailedWrites;
 use super::layout::{self, OPEN_FILE};
 use super::piece::{Ending, Splitter};
 use super::timeline::{self, Index, Position, Step};
-use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange, overwrite};
+use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange, index, overwrite};
 use crate::format::HEADER_BYTES;
 use crate::format::htime::rollovers;
 
 /// With no open file for this long, no rollover is under way: the changelog is off.
 const ROLLOVER_GRACE: Duration = Duration::from_secs(1);
-/// More than the longest path in an index.
-const INDEX_ENTRY_BYTES: u64 = 8192;
 
 /// What a [`Tail`] yields.
 #[derive(Debug)]
@@ -81,6 +80,7 @@ pub struct Tail {
     is_resuming: bool,
     /// The last file that was checked for having overwritten another.
     checked: Option<u64>,
+    failed_writes: Option<FailedWrites>,
 }
 
 #[derive(Debug)]
@@ -108,6 +108,7 @@ impl Tail {
             no_open_file_since: None,
             is_resuming: true,
             checked: None,
+            failed_writes: None,
         }
     }
 
@@ -120,6 +121,13 @@ impl Tail {
     /// A mirror needs that: only an inode's first write in an interval is logged.
     pub fn reread_after_rollover(mut self) -> Self {
         self.rereads = true;
+        self
+    }
+
+    /// Also yields a gap for a file that the brick could not write to. The brick must be this host's.
+    #[cfg(feature = "sync")]
+    pub(crate) fn watch_for_failed_writes(mut self) -> Self {
+        self.failed_writes = Some(FailedWrites::of_brick(&self.brick));
         self
     }
 
@@ -256,7 +264,7 @@ impl Tail {
         let on_disk: Vec<u64> = on_disk.collect();
         self.paths = files.into_iter().collect();
         let indexes = unread.iter().map(|(start, offset, bytes)| Index {
-            path: layout::index_path(&self.folder, *start),
+            path: index::in_use(&self.folder, *start),
             start: *start,
             offset: *offset,
             bytes,
@@ -267,16 +275,8 @@ impl Tail {
 
     /// Reads to the end from one entry's length before `from`, and returns where that is.
     fn read_index(&self, start: u64, from: SeekFrom) -> Result<(u64, Vec<u8>), JournalError> {
-        let path = layout::index_path(&self.folder, start);
-        let read = || {
-            let mut file = File::open(&path)?;
-            let offset = file.seek(from)?.saturating_sub(INDEX_ENTRY_BYTES);
-            file.seek(SeekFrom::Start(offset))?;
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            Ok((offset, bytes))
-        };
-        read().map_err(JournalError::at(&path))
+        let path = index::in_use(&self.folder, start);
+        index::read_from(&path, from).map_err(JournalError::at(&path))
     }
 
     fn path_of(&self, epoch: u64) -> PathBuf {
@@ -316,7 +316,7 @@ impl Tail {
         }
         while let Some(step) = self.steps.front().cloned() {
             let unchecked = step.file().filter(|&epoch| self.checked.replace(epoch) != Some(epoch));
-            if let Some(gap) = unchecked.and_then(|it| self.overwrite(self.position.epoch, it)) {
+            if let Some(gap) = unchecked.and_then(|epoch| self.unindexed_gap(epoch)) {
                 return Ok(Some(gap));
             }
             if let Some(event) = self.read_rolled(&step)? {
@@ -339,6 +339,15 @@ impl Tail {
         Arc::make_mut(&mut open.splitter.origin).opened_at = self.position.epoch;
         let piece = open.splitter.next_piece();
         Ok(piece.map_err(JournalError::at(&open.splitter.origin.file))?.map(TailEvent::Piece))
+    }
+
+    /// A gap in the next closed file that neither the index nor the file's bytes show.
+    fn unindexed_gap(&mut self, epoch: u64) -> Option<TailEvent> {
+        let (from, file) = (self.position.epoch, self.path_of(epoch));
+        self.overwrite(from, epoch).or_else(|| {
+            let cause = self.failed_writes.as_mut()?.cause(&file, from, epoch)?;
+            Some(TailEvent::Gap(Gap { brick: self.brick.clone(), from, to: Some(epoch), cause }))
+        })
     }
 
     fn overwrite(&self, from: Option<u64>, epoch: u64) -> Option<TailEvent> {
