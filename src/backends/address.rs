@@ -42,7 +42,7 @@ pub struct Subject {
 /// Why some text names no volume or destination.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct AddressError(String);
+pub struct AddressError(pub(super) String);
 
 impl AddressError {
     pub(super) fn expected(form: &str) -> Self {

@@ -119,19 +119,25 @@ pub(super) fn is_equal(copy: &FileContent, size: u64, source: &dyn Content) -> i
 
 /// Writes the blocks that differ. The source is confirmed before each change, since a file that
 /// has just left its brick reads as empty, and there is no old version to fall back on.
+/// Unless the copy `is_trusted`, every block is written.
 pub(super) fn update(
     copy: &FileContent,
     size: u64,
     source: &dyn Content,
     within: &[Range<u64>],
+    is_trusted: bool,
 ) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
     let mut writer = Writer { file, unflushed_bytes: 0 };
     let mut mend = |stretch: Stretch<'_>| match stretch {
-        Stretch::Data(offset, bytes) if has_bytes(file, offset, bytes, &mut buffer)? => GO_ON,
+        Stretch::Data(offset, bytes)
+            if is_trusted && has_bytes(file, offset, bytes, &mut buffer)? =>
+        {
+            GO_ON
+        }
         Stretch::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
         Stretch::Hole(hole)
-            if copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
+            if !is_trusted || copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
         {
             source.confirm()?;
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

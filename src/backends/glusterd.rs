@@ -2,10 +2,8 @@
 //!
 //! The store can be read at every step, and also while glusterd itself is down.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::{ToSocketAddrs, UdpSocket};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -14,6 +12,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::options::Pairs;
 use super::posix::{at, refusal};
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::mirror::LogSettings;
@@ -29,6 +28,12 @@ pub(crate) struct Description {
     pub log: LogSettings,
     pub is_sharded: bool,
     pub has_client_times: bool,
+    /// Whether bitrot detection is on. Another host does not tell.
+    #[serde(skip)]
+    pub has_bitrot: bool,
+    /// Why it cannot be mirrored. Another host fails to describe it instead.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
 }
 
 /// Which bricks there are, and how they share the work.
@@ -53,46 +58,12 @@ pub(crate) struct Listed {
     pub is_here: bool,
 }
 
-/// The `key=value` lines of one of the store's files.
-struct Pairs(BTreeMap<Vec<u8>, Vec<u8>>);
-
-impl Pairs {
-    fn parse(text: &[u8]) -> Self {
-        let pair = |line: &[u8]| {
-            let at = memchr::memchr(b'=', line)?;
-            Some((line[..at].into(), line[at + 1..].into()))
-        };
-        Pairs(text.split(|&byte| byte == b'\n').filter_map(pair).collect())
-    }
-
-    fn read(path: &Path) -> io::Result<Self> {
-        Ok(Pairs::parse(&fs::read(path).map_err(at(path))?))
-    }
-
-    fn path(&self, key: &str) -> OsString {
-        OsString::from_vec(self.0.get(key.as_bytes()).cloned().unwrap_or_default())
-    }
-
-    fn text(&self, key: &str) -> Option<&str> {
-        str::from_utf8(self.0.get(key.as_bytes())?).ok()
-    }
-
-    fn number(&self, key: &str) -> usize {
-        self.text(key).and_then(|value| value.parse().ok()).unwrap_or(0)
-    }
-
-    /// A switch, under any of GlusterFS's spellings.
-    fn switch(&self, key: &str) -> Option<bool> {
-        let value = self.text(key)?.to_ascii_lowercase();
-        Some(matches!(&value[..], "on" | "yes" | "true" | "enable" | "1"))
-    }
-
-    fn write_quorum(&self, replicas: usize) -> usize {
-        match self.text("cluster.quorum-type") {
-            Some("fixed") => self.number("cluster.quorum-count").clamp(1, replicas),
-            Some("auto") => replicas.div_ceil(2),
-            None if replicas > 2 => replicas.div_ceil(2),
-            _ => 1,
+impl Description {
+    /// Fails for a volume whose bricks or changelogs would be misread.
+    pub fn if_supported(self) -> io::Result<Self> {
+        match &self.obstacle {
+            Some(why) => Err(io::Error::other(why.clone())),
+            None => Ok(self),
         }
     }
 }
@@ -143,17 +114,19 @@ impl Store {
             return Ok(description.clone());
         }
         let info = Pairs::parse(&text);
-        let rollover_seconds = match info.number("changelog.rollover-time") {
-            0 => USUAL_ROLLOVER_SECONDS,
-            seconds => seconds as u64,
-        };
+        let rollover_seconds =
+            info.seconds("changelog.rollover-time").unwrap_or(USUAL_ROLLOVER_SECONDS);
         let is_on = info.switch("changelog.changelog") == Some(true);
+        let shape = self.shape(&info)?.ok_or_else(|| refusal(&path, "it describes no volume"))?;
+        let name = self.folder.file_name().unwrap_or_default().to_string_lossy();
         let description = Description {
-            shape: self.shape(&info)?.ok_or_else(|| refusal(&path, "it describes no volume"))?,
+            obstacle: info.obstacle(&name, shape.bricks.iter().map(|it| it.path.as_ref())),
+            shape,
             revision: info.number("version") as u64,
             log: LogSettings { is_on, rollover_seconds },
             is_sharded: info.switch("features.shard") == Some(true),
             has_client_times: info.switch("features.ctime") != Some(false),
+            has_bitrot: info.switch("features.bitrot") == Some(true),
         };
         Ok(self.last.insert((text, description)).1.clone())
     }

@@ -1,5 +1,6 @@
 //! The sources, destinations and outlets that come with bricklog.
 
+mod abilities;
 mod address;
 mod brick;
 mod content;
@@ -10,6 +11,7 @@ mod jsonl;
 mod mount;
 #[cfg(feature = "nats")]
 mod nats;
+mod options;
 mod posix;
 mod remote;
 #[cfg(feature = "s3")]

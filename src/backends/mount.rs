@@ -41,9 +41,9 @@ const UNCACHED: [&str; 14] = [
 ];
 
 /// A negative ID marks a client as internal. `features.read-only` lets it write, and its locks hold
-/// up no deletion, which a brick would never resume if the client died. With gsyncd's -1, files are
-/// not sharded.
-const INTERNAL: &str = "--client-pid=-100";
+/// up no deletion, which a brick would never resume if the client died. This one is also exempt from
+/// `server.root-squash`, and is not served last. With gsyncd's -1, files are not sharded.
+const INTERNAL: &str = "--client-pid=-4";
 
 /// Names and metadata may be cached for a second, but no content.
 const SOLE_WRITER: [&str; 5] = [
@@ -99,8 +99,12 @@ impl Mount {
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
         let mut command = Command::new("glusterfs");
         command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING", INTERNAL]);
+        // Without the last two, the mount hides and refuses capabilities and labels. They also make it
+        // cache that no file has a label, unless an earlier option forbids that.
+        command.args(["--xlator-option=*-md-cache.cache-selinux=off", "--capability", "--selinux"]);
         // After a remove-brick, a name can lie on a brick that it does not hash to, with no link to it.
         command.arg("--xlator-option=*-dht.lookup-optimize=off");
+        command.arg("--xlator-option=*-dht.lookup-unhashed=on");
         command.args(servers.iter().map(|server| format!("--volfile-server={server}")));
         command
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);

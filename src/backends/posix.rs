@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, SeekFrom, Statx, XattrFlags};
 use rustix::io::Errno;
 
+use super::mount::gfid_of;
 use crate::disk::Handle;
 use crate::format::Escaped;
+use crate::mirror::xattr::{CAPABILITY, LABEL, is_mirrored_xattr};
 use crate::mirror::{Attributes, Body, Content, Kind};
 
-pub(super) const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
+/// A volume lists a client's label by this name, keeps it so on its bricks, and removes it by it.
+const STORED_LABEL: &[u8] = b"trusted.glusterfs.selinux";
 
 /// Puts a path before an error's message.
 pub(super) fn at<E: Into<io::Error>>(path: &Path) -> impl Fn(E) -> io::Error {
@@ -37,8 +41,40 @@ pub(super) fn kind_of(mode: u32) -> Kind {
     }
 }
 
-pub(super) fn is_mirrored_xattr(xattr: &[u8]) -> bool {
-    xattr.starts_with(b"user.") || ACLS.contains(&xattr)
+/// Makes a change, and if that is denied, makes it again once the owner may write to `inodes`. A
+/// user other than root needs that for a read-only copy. The round then sets its mode again.
+pub(super) fn despite_modes<T>(
+    inodes: &[&Handle],
+    change: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
+    change().or_else(|error| {
+        if Errno::from_io_error(&error) != Some(Errno::ACCESS) {
+            return Err(error);
+        }
+        for inode in inodes {
+            let mode = Mode::from_raw_mode(inode.stat()?.stx_mode.into());
+            if !mode.contains(Mode::WUSR) {
+                fs::chmod(inode.proc_path(), mode | Mode::WUSR).ok();
+            }
+        }
+        change()
+    })
+}
+
+/// Closes a file that was written to. A network file system may report a failed write only here.
+pub(super) fn close(file: impl IntoRawFd) -> io::Result<()> {
+    Ok(nix::unistd::close(file)?)
+}
+
+/// Whether an inode with the metadata `from` needs no change to have `to`.
+pub(super) fn has_attributes(from: &Attributes, to: &Attributes) -> bool {
+    !is_owner_new(from, to)
+        && (from.mode, from.mtime, &from.xattrs) == (to.mode, to.mtime, &to.xattrs)
+}
+
+fn is_owner_new(from: &Attributes, to: &Attributes) -> bool {
+    let is_new = |old, new| new != old && new != Attributes::ANY_OWNER;
+    is_new(from.uid, to.uid) || is_new(from.gid, to.gid)
 }
 
 impl Handle {
@@ -47,6 +83,11 @@ impl Handle {
         let mut xattrs = BTreeMap::new();
         for name in xattr_names.iter().filter(|name| is_mirrored_xattr(name)) {
             xattrs.extend(self.xattr(name)?.map(|value| (name.clone(), value)));
+        }
+        if xattr_names.iter().any(|name| name == STORED_LABEL) {
+            let label =
+                self.xattr(STORED_LABEL)?.map_or_else(|| self.xattr(LABEL), |it| Ok(Some(it)));
+            xattrs.extend(label?.map(|value| (LABEL.into(), value)));
         }
         let mtime = (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec);
         Ok(Attributes {
@@ -71,33 +112,62 @@ impl Handle {
         self.change_attributes(&self.attributes(stat, &self.xattr_names()?)?, to)
     }
 
+    fn is_on_volume(&self) -> bool {
+        gfid_of(self).is_ok()
+    }
+
+    /// Makes each change that it can, and returns the first error.
+    fn change_xattrs(&self, from: &Attributes, to: &Attributes) -> io::Result<()> {
+        let (path, mut result) = (self.proc_path(), Ok(()));
+        for name in from.xattrs.keys().filter(|name| !to.xattrs.contains_key(*name)) {
+            let name = if name == LABEL { STORED_LABEL } else { name };
+            let removed = despite_modes(&[self], || match fs::removexattr(&path, name) {
+                Err(Errno::NODATA) => Ok(()),
+                result => Ok(result?),
+            });
+            result = result.and(removed);
+        }
+        for (name, value) in &to.xattrs {
+            let is_there = from.xattrs.get(name) == Some(value)
+                && !(name == CAPABILITY && is_owner_new(from, to));
+            // Elsewhere, the label is the host's own business.
+            if !is_there && (name != LABEL || self.is_on_volume()) {
+                let set = || Ok(fs::setxattr(&path, &name[..], value, XattrFlags::empty())?);
+                result = result.and(despite_modes(&[self], set));
+            }
+        }
+        result
+    }
+
+    fn change_mode(&self, to: u32) -> io::Result<()> {
+        let mode = Mode::from_raw_mode(to);
+        if self.is_path_only { fs::chmod(self.proc_path(), mode) } else { fs::fchmod(self, mode) }?;
+        // A volume can be set to mask every mode, and reports success all the same.
+        if (fs::fstat(self)?.st_mode ^ to) & 0o777 != 0 && self.is_on_volume() {
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "the secondary has changed its mode; reset its storage.create-mask, \
+                 create-directory-mask, force-create-mode and force-directory-mode",
+            ));
+        }
+        Ok(())
+    }
+
     /// Changes what differs. A change of owner or ACL disturbs the mode, which therefore follows.
     pub fn change_attributes(&self, from: &Attributes, to: &Attributes) -> io::Result<()> {
-        if !to.xattrs.keys().all(|name| is_mirrored_xattr(name)) {
+        if !to.xattrs.keys().all(|name| is_mirrored_xattr(name) || name == LABEL) {
             return Err(Errno::PERM.into());
         }
-        let path = || self.proc_path();
-        let is_owner_new = (from.uid, from.gid) != (to.uid, to.gid);
-        if is_owner_new {
+        if is_owner_new(from, to) {
             let (uid, gid) =
                 (fs::Uid::from_raw_unchecked(to.uid), fs::Gid::from_raw_unchecked(to.gid));
             fs::chownat(self, c"", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
         }
         // An xattr that cannot be set does not keep the mode and the mtime from being right.
-        let mut xattr_result = Ok(());
-        for name in from.xattrs.keys().filter(|name| !to.xattrs.contains_key(*name)) {
-            xattr_result = xattr_result.and(fs::removexattr(path(), &name[..]));
-        }
-        for (name, value) in
-            to.xattrs.iter().filter(|&(name, value)| from.xattrs.get(name) != Some(value))
-        {
-            xattr_result =
-                xattr_result.and(fs::setxattr(path(), &name[..], value, XattrFlags::empty()));
-        }
-        let is_disturbed = is_owner_new || from.xattrs != to.xattrs;
+        let xattr_result = self.change_xattrs(from, to);
+        let is_disturbed = is_owner_new(from, to) || from.xattrs != to.xattrs;
         if kind_of(from.mode) != Kind::Symlink && (is_disturbed || from.mode != to.mode) {
-            let mode = Mode::from_raw_mode(to.mode);
-            if self.is_path_only { fs::chmod(path(), mode) } else { fs::fchmod(self, mode) }?;
+            self.change_mode(to.mode)?;
         }
         if from.mtime != to.mtime {
             let times = fs::Timestamps {
@@ -105,11 +175,11 @@ impl Handle {
                 last_modification: fs::Timespec { tv_sec: to.mtime.0, tv_nsec: to.mtime.1.into() },
             };
             match self.is_path_only {
-                true => fs::utimensat(fs::CWD, path(), &times, AtFlags::empty())?,
+                true => fs::utimensat(fs::CWD, self.proc_path(), &times, AtFlags::empty())?,
                 false => fs::futimens(self, &times)?,
             }
         }
-        Ok(xattr_result?)
+        xattr_result
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::address::bracketed;
@@ -12,6 +12,7 @@ use super::{
     Ssh, Subject, VolumeName,
 };
 use crate::events::Outlet;
+use crate::format::Escaped;
 use crate::mirror::Destination;
 
 /// Where a mirror is, or where events go.
@@ -37,6 +38,33 @@ pub enum Target {
 pub(crate) enum Opened {
     Destination(Arc<dyn Destination>),
     Outlet(Arc<dyn Outlet>),
+}
+
+/// Our way to write `HOST::VOLUME`, `HOST:PATH` or an address that has lost a slash.
+fn remote_spelling(path: &[u8]) -> Option<String> {
+    let first_name = path.split(|&byte| byte == b'/').next()?;
+    let past_brackets = memchr::memchr(b']', first_name).unwrap_or(0);
+    let colon = past_brackets + memchr::memchr(b':', &first_name[past_brackets..])?;
+    let (host, rest) = (str::from_utf8(&path[..colon]).ok()?, &path[colon + 1..]);
+    let is_two_digits =
+        |two: Option<&[u8; 2]>| two.is_some_and(|two| two.iter().all(u8::is_ascii_digit));
+    // As in `backup-10:30`.
+    if is_two_digits(host.as_bytes().last_chunk())
+        && is_two_digits(rest.first_chunk())
+        && host.parse::<std::net::Ipv4Addr>().is_err()
+    {
+        return None;
+    }
+    let shown = Escaped(rest).to_string();
+    if matches!(host, "ssh" | "gluster" | "gluster+ssh" | "s3" | "nats") {
+        return Some(format!("{host}://{}", shown.trim_start_matches('/')));
+    }
+    let login: Login = host.parse().ok()?;
+    Some(match (shown.strip_prefix(':'), shown.starts_with('/')) {
+        (Some(volume), _) => format!("gluster+ssh://{login}/{volume}"),
+        (None, true) => format!("ssh://{login}{shown}"),
+        (None, false) => format!("ssh://{login}/PATH or gluster+ssh://{login}/VOLUME"),
+    })
 }
 
 impl Target {
@@ -80,6 +108,20 @@ impl Target {
                 "a directory, or ssh://, gluster://, gluster+ssh://, s3://, nats:// or jsonl:",
             ),
         }
+    }
+
+    /// Refuses a new directory in `folder` whose path, as it was typed, is another tool's way to name
+    /// a host. The mirror would silently land on this one.
+    pub(crate) fn require_local(typed: &Path, folder: &Path) -> Result<(), AddressError> {
+        let Some(meant) = remote_spelling(typed.as_os_str().as_bytes()) else { return Ok(()) };
+        let shown = Escaped::path(typed);
+        if !folder.join(typed).is_dir() {
+            return Err(AddressError(format!(
+                "`{shown}` looks like another host's; write {meant}, or ./{shown} for a local folder"
+            )));
+        }
+        tracing::warn!("`{shown}` is a folder on this host; for another host, write {meant}");
+        Ok(())
     }
 
     /// Whether it takes events, and is no mirror.

@@ -53,6 +53,18 @@ pub struct Options {
     #[arg(long)]
     #[serde(alias = "ignore_deletes")]
     ignore_deletes: bool,
+    /// Leave out user.* and security.* xattrs
+    #[arg(long)]
+    #[serde(alias = "no_xattrs")]
+    no_xattrs: bool,
+    /// Leave out POSIX ACLs
+    #[arg(long)]
+    #[serde(alias = "no_acls")]
+    no_acls: bool,
+    /// Leave out owners and groups, and with them files' setuid and setgid bits
+    #[arg(long)]
+    #[serde(alias = "no_owner")]
+    no_owner: bool,
     /// Take over a destination that is not empty, or rebuild a lost state. What is already right
     /// is kept, and what the volume lacks is deleted
     #[arg(long)]
@@ -197,6 +209,9 @@ impl Options {
         let folder = file.parent().unwrap_or(file);
         let is_path =
             |to: &&mut PathBuf| matches!(Target::parse(to.as_ref()), Ok(Target::Directory(_)));
+        if let Some(to) = options.to.as_mut().filter(is_path) {
+            Target::require_local(to, folder).context("to")?;
+        }
         for path in options
             .brick
             .iter_mut()
@@ -226,6 +241,9 @@ impl Options {
             dry_run: self.dry_run || file.dry_run,
             exclude: [file.exclude, self.exclude].concat(),
             ignore_deletes: self.ignore_deletes || file.ignore_deletes,
+            no_xattrs: self.no_xattrs || file.no_xattrs,
+            no_acls: self.no_acls || file.no_acls,
+            no_owner: self.no_owner || file.no_owner,
             adopt: self.adopt || file.adopt,
             resume_georep: self.resume_georep || file.resume_georep,
             from_now: self.from_now || file.from_now,
@@ -257,6 +275,9 @@ impl Options {
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.exclude = self.exclude;
         settings.ignore_deletes = self.ignore_deletes;
+        settings.no_xattrs = self.no_xattrs;
+        settings.no_acls = self.no_acls;
+        settings.no_owner = self.no_owner;
         settings.adopt = self.adopt;
         settings.from_now = self.from_now;
         settings.resume_georep = self.resume_georep;

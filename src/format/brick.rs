@@ -12,6 +12,9 @@ pub const SHARD_FOLDER: &[u8] = b".shard";
 /// The GFID of [`SHARD_FOLDER`] in every volume.
 pub const SHARD_GFID: Uuid = Uuid::from_u128(0xbe31_8638_e8a0_4c6d_977d_7a93_7aa8_4806);
 
+/// The GFID of the folder that `features.trash` moves deleted files to, whatever its name.
+pub(crate) const TRASH_GFID: Uuid = Uuid::from_u128(5);
+
 /// The xattr of a brick's top directory that holds the volume's ID.
 pub const VOLUME_ID_XATTR: &[u8] = b"trusted.glusterfs.volume-id";
 /// The xattr that holds an inode's GFID.
@@ -32,6 +35,11 @@ pub fn is_migration_mode(mode: u32) -> bool {
 /// The mode of a file that only points to the brick with the data, or is still being filled.
 pub fn is_link_mode(mode: u32) -> bool {
     mode & 0o7777 == STICKY
+}
+
+/// Like [`is_link_mode`], with any permission bits.
+pub(crate) fn may_be_link_mode(mode: u32) -> bool {
+    mode & (STICKY | SETGID) == STICKY
 }
 
 /// An inode's handle, from the brick's top: a symbolic link for a directory, else a hard link.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Attributes, Body, Held, Inode, Kind, Route, Stamp};
+use super::{Abilities, Attributes, Body, Held, Inode, Kind, Route, Stamp};
 
 /// Whose mirror a destination is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +99,12 @@ pub trait Destination: Send + Sync {
 
     /// Durably makes this the mirror of `owner`, and readies it for writing.
     fn claim(&self, owner: Owner) -> io::Result<()>;
+
+    /// Finds out what it can hold. This is called after each claim. If it fails, as on a full
+    /// disk, the last answer stands.
+    fn abilities(&self) -> io::Result<Abilities> {
+        Ok(Abilities::default())
+    }
 
     /// Fails if the destination as a whole is out of reach.
     fn probe(&self) -> io::Result<()>;

@@ -1,12 +1,8 @@
 //! What is left out of a mirror.
 
-use uuid::Uuid;
-
 use super::Node;
-use crate::format::brick::{SHARD_GFID, is_heal_folder};
+use crate::format::brick::{SHARD_GFID, TRASH_GFID, is_heal_folder};
 use crate::format::{GlobError, NameGlob};
-
-const TRASH_GFID: Uuid = Uuid::from_u128(5);
 
 /// The operator's patterns, and GlusterFS's own folders.
 #[derive(Clone, Debug, Default)]

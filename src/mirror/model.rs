@@ -52,7 +52,7 @@ pub struct Attributes {
     pub gid: u32,
     /// The mtime that clients see, in seconds and nanoseconds.
     pub mtime: (i64, u32),
-    /// `user.*` attributes and POSIX ACLs.
+    /// `user.*` attributes, POSIX ACLs, and those `security.*` attributes that the destination takes.
     pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
@@ -147,6 +147,11 @@ pub struct Held {
     pub links: u64,
     /// A file's size.
     pub size: u64,
+}
+
+impl Attributes {
+    /// As `uid` or `gid`: the copy keeps whichever it has. It comes only where owners are left out.
+    pub const ANY_OWNER: u32 = u32::MAX;
 }
 
 impl Inode {

@@ -172,7 +172,7 @@ impl Mirror {
                 wait = wait.max(backoff.wait(backoff.retries));
             }
             if waiting.attempts > backoff.retries && !waiting.is_parked {
-                tracing::warn!(%path, %error, "parked");
+                tracing::warn!(%path, error = %trouble.message, "parked");
                 waiting.is_parked = true;
             }
             tracing::debug!(%path, %error, waiting.attempts, "failed");
@@ -218,7 +218,7 @@ impl Mirror {
             path: if parts.is_empty() { b".".into() } else { parts.join(&b'/') },
             gfid: gfid.or(name.is_none().then_some(start)),
             errno: error.raw_os_error(),
-            message: error.to_string(),
+            message: self.rules.explain(error, self.retries.full.is_some()),
         })
     }
 

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Counters, Excludes, Properties};
+use super::{Abilities, Counters, Excludes, Properties, Scope, Warnings};
 use crate::engine::{Backoff, Stop};
 
 /// Sizes and waits. The defaults suit any volume; tests shrink them.
@@ -50,5 +50,8 @@ pub(crate) struct Rules {
     pub tuning: Tuning,
     pub stop: Stop,
     pub destination: Properties,
+    pub abilities: Abilities,
+    pub scope: Scope,
     pub counters: Arc<Counters>,
+    pub warnings: Arc<Warnings>,
 }

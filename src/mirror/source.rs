@@ -103,12 +103,24 @@ pub trait Source: Send + Sync {
     /// A brick's log, from `position` or else from the file that is open now; `None` if it is out
     /// of reach. For a brick that has left the volume, it is also `None` if any file left with it.
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
-        local_log(brick, position).map(Some)
+        Ok(Some(Box::new(local_tail(brick, position)?)))
     }
 
     /// How it is set to log, where that is known.
     fn log_settings(&self) -> Option<LogSettings> {
         None
+    }
+
+    /// Whether each inode's attributes include all of its `security.*` xattrs. When this comes to
+    /// hold, the trees are compared once, so that those of unchanged files arrive too.
+    fn tells_security_xattrs(&self) -> bool {
+        false
+    }
+
+    /// A number that changes when inodes that nobody has touched come to look different, as of the
+    /// last probe. The trees are then compared.
+    fn outlook(&self) -> u64 {
+        0
     }
 
     /// The bricks' clock, in seconds since 1970.
@@ -143,11 +155,11 @@ pub trait Source: Send + Sync {
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>>;
 }
 
-pub(crate) fn local_log(brick: &Path, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+pub(crate) fn local_tail(brick: &Path, position: Option<Position>) -> io::Result<Tail> {
     let is_new = position.is_none();
     let mut tail = Tail::of_brick(brick, 0, position.unwrap_or_default()).reread_after_rollover();
     if is_new {
         tail.skip_history().map_err(io::Error::other)?;
     }
-    Ok(Box::new(tail))
+    Ok(tail)
 }

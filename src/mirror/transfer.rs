@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use rustix::io::Errno;
 use uuid::Uuid;
 
 use super::state::{HOLDING, Record};
@@ -13,6 +14,9 @@ use super::{
     Node, Part, Route, Rules, Stamp, raced,
 };
 use crate::engine::Stop;
+
+/// A file above this is not copied a second time to learn whether its metadata was the trouble.
+const CHEAP_COPY_BYTES: u64 = 1 << 20;
 
 /// One inode whose content is to be made equal.
 pub(super) struct Transfer {
@@ -52,7 +56,9 @@ pub(super) fn open(ends: &Ends, rules: &Rules, node: Node, stop: &Stop) -> io::R
         return Err(io::Error::other("stopped"));
     }
     let inode = ends.source.open(node, &|_| None)?;
-    let Inode { attributes, body } = inode.ok_or_else(|| raced("it left the source meanwhile"))?;
+    let Inode { mut attributes, body } =
+        inode.ok_or_else(|| raced("it left the source meanwhile"))?;
+    rules.limit_to_scope(node.kind, &mut attributes);
     let Body::File { size, version, content } = body else { return Ok(Inode { attributes, body }) };
     let content =
         Box::new(Stoppable { content, stop: stop.clone(), counters: rules.counters.clone() });
@@ -131,9 +137,10 @@ impl Transfer {
             // A FIFO and a socket hold the same nothing, and no mode can turn one into the other.
             let is_same_type = self.node.kind != Kind::Special
                 || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
-            // An archived object cannot be read, but it can be replaced.
+            // An archived object or a damaged file cannot be read, but it can be replaced.
             let holds = || match to.holds(route, *stamp, body) {
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(false),
                 answer => answer,
             };
             if is_same_type && holds()? {
@@ -150,17 +157,26 @@ impl Transfer {
             ..NewInode::bare(self.node.gfid, attributes.mode, body)
         };
         // A copy that lacks some metadata is worth more than none.
-        let (stamp, attributes_error) = match to
-            .make(&route, NewInode { attributes: Some(attributes), ..new })
+        let content_first = |new| {
+            let stamp = to.make(&route, new)?;
+            io::Result::Ok((stamp, to.set_attributes(&route, stamp, attributes).err()))
+        };
+        let is_costly = body.size() > CHEAP_COPY_BYTES;
+        // ENOSPC for an xattr that is too large cannot be told from ENOSPC for the content.
+        let may_be_refused = !attributes.xattrs.is_empty() || !rules.abilities.owners;
+        let (stamp, attributes_error) = if is_costly
+            && may_be_refused
+            && !rules.destination.copies_links
         {
-            Ok(stamp) => (stamp, None),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(error),
-            Err(error) if error.kind() == io::ErrorKind::StorageFull && body.size() > 1 << 20 => {
-                return Err(error);
-            }
-            Err(_) => {
-                let stamp = to.make(&route, NewInode { is_unheld: false, ..new })?;
-                (stamp, to.set_attributes(&route, stamp, attributes).err())
+            content_first(new)?
+        } else {
+            match to.make(&route, NewInode { attributes: Some(attributes), ..new }) {
+                Ok(stamp) => (stamp, None),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::StorageFull && is_costly => {
+                    return Err(error);
+                }
+                Err(_) => content_first(NewInode { is_unheld: false, ..new })?,
             }
         };
         Ok(Transferred {

@@ -44,7 +44,7 @@ pub enum Mismatch {
     Mode,
     /// The user or the group.
     Owner,
-    /// User xattrs or ACLs.
+    /// Xattrs or ACLs.
     Xattrs,
     /// The mtime.
     Mtime,
@@ -206,7 +206,7 @@ impl<'a> Comparison<'a> {
         let is_other = self.rules.destination.keeps_gfids && held.stamp != node.gfid.into();
         seen.mismatches.extend(is_other.then_some(Mismatch::Gfid));
         let lost = || raced("it changed during the comparison");
-        let inode = source.open(node, &hints)?.ok_or_else(lost)?;
+        let mut inode = source.open(node, &hints)?.ok_or_else(lost)?;
         if node.kind != Kind::Directory {
             seen.file = Some(held);
             seen.has_several_names =
@@ -217,7 +217,11 @@ impl<'a> Comparison<'a> {
             seen.children.extend(source.list(node.gfid, &hints)?.ok_or_else(lost)?);
             seen.children.extend(destination.list(&route)?);
         }
-        seen.mismatches.extend(mismatches(&inode.attributes, &destination.attributes(&route)?));
+        let mut copy = destination.attributes(&route)?;
+        for attributes in [&mut inode.attributes, &mut copy] {
+            self.rules.limit_to_scope(node.kind, attributes);
+        }
+        seen.mismatches.extend(mismatches(&inode.attributes, &copy));
         Ok(())
     }
 }

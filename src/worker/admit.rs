@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
+use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SCOPE, SNAPSHOT};
 use super::{Settings, StateFolder, SyncError};
 use crate::backends::Pair;
 use crate::events::Outlet;
@@ -29,7 +29,7 @@ pub(super) fn stored_identity(
         return Err(SyncError::refused(&settings.state, why));
     }
     if identity.is_none() && !settings.adopt {
-        let mut ours = [SNAPSHOT, FAILURES, DATABASE].into_iter();
+        let mut ours = [SNAPSHOT, FAILURES, DATABASE, SCOPE].into_iter();
         if let Some(name) = ours.find(|name| settings.state.join(name).symlink_metadata().is_ok()) {
             let why = format!(
                 "it is no state, or a corrupt one, and its `{name}` would be overwritten; give another folder, or --adopt"

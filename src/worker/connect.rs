@@ -46,6 +46,9 @@ impl Settings {
         let of_mirrors = [
             (!self.exclude.is_empty(), "--exclude"),
             (self.ignore_deletes, "--ignore-deletes"),
+            (self.no_xattrs, "--no-xattrs"),
+            (self.no_acls, "--no-acls"),
+            (self.no_owner, "--no-owner"),
             (self.resume_georep, "--resume-georep"),
         ];
         let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
@@ -91,6 +94,13 @@ impl Settings {
             Opened::Destination(destination) => destination,
             Opened::Outlet(outlet) => return Ok(Connection::Stream(Arc::new(source), outlet)),
         };
+        for brick in source.outdated_bricks() {
+            self.warnings.once(&format!(
+                "{}: its host has an earlier bricklog, which tells of no security.* xattrs and no \
+                 bitrot marks; upgrade it",
+                Escaped::path(brick)
+            ));
+        }
         let secondary = destination.properties().volume;
         if secondary == Some(source.volume()) {
             return Err(SyncError::refused(&self.to_shown(), "it is the volume itself"));

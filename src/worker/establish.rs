@@ -3,11 +3,11 @@
 use uuid::Uuid;
 
 use super::admit::{admit, admit_stream, stored_identity};
-use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SNAPSHOT};
+use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SCOPE, SNAPSHOT};
 use super::{Settings, StateFolder, SyncError};
 use crate::events::Outlet;
 use crate::mirror::state::{State, StateError};
-use crate::mirror::{Ends, Owner, Source};
+use crate::mirror::{Abilities, Ends, Halt, Owner, Rules, Source};
 
 /// The note that ties a database to its identity file.
 const STATE_ID: &str = "state";
@@ -15,9 +15,39 @@ const STATE_ID: &str = "state";
 const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
 
 /// Opens the state, or makes one, and claims the destination. The folder must be locked.
-pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<State, SyncError> {
-    let claim = |owner| ends.destination.claim(owner).map_err(SyncError::of_destination);
-    open_or_create(settings, ends.source.volume(), admit(settings, ends)?, claim)
+pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(State, Rules), SyncError> {
+    let (identity, mut abilities) = (admit(settings, ends)?, None);
+    let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
+    let state = open_or_create(settings, ends.source.volume(), identity, |owner| {
+        ends.destination.claim(owner).map_err(SyncError::of_destination)?;
+        abilities = find_abilities(settings, ends, is_established)?;
+        Ok(())
+    })?;
+    let (rules, folder) = (settings.rules(ends, abilities)?, StateFolder::new(&settings.state));
+    rules.warn_of_shortcomings();
+    if folder.read(SCOPE).ok().map(Option::unwrap_or_default) != Some(rules.scope) {
+        folder.write(SCOPE, &rules.scope)?;
+    }
+    Ok((state, rules))
+}
+
+/// `None` if an existing mirror cannot be tried now. When it is full, removals must still go on.
+fn find_abilities(
+    settings: &Settings,
+    ends: &Ends,
+    is_established: bool,
+) -> Result<Option<Abilities>, SyncError> {
+    match ends.destination.abilities() {
+        Ok(abilities) if !abilities.distinct_names => Err(SyncError::refused(
+            &settings.to_shown(),
+            "its file system ignores case, or how a letter is composed, so two of the volume's \
+             names can be one file there; use a case-sensitive one",
+        )),
+        Err(error) if !is_established => {
+            Err(SyncError::Outage(Halt::Destination(error).to_string()))
+        }
+        abilities => Ok(abilities.ok()),
+    }
 }
 
 /// Like [`establish`], for a stream of events.

@@ -15,6 +15,7 @@ use super::settings::OwnEnds;
 use super::{Primary, Settings, SyncError};
 use crate::backends::{Ssh, Target, VolumeName};
 use crate::disk::replace_durably;
+use crate::mirror::Scope;
 use crate::mirror::state::{StateError, seal, unseal};
 
 /// Starts every file but the database, which is of the version that `identity` says.
@@ -23,6 +24,7 @@ pub(super) const IDENTITY: &str = "identity";
 pub(super) const DATABASE: &str = "index.redb";
 pub(super) const SNAPSHOT: &str = "status";
 pub(super) const FAILURES: &str = "failures";
+pub(super) const SCOPE: &str = "scope";
 pub(super) const REQUESTS: &str = "requests";
 const LOCK: &str = "lock";
 
@@ -103,13 +105,22 @@ impl StateFolder {
         let listed = || Primary::Bricks(bricks.into_iter().map(Into::into).collect());
         let primary = name.map_or_else(listed, Primary::Volume);
         let to = Target::parse(&to).map_err(SyncError::unfit)?;
+        let scope = self.read::<Scope>(SCOPE)?.unwrap_or_default();
         Ok(Settings {
+            no_xattrs: !scope.user_xattrs,
+            no_acls: !scope.acls,
+            no_owner: !scope.owners,
             ssh,
             exclude,
             ignore_deletes,
             own_ends,
             ..Settings::new(primary, to, &self.path)
         })
+    }
+
+    /// Which metadata the last worker mirrored. A worker mends the file if it is damaged.
+    pub(super) fn scope(&self) -> Scope {
+        self.read(SCOPE).ok().flatten().unwrap_or_default()
     }
 
     pub(super) fn identity(&self) -> Result<Identity, SyncError> {

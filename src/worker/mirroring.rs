@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::feed::{Feed, Intake, Start};
+use super::handover::Handover;
 use super::progress::{Marks, Progress};
 use super::redo::Redo;
 use super::requests::Request;
@@ -15,22 +16,25 @@ use crate::engine::{Touch, Touched, View};
 use crate::format::Escaped;
 use crate::journal::{Finding, Origin};
 use crate::mirror::state::{Cause, Item, Needs, State};
-use crate::mirror::{Counters, Ends, Halt, Mirror, Properties, Rules, Tuning, Work};
+use crate::mirror::{Counters, Ends, Halt, Mirror, Properties, Rules, Scope, Tuning, Work};
 
 const RULES: &str = "rules";
+/// The note that holds the [`Scope`] within which the mirror is complete, or is being made so.
+const SCOPE: &str = "scope";
+/// The note that holds the source's [`outlook`](crate::mirror::Source::outlook).
+const OUTLOOK: &str = "outlook";
 const REDO: &str = "redo";
 /// The note that holds the time up to which copies may have been made and not recorded.
 const STRAYS_UNTIL: &str = "strays until";
 const MAX_WALK_SLICES: u32 = 100;
-const GSYNCD_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Mirroring {
     mirror: Mirror,
     feed: Feed,
     redo: Option<Redo>,
     strays_until: Option<u64>,
-    /// The stock pair whose marks are kept up, and when it was last seen to be stopped.
-    pair: Option<(Pair, Instant)>,
+    outlook: u64,
+    handover: Option<Handover>,
     tuning: Tuning,
     committed_at: Instant,
     /// Whether a position has moved since the last commit.
@@ -73,6 +77,11 @@ impl Mirroring {
         let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
         let redo = (may_lose_names || keeps_gfids)
             .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
+        let scope = match ends.source.tells_security_xattrs() {
+            true => rules.scope,
+            false => rules.scope.without_security_xattrs(),
+        };
+        let has_new_scope = scope.outdates(state.note::<Scope>(SCOPE)?.unwrap_or_default());
         let mut mirror = Mirror::open(ends, state, rules)?;
         let rules = (settings.exclude.clone(), settings.ignore_deletes, layout);
         if is_first {
@@ -83,11 +92,15 @@ impl Mirroring {
             tracing::info!("the bricks or the settings have changed; comparing the trees");
             mirror.begin_sweep()?;
             strays_until = Some(now);
+        } else if has_new_scope {
+            tracing::info!("other metadata is mirrored from now on; comparing the trees");
+            mirror.begin_sweep()?;
         } else if is_in_doubt {
             tracing::info!("the destination may have lost recent work; comparing the trees");
             mirror.begin_sweep()?;
         }
         mirror.state.set_note(RULES, &rules)?;
+        mirror.state.set_note(SCOPE, &scope)?;
         mirror.state.set_note(PROGRESS, &feed.progress())?;
         mirror.state.set_note(REVISION, &feed.revision)?;
         mirror.state.set_note(REDO, &redo)?;
@@ -95,12 +108,17 @@ impl Mirroring {
         mirror.may_have_strays = strays_until.is_some();
         let is_known = |brick: &Progress| durable.iter().any(|it| it.brick == brick.brick);
         let has_new_brick = !is_first && !feed.progress().iter().all(is_known);
+        let stored_outlook = mirror.state.note(OUTLOOK)?.unwrap_or(0);
+        let outlook = if is_first { mirror.ends.source.outlook() } else { stored_outlook };
+        mirror.state.set_note(OUTLOOK, &outlook)?;
+        let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
         let mut session = Mirroring {
             mirror,
             strays_until,
+            outlook,
             feed,
             redo,
-            pair: pair.map(|pair| (pair, Instant::now())),
+            handover: handover.transpose().map_err(Halt::Destination)?,
             tuning: settings.tuning,
             committed_at: Instant::now(),
             has_moved: false,
@@ -141,6 +159,11 @@ impl Mirroring {
         if intake.has_gap {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
             self.sweep()?;
+        }
+        if std::mem::replace(&mut self.outlook, source.outlook()) != self.outlook {
+            tracing::info!("the volume shows its files differently now; comparing the trees");
+            self.mirror.state.set_note(OUTLOOK, &self.outlook)?;
+            self.mirror.begin_sweep()?;
         }
         if intake.has_drained {
             // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
@@ -202,12 +225,7 @@ impl Mirroring {
 impl Session for Mirroring {
     fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
         self.mirror.ends.probe()?;
-        if let Some((pair, checked_at)) = &mut self.pair
-            && checked_at.elapsed() >= GSYNCD_CHECK_INTERVAL
-        {
-            pair.require_stopped().map_err(Halt::Source)?;
-            *checked_at = Instant::now();
-        }
+        self.handover.iter_mut().try_for_each(Handover::require_stopped).map_err(Halt::Source)?;
         if self.mirror.is_surveying() {
             self.walk(Duration::ZERO)?;
             return self.commit_if_due().map(|()| true);
@@ -279,13 +297,9 @@ impl Session for Mirroring {
             self.mirror.state.set_note(REDO, &self.redo)?;
         }
         self.mirror.commit()?;
-        if let Some((pair, _)) = &self.pair {
-            for Progress { brick, marks, .. } in
-                progress.iter().filter(|it| !self.durable.contains(it))
-            {
-                let set = marks.complete.map(|time| pair.set_mark(brick.as_ref(), time));
-                set.transpose().map_err(Halt::Source)?;
-            }
+        if let Some(handover) = &self.handover {
+            let moved = progress.iter().filter(|it| !self.durable.contains(it));
+            handover.move_marks(moved).map_err(Halt::Source)?;
         }
         (self.durable, self.committed_at, self.has_moved) = (progress, Instant::now(), false);
         Ok(())

@@ -21,6 +21,7 @@ mod error;
 mod establish;
 mod feed;
 mod folder;
+mod handover;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod mirroring;

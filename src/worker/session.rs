@@ -78,7 +78,7 @@ impl Connection {
     pub fn admit(&self, settings: &Settings) -> Result<(), SyncError> {
         require_logs(self.source())?;
         match self {
-            Connection::Mirror(ends, _) => settings.rules(ends).and(admit(settings, ends)),
+            Connection::Mirror(ends, _) => settings.rules(ends, None).and(admit(settings, ends)),
             Connection::Stream(source, outlet) => admit_stream(settings, &**source, &**outlet),
         }
         .map(drop)
@@ -88,7 +88,7 @@ impl Connection {
     pub fn open(self, settings: &Settings) -> Result<Box<dyn Session>, SyncError> {
         match self {
             Connection::Mirror(ends, pair) => {
-                let (state, rules) = (establish(settings, &ends)?, settings.rules(&ends)?);
+                let (state, rules) = establish(settings, &ends)?;
                 let session = Mirroring::open(settings, rules, ends, state, pair);
                 Ok(Box::new(session.map_err(|halt| SyncError::of_halt(&settings.state, halt))?))
             }

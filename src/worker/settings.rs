@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::SyncError;
+use super::{StateFolder, SyncError};
 use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
-use crate::mirror::{Counters, Ends, Excludes, Rules, Tuning};
+use crate::mirror::{Abilities, Counters, Ends, Excludes, Rules, Scope, Tuning, Warnings};
 
 /// The volume to mirror.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,12 @@ pub struct Settings {
     pub exclude: Vec<String>,
     /// Whether to keep what is deleted on the source.
     pub ignore_deletes: bool,
+    /// Whether to leave out `user.*` and `security.*` xattrs.
+    pub no_xattrs: bool,
+    /// Whether to leave out POSIX ACLs.
+    pub no_acls: bool,
+    /// Whether to leave out owners and groups, and with them files' setuid and setgid bits.
+    pub no_owner: bool,
     /// Whether to take over a destination that this state does not describe. What is already right
     /// in it is kept, and what the source lacks is deleted.
     pub adopt: bool,
@@ -52,6 +58,7 @@ pub struct Settings {
     /// Ends the work.
     pub stop: Stop,
     pub(super) counters: Arc<Counters>,
+    pub(super) warnings: Arc<Warnings>,
     /// Set where an embedding program brings both ends, so that `primary` and `to` are only names.
     pub(super) own_ends: Option<OwnEnds>,
 }
@@ -72,6 +79,9 @@ impl Settings {
             jobs: NonZeroUsize::MIN.saturating_add((cores * 2).min(16) - 1),
             exclude: Vec::new(),
             ignore_deletes: false,
+            no_xattrs: false,
+            no_acls: false,
+            no_owner: false,
             adopt: false,
             resume_georep: false,
             from_now: false,
@@ -79,6 +89,7 @@ impl Settings {
             tuning: Tuning::default(),
             stop: Stop::default(),
             counters: Arc::default(),
+            warnings: Arc::default(),
             own_ends: None,
         }
     }
@@ -87,7 +98,14 @@ impl Settings {
         self.own_ends.map_or_else(|| self.to.takes_events(), |ends| ends.takes_events)
     }
 
-    pub(super) fn rules(&self, ends: &Ends) -> Result<Rules, SyncError> {
+    /// Without `abilities`, those count that the last worker found.
+    pub(super) fn rules(
+        &self,
+        ends: &Ends,
+        abilities: Option<Abilities>,
+    ) -> Result<Rules, SyncError> {
+        let abilities =
+            abilities.unwrap_or_else(|| StateFolder::new(&self.state).scope().abilities());
         let mut excludes = Excludes::default();
         for pattern in &self.exclude {
             let shown = Escaped(pattern.as_bytes());
@@ -99,6 +117,9 @@ impl Settings {
         let (stop, destination) = (self.stop.clone(), ends.destination.properties());
         Ok(Rules {
             counters: self.counters.clone(),
+            warnings: self.warnings.clone(),
+            abilities,
+            scope: Scope::new(!self.no_owner, !self.no_xattrs, !self.no_acls, abilities),
             excludes,
             ignores_deletes,
             jobs,
@@ -109,6 +130,9 @@ impl Settings {
     }
 
     pub(super) fn resolved(mut self) -> Result<Self, SyncError> {
+        if let Target::Directory(to) = &self.to {
+            Target::require_local(to, "".as_ref()).map_err(SyncError::unfit)?;
+        }
         let mut paths = vec![&mut self.state];
         if let Target::Directory(to) | Target::Jsonl(to) = &mut self.to {
             paths.push(to);

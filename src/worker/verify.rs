@@ -44,7 +44,7 @@ pub fn verify(
     observer: &mut dyn Observer,
 ) -> Result<Verified, SyncError> {
     let (ends, _) = settings.connect_mirror()?;
-    let rules = settings.rules(&ends)?;
+    let rules = settings.rules(&ends, None)?;
     admit(settings, &ends)?;
     let failed = |halt| SyncError::of_halt(&settings.state, halt);
     let mut comparison = Comparison::new(&ends, &rules);
@@ -74,7 +74,7 @@ pub fn verify(
 pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verified, SyncError> {
     let settings = settings.clone().resolved()?;
     let (ends, pair) = settings.connect_mirror()?;
-    let rules = settings.rules(&ends)?;
+    let rules = settings.rules(&ends, None)?;
     require_logs(&*ends.source)?;
     require_marks(&settings, pair.as_ref())?;
     admit(&settings, &ends)?;

@@ -145,4 +145,28 @@ scenarios! {
     a_killed_mount_hangs_no_other_client: "killed_mount" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
+    a_copy_marked_bad_is_never_read_on_replica_2: "bitrot" "2 replica 2";
+    a_copy_marked_bad_is_never_read_on_replica_3: "bitrot" "3 replica 3";
+    link_files_and_twins_empty_no_copy: "false_copies" "";
+    one_disks_errors_park_nothing_on_replica_2: "disk_errors" "2 replica 2";
+    one_disks_errors_park_nothing_on_replica_3: "disk_errors" "3 replica 3";
+    what_goes_to_the_trash_is_deleted: "trash" "";
+    ignored_deletes_leave_a_tree_in_place: "ignore_deletes" "";
+    squashing_spares_the_workers_mounts: "root_squash" "";
+    volume_options_work_or_are_refused_by_name: "volume_options" "";
+    a_rollover_time_can_have_a_unit: "rollover_unit" "";
+    a_cluster_on_ipv6_alone_is_mirrored: "ipv6" "";
+    times_before_1970_on_one_brick: "old_times" "1";
+    times_before_1970_on_two_bricks: "old_times" "2";
+    a_full_bricks_silence_is_a_gap: "full_brick" "";
+    a_renamed_index_is_followed: "renamed_index" "";
+    a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
+    a_far_end_need_not_be_root: "no_owner" "";
+    a_retry_does_not_hide_a_failed_flush: "failed_flush" "";
+    security_xattrs_arrive_from_one_brick: "security" "1";
+    security_xattrs_arrive_from_disperse: "security" "3 disperse 3 redundancy 1";
+    gsyncds_marks_stay_where_moving_them_would_lose_writes: "sharded_pair" "";
+    addresses_are_taken_as_users_mean_them: "addresses" "";
+    the_readme_mirrors_three_hosts: "readme" "";
+    old_and_new_releases_work_together: "mixed_releases" "";
 }

@@ -174,3 +174,24 @@ start_s3() {
 kill_server() { kill -KILL "$SERVER" && ! wait "$SERVER" 2>/dev/null; }
 http_get() { python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end="")' "http://127.0.0.1:$1"; }
 no_secret() { ! { cat "$LAB/worker.log"; on_state status --json || true; find "$STATE" -type f -exec cat {} +; } | quietly grep -a hush; }
+
+# anew NAME: another mirror of the same volume, with a state of its own.
+anew() { MIRROR=$LAB/$1 STATE=$LAB/${1//\//-}-state; }
+# odd_disk KIND: mounts odd_fs.py at $LAB/KIND, over $LAB/KIND.real. Debian's own Python has fusepy.
+odd_disk() {
+  mkdir "$LAB/$1" "$LAB/$1.real"
+  /usr/bin/python3 "${BASH_SOURCE[0]%/*}/odd_fs.py" "$LAB/$1.real" "$LAB/$1" "$1" &
+  eventually mountpoint "$LAB/$1"
+}
+# loop_disk FOLDER SIZE MKFS...: a small file system of its own.
+loop_disk() {
+  truncate -s "$2" "$1.img" && "${@:3}" -q "$1.img" && mkdir -p "$1" && mount -o loop "$1.img" "$1"
+}
+# A mount on which a client can set capabilities and labels.
+privileged_mount() {
+  local at
+  at=$(mktemp -d "$LAB/mnt/privileged.XXXXXX")
+  glusterfs -s lab --volfile-id "$1" --acl --capability --selinux "$at" && echo "$at"
+}
+# handle BRICK NAME: the path of that file's hard link in .glusterfs.
+handle() { find "$1/.glusterfs" -samefile "$1/$2"; }

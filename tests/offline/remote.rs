@@ -67,7 +67,7 @@ fn a_served_directory_conforms_and_no_shell_sees_its_path() {
     conformance::check(|| Box::new(far.open("root/secret/$(name)").unwrap()));
     assert_eq!(
         fs::read_to_string(far.path("arguments")).unwrap().replace('\n', "|"),
-        "-o|Compression=no|-i|my key|-T|-o|BatchMode=yes|-o|ConnectTimeout=10|-p|2222|-l|me|--|::1|\
+        "-p|2222|-l|me|-o|Compression=no|-i|my key|-T|-o|BatchMode=yes|-o|ConnectTimeout=10|--|::1|\
          '/opt/it'\\''s/brick log' serve|"
     );
 }

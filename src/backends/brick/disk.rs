@@ -18,8 +18,8 @@ use crate::format::ROOT_GFID;
 use crate::format::brick::{
     LINK_TO_XATTR, PRIVATE_FOLDER, VOLUME_ID_XATTR, handle_path, is_migration_mode,
 };
-use crate::journal::{Live, Position};
-use crate::mirror::{Content, Dirent, Kind, Node, local_log, raced};
+use crate::journal::{Live, Position, open_changelog};
+use crate::mirror::{Content, Dirent, Kind, Node, local_tail, raced};
 
 /// With less room than this, a brick may fail to log what it has done.
 const RESERVE_BYTES: u64 = 256 << 10;
@@ -97,6 +97,19 @@ impl Disk {
         Ok(false)
     }
 
+    /// ext4 counts blocks as free that not even root can use, and none as available while root still
+    /// has plenty. Between the two, a changelog that stands at the end of a block tells which it is.
+    fn is_full(&self) -> bool {
+        let Ok(disk) = fs::fstatvfs(&self.top) else { return false };
+        let is_little = |blocks: u64| blocks.saturating_mul(disk.f_frsize) < RESERVE_BYTES;
+        let has_no_inodes = disk.f_files > 0 && disk.f_ffree == 0;
+        let log_bytes = || open_changelog(&self.path).metadata().map(|log| log.len());
+        is_little(disk.f_bfree)
+            || (is_little(disk.f_bavail)
+                && log_bytes().is_ok_and(|bytes| bytes.is_multiple_of(disk.f_frsize)))
+            || (has_no_inodes && log_bytes().is_err())
+    }
+
     /// Lets the kernel follow the chain of handles. That fails for a lost handle, a deep tree or an
     /// old kernel, and a stale handle can lead elsewhere, so `None` proves nothing.
     fn directory_by_handle(&self, gfid: Uuid) -> io::Result<Option<Handle>> {
@@ -153,9 +166,8 @@ impl Brick for Disk {
         if open_handle(&self.top, ROOT_GFID).map_err(at(&self.path))?.is_none() {
             return Err(refusal(&self.path, "the brick is empty, or was never started"));
         }
-        let free = fs::fstatvfs(&self.top).map(|it| it.f_bfree.saturating_mul(it.f_frsize));
         Ok(Vitals {
-            is_full: free.is_ok_and(|free| free < RESERVE_BYTES),
+            is_full: self.is_full(),
             now_ms: jiff::Timestamp::now().as_millisecond(),
             layout: xattrs::layout(&self.top).map_err(at(&self.path))?,
         })
@@ -195,7 +207,7 @@ impl Brick for Disk {
     }
 
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
-        local_log(&self.path, position)
+        Ok(Box::new(local_tail(&self.path, position)?.watch_for_failed_writes()))
     }
 
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 pub(super) use disk::Disk;
 
-use crate::format::brick::is_link_mode;
+use crate::format::brick::{is_link_mode, may_be_link_mode};
 use crate::journal::{Live, Position};
 use crate::mirror::{Attributes, Content, Dirent, Kind, Node};
 
@@ -19,6 +19,11 @@ use crate::mirror::{Attributes, Content, Dirent, Kind, Node};
 pub(crate) type Places = [(Uuid, Dirent)];
 
 pub(crate) trait Brick: Send + Sync {
+    /// Whether its host runs a bricklog that tells of no `security.*` xattrs and no bitrot marks.
+    fn is_outdated(&self) -> bool {
+        false
+    }
+
     /// Fails if the brick has been emptied, unmounted or cut off.
     fn probe(&self) -> io::Result<Vitals>;
 
@@ -84,7 +89,7 @@ pub(crate) struct Trace {
 }
 
 /// One brick's copy of an inode, but for a file's bytes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Facts {
     /// With the brick's own mtime.
     pub attributes: Attributes,
@@ -101,6 +106,9 @@ pub(crate) struct Facts {
     pub is_authority: bool,
     /// Whether a write to the replicas may be half done.
     pub is_dirty: bool,
+    /// Whether bitrot detection has found its content to be damaged. It is sent beside the rest.
+    #[serde(skip)]
+    pub is_bad: bool,
     /// The IDs of the replicas that have missed a change to it.
     pub blames: Vec<String>,
     pub shards: Option<Sharding>,
@@ -123,4 +131,18 @@ impl Facts {
     pub fn is_link_file(&self) -> bool {
         self.points_elsewhere && is_link_mode(self.attributes.mode)
     }
+
+    /// Some file systems give a link file permission bits too. A user's own file can look the same.
+    pub fn may_be_link_file(&self) -> bool {
+        self.points_elsewhere && may_be_link_mode(self.attributes.mode)
+    }
+
+    /// Whether the file has any bytes, here or in shards.
+    pub fn has_content(&self) -> bool {
+        self.size > 0 || self.shards.is_some_and(|shards| shards.size > 0)
+    }
+}
+
+pub(crate) fn marked_bad() -> io::Error {
+    io::Error::other("bitrot detection has marked bad every copy that is up to date")
 }

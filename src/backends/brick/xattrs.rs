@@ -16,6 +16,7 @@ pub const PENDING_PREFIX: &str = "trusted.afr.";
 const LAYOUT: &[u8] = b"trusted.glusterfs.dht";
 const AUTHORITY: &[u8] = b"trusted.glusterfs.dht.mds";
 const TIMES: &[u8] = b"trusted.glusterfs.mdata";
+const MARKED_BAD: &[u8] = b"trusted.bit-rot.bad-file";
 const SHARD_BYTES: &[u8] = b"trusted.glusterfs.shard.block-size";
 const SHARDED_SIZE: &[u8] = b"trusted.glusterfs.shard.file-size";
 
@@ -78,6 +79,7 @@ pub(super) fn facts(handle: &Handle) -> io::Result<Facts> {
         points_elsewhere: has(LINK_TO_XATTR),
         is_authority: has(AUTHORITY),
         is_dirty: blames.extract_if(.., |id| id == "dirty").count() > 0,
+        is_bad: has(MARKED_BAD),
         blames,
         shards: shards.filter(|shards| shards.shard_bytes > 0),
     })

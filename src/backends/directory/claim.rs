@@ -6,10 +6,11 @@ use std::io::{self, Read, Write};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::flush::Unflushed;
 use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, THROUGH};
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, if_there};
-use crate::mirror::{Kind, Owner, Tenancy};
+use crate::mirror::{Area, Destination, Kind, Owner, Route, Tenancy};
 
 #[derive(Debug)]
 pub(super) struct Claimed {
@@ -19,6 +20,7 @@ pub(super) struct Claimed {
     _lock: Handle,
     /// Whether `syncfs` does nothing here.
     pub flushes_each_file: bool,
+    pub unflushed: Unflushed,
 }
 
 fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
@@ -52,7 +54,8 @@ impl Directory {
             match &name[..] {
                 b"lost+found" => names().is_some_and(|names| names.is_empty()),
                 OWN_FOLDER => names().is_some(),
-                _ => false,
+                // A volume's trash, under whatever name.
+                name => matches!(self.look(&Route::top(Area::Tree).join(name)), Ok(None)),
             }
         };
         Ok(if self.top_names()?.iter().all(is_nothing) { Tenancy::Empty } else { Tenancy::Foreign })
@@ -101,7 +104,9 @@ impl Directory {
             fs::syncfs(&own_folder)?;
         }
         let flushes_each_file = own_folder.is_on_fuse();
+        let unflushed = Unflushed::load(make_folder(&own_folder, b"unflushed")?)?;
         self.claimed.get_or_init(|| Claimed {
+            unflushed,
             own_folder,
             holding,
             _lock: lock,

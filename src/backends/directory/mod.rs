@@ -1,6 +1,7 @@
 //! A local directory as a destination.
 
 mod claim;
+mod flush;
 mod write;
 
 use std::io;
@@ -14,16 +15,17 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags
 use rustix::io::Errno;
 
 use claim::{Claimed, write_new};
+use flush::uncached;
 
-use super::content;
 use super::mount::gfid_of;
-use super::posix::{FileContent, at, kind_of, refusal};
+use super::posix::{at, despite_modes, has_attributes, kind_of, refusal};
+use super::{abilities, content};
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::Escaped;
-use crate::format::brick::{VOLUME_ID_XATTR, is_heal_folder};
+use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route, Stamp, Tenancy,
-    raced,
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route,
+    Stamp, Tenancy, raced,
 };
 
 const OWN_FOLDER: &[u8] = crate::mirror::OWN_FOLDER.as_bytes();
@@ -220,7 +222,7 @@ impl Readable for Directory {
         if kind_of(stat.stx_mode.into()) != Kind::File {
             return handle.small_body(&stat);
         }
-        let content = Box::new(FileContent { file: handle.reopen(OFlags::RDONLY)?.fd.into() });
+        let content = Box::new(uncached(handle.reopen(OFlags::RDONLY)?));
         Ok(Body::File { size: stat.stx_size, version: None, content })
     }
 }
@@ -232,6 +234,10 @@ impl Destination for Directory {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.try_claim(owner).map_err(at(&self.path))
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        abilities::try_out(self)
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -264,7 +270,11 @@ impl Destination for Directory {
             }
             let handle = Handle::open(parent.handle(), name, OFlags::PATH);
             let Some(handle) = if_there(handle)? else { return Ok(None) };
-            (handle.stat()?, gfid_of(&handle)?.into())
+            match gfid_of(&handle)? {
+                // `features.trash-dir` can give it any name.
+                TRASH_GFID => return Ok(None),
+                gfid => (handle.stat()?, gfid.into()),
+            }
         } else {
             let Some(stat) = if_there(stat_at(parent.handle(), name))? else { return Ok(None) };
             (stat, stamp_of(&stat))
@@ -314,8 +324,10 @@ impl Destination for Directory {
         if let (Body::File { size, content, .. }, Kind::File) =
             (body, kind_of(stat.stx_mode.into()))
         {
-            let copy = FileContent { file: handle.reopen(OFlags::RDONLY)?.fd.into() };
-            return content::is_equal(&copy, *size, &**content);
+            if stat.stx_size != *size || self.has_failed_to_flush(stamp) {
+                return content.confirm().map(|()| false);
+            }
+            return content::is_equal(&uncached(handle.reopen(OFlags::RDONLY)?), *size, &**content);
         }
         Ok(match (body, handle.small_body(&stat)?) {
             (Body::Symlink(target), Body::Symlink(copy)) => *target == copy,
@@ -340,7 +352,7 @@ impl Destination for Directory {
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        if handle.attributes(&stat, &handle.xattr_names()?)? == *to {
+        if has_attributes(&handle.attributes(&stat, &handle.xattr_names()?)?, to) {
             return Ok(());
         }
         self.writing(|| handle.set_attributes(&stat, to))
@@ -348,20 +360,30 @@ impl Destination for Directory {
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
         let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
-        self.writing(|| Ok(fs::renameat(old.handle(), old_name, new.handle(), new_name)?))
+        let rename = || Ok(fs::renameat(old.handle(), old_name, new.handle(), new_name)?);
+        self.writing(|| {
+            despite_modes(&[old.handle(), new.handle()], rename).or_else(|error| {
+                // A directory that gets another parent is itself written to.
+                let is_denied = Errno::from_io_error(&error) == Some(Errno::ACCESS);
+                let moved =
+                    Handle::open(old.handle(), old_name, THROUGH).ok().filter(|_| is_denied);
+                despite_modes(&[&moved.ok_or(error)?], rename)
+            })
+        })
     }
 
     fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
         let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
-        self.writing(|| {
-            Ok(fs::linkat(old.handle(), old_name, new.handle(), new_name, AtFlags::empty())?)
-        })
+        let link =
+            || Ok(fs::linkat(old.handle(), old_name, new.handle(), new_name, AtFlags::empty())?);
+        self.writing(|| despite_modes(&[new.handle()], link))
     }
 
     fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
         let (parent, name) = self.parent(route)?;
         let flags = if kind == Kind::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        self.writing(|| Ok(fs::unlinkat(parent.handle(), name, flags)?))
+        let remove = || Ok(fs::unlinkat(parent.handle(), name, flags)?);
+        self.writing(|| despite_modes(&[parent.handle()], remove))
     }
 
     fn sync(&self) -> io::Result<()> {

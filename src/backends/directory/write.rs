@@ -7,9 +7,10 @@ use std::ops::Range;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use super::flush::uncached;
 use super::{Directory, stamp_of};
 use crate::backends::content;
-use crate::backends::posix::{FileContent, kind_of};
+use crate::backends::posix::{close, despite_modes, kind_of};
 use crate::disk::{Handle, stat_at};
 use crate::mirror::{
     Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
@@ -24,7 +25,8 @@ impl Directory {
         }
         let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
         let stamp = self.make_in(holding, &hidden, new)?;
-        let renamed = self.writing(|| Ok(rename_to_free(holding, &hidden, parent.handle(), name)?));
+        let rename = || Ok(rename_to_free(holding, &hidden, parent.handle(), name)?);
+        let renamed = self.writing(|| despite_modes(&[parent.handle()], rename));
         renamed
             .map(|()| stamp)
             .inspect_err(|_| _ = fs::unlinkat(holding, &hidden, AtFlags::empty()))
@@ -62,12 +64,20 @@ impl Directory {
         else {
             return Err(Errno::INVAL.into());
         };
+        let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
         self.writing(|| {
-            let copy = FileContent { file: handle.reopen(OFlags::RDWR)?.fd.into() };
-            content::update(&copy, *size, &**content, within)?;
-            if self.claimed()?.flushes_each_file {
-                copy.file.sync_all()?;
+            let copy = uncached(despite_modes(&[&handle], || handle.reopen(OFlags::RDWR))?);
+            let updated = content::update(&copy, *size, &**content, within, is_trusted);
+            // Also after a failure, since the next try would not write those blocks again.
+            let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };
+            let flushed = synced.and(close(copy.file));
+            // Where writes go to a server, one can report that an earlier one has failed.
+            let has_errno = updated.as_ref().is_err_and(|error| error.raw_os_error().is_some());
+            if flushed.is_err() || (has_errno && claimed.flushes_each_file) {
+                claimed.unflushed.add(stamp);
             }
+            updated.and(flushed)?;
+            claimed.unflushed.remove(stamp)?;
             to.map_or(Ok(()), |to| handle.set_attributes(&handle.stat()?, to))
         })
     }
@@ -94,7 +104,7 @@ fn make_at(
 ) -> io::Result<Stamp> {
     let mut flags = OFlags::PATH;
     match new.body {
-        Body::Directory => fs::mkdirat(parent, name, Mode::RWXU)?,
+        Body::Directory => despite_modes(&[parent], || Ok(fs::mkdirat(parent, name, Mode::RWXU)?))?,
         Body::Symlink(target) => fs::symlinkat(&target[..], parent, name)?,
         Body::Special(device) => {
             fs::mknodat(parent, name, FileType::from_raw_mode(new.mode), Mode::empty(), *device)?;
@@ -113,7 +123,7 @@ fn make_at(
     }
     let stat = handle.stat()?;
     new.attributes.map_or(Ok(()), |attributes| handle.set_attributes(&stat, attributes))?;
-    Ok(stamp_of(&stat))
+    close(handle.fd).map(|()| stamp_of(&stat))
 }
 
 fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {

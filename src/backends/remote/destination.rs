@@ -11,10 +11,10 @@ use super::blocks::{BLOCK_BYTES, Block, widened};
 use super::protocol::{Chunk, Digests, MAX_STREAMS, Outline, Request, TreeCall, Upload};
 use super::wire::broken;
 use super::{Link, Ssh};
-use crate::backends::{Login, VolumeName};
+use crate::backends::{Login, VolumeName, abilities};
 use crate::mirror::{
-    Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
-    Stamp, Tenancy,
+    Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
+    Properties, Route, Stamp, Tenancy,
 };
 
 /// Enough small files to keep a long link full.
@@ -157,6 +157,10 @@ impl Destination for RemoteDestination {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.call(TreeCall::Claim(owner))
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        abilities::try_out(self)
     }
 
     fn probe(&self) -> io::Result<()> {

@@ -71,6 +71,10 @@ impl RemoteBrick {
 }
 
 impl Brick for RemoteBrick {
+    fn is_outdated(&self) -> bool {
+        self.host.0.version() < 2
+    }
+
     fn probe(&self) -> io::Result<Vitals> {
         self.call(BrickCall::Probe)
     }
@@ -84,7 +88,13 @@ impl Brick for RemoteBrick {
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        Ok(self.call::<Option<Facts>>(BrickCall::Open(node))?.map(|facts| {
+        let facts: Option<Facts> = if self.is_outdated() {
+            self.call(BrickCall::Open(node))?
+        } else {
+            let reply: Option<(Facts, bool)> = self.call(BrickCall::Open(node))?;
+            reply.map(|(facts, is_bad)| Facts { is_bad, ..facts })
+        };
+        Ok(facts.map(|facts| {
             let (brick, mode) = (self.clone(), facts.attributes.mode);
             let (had_migration_mode, size) = (is_migration_mode(mode), facts.size);
             let file = RemoteFile { brick, node, size, had_migration_mode, last: None.into() };

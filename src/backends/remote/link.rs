@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::num::NonZeroU64;
 use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use crate::backends::Login;
 use crate::format::Escaped;
 
 const QUEUED_MESSAGES: usize = 128;
+const KEPT_ERROR_LINES: usize = 20;
 /// How long ssh gets to end by itself, and to say why.
 const PARTING: Duration = Duration::from_millis(500);
 
@@ -33,6 +34,7 @@ struct Shared {
     /// The calls that wait for an answer, or why none will come.
     calls: Mutex<Result<HashMap<u64, Sender<Reply>>, String>>,
     ssh: Mutex<Option<Child>>,
+    version: AtomicU32,
 }
 
 /// A call that has been sent.
@@ -54,6 +56,7 @@ impl Shared {
 
     fn hand_out_replies(&self, input: impl Read) -> io::Result<()> {
         let mut inbox = Inbox::open(input, MAX_REPLY_BYTES)?;
+        self.version.store(inbox.version, Ordering::SeqCst);
         while let Some((number, reply)) = inbox.receive::<(u64, Reply)>()? {
             let caller = self.calls().as_mut().ok().and_then(|calls| calls.remove(&number));
             caller.map(|caller| caller.send(reply));
@@ -72,14 +75,18 @@ impl Shared {
     }
 }
 
-/// The last two lines, which is where ssh and the far shell say what went wrong.
+/// The last lines, which is where ssh and the far shell say what went wrong. ssh's warnings about a
+/// changed host key or an unprotected private key come many lines before its last.
 fn last_words(errors: impl Read) -> String {
     let (mut errors, mut lines) = (BufReader::new(errors), Vec::<String>::new());
     let mut line = Vec::new();
     while errors.by_ref().take(500).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-        lines.drain(..lines.len().saturating_sub(1));
+        lines.drain(..lines.len().saturating_sub(KEPT_ERROR_LINES - 1));
+        // ssh frames a warning with these.
         let text = Escaped(line.trim_ascii()).to_string();
-        lines.extend(Some(text).filter(|text| !text.is_empty()));
+        lines.extend(
+            Some(text.trim_matches(['@', ' ']).into()).filter(|it: &String| !it.is_empty()),
+        );
         line.clear();
     }
     lines.join(" ")
@@ -116,7 +123,7 @@ impl Link {
         bytes_per_second: Option<NonZeroU64>,
     ) -> io::Result<Self> {
         let (host, calls) = (host.into(), Mutex::new(Ok(HashMap::new())));
-        let shared = Arc::new(Shared { host, calls, ssh: child.into() });
+        let shared = Arc::new(Shared { host, calls, ssh: child.into(), version: 1.into() });
         let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;
         thread().spawn(move || wire::send_all(input, &messages, bytes_per_second))?;
@@ -130,6 +137,11 @@ impl Link {
             *reader.calls() = Err(words.filter(|_| !is_explained).unwrap_or(error.to_string()));
         })?;
         Ok(Link { outbox, shared, next_number: 0.into() })
+    }
+
+    /// The protocol version that both ends speak. It is known once a call has been answered.
+    pub(super) fn version(&self) -> u32 {
+        self.shared.version.load(Ordering::SeqCst)
     }
 
     pub(super) fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {

@@ -15,5 +15,7 @@ mod wire;
 pub use destination::RemoteDestination;
 pub(super) use host::Host;
 use link::Link;
+#[cfg(test)]
+pub(super) use recorded::fakes::FakeBrick;
 pub use serve::{Allowed, serve, serve_stdio};
 pub use ssh::Ssh;

@@ -2,6 +2,10 @@
 //!
 //! Every message starts with the number of its call. Calls overlap, and are answered in any order.
 //! The encoding goes by position: add variants only at the end, and change none.
+//!
+//! | version | what it adds |
+//! | --- | --- |
+//! | 2 | Attributes include the `security.*` xattrs. `BrickCall::Open` tells whether a copy is marked bad. `Describe` fails for a volume that cannot be mirrored. |
 
 use std::ffi::OsString;
 use std::io;
@@ -81,7 +85,7 @@ pub(super) enum BrickCall {
     Probe,
     LookIn(Uuid, Vec<(Uuid, Dirent)>, Want),
     Trace(Uuid),
-    /// `Option<Facts>`.
+    /// `Option<(Facts, bool)>`, with whether the copy is marked bad. In version 1, `Option<Facts>`.
     Open(Node),
     /// The next `Option<(u64, ByteBuf)>` that is not a hole, and its offset.
     Read {

@@ -16,7 +16,8 @@ use super::wire::{self, Inbox, Watched, broken};
 use crate::backends::directory::Readable;
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
-use crate::mirror::{Inode, NewInode};
+use crate::mirror::xattr::{CAPABILITY, is_security_xattr};
+use crate::mirror::{Attributes, Inode, NewInode};
 
 const WORKERS: usize = 16;
 const QUEUED_CALLS: usize = 64;
@@ -88,7 +89,30 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
     })
 }
 
-fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>) -> Reply {
+/// A worker of version 1 knows nothing of `security.*` xattrs, and must not remove them unawares.
+/// A capability is the exception: it must not outlive a change that the worker makes.
+fn keep_security_xattrs(tree: &dyn Readable, call: &mut TreeCall) -> io::Result<()> {
+    if let TreeCall::SetAttributes(route, _, to) | TreeCall::Rewrite { route, to, .. } = call {
+        let held = tree.attributes(route)?.xattrs.into_iter();
+        to.xattrs.extend(held.filter(|(name, _)| is_security_xattr(name) && name != CAPABILITY));
+    }
+    Ok(())
+}
+
+/// What a worker that speaks `version` is told of these attributes.
+pub(super) fn limit_to_version(attributes: &mut Attributes, version: u32) {
+    attributes.xattrs.retain(|name, _| version >= 2 || !is_security_xattr(name));
+}
+
+fn carry_out(
+    tree: &dyn Readable,
+    mut call: TreeCall,
+    stream: Option<Chunks>,
+    version: u32,
+) -> Reply {
+    if version < 2 {
+        keep_security_xattrs(tree, &mut call)?;
+    }
     let arriving = |upload: Upload, basis| {
         let inline = || Box::new(upload.chunks.into_iter().flatten()) as Chunks;
         upload.outline.with(Arriving::new(stream.unwrap_or_else(inline), basis))
@@ -100,7 +124,11 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>) -> Rep
         TreeCall::ProbeSpace => encoded(tree.probe_space()),
         TreeCall::Look(route) => encoded(tree.look(&route)),
         TreeCall::List(route) => encoded(tree.list(&route)),
-        TreeCall::Attributes(route) => encoded(tree.attributes(&route)),
+        TreeCall::Attributes(route) => {
+            let mut attributes = tree.attributes(&route)?;
+            limit_to_version(&mut attributes, version);
+            encoded(Ok(attributes))
+        }
         TreeCall::Digests(route, stamp, within) => {
             encoded(Digests::of(&tree.read(&route, stamp)?, within))
         }
@@ -128,10 +156,10 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>) -> Rep
 }
 
 impl Served {
-    fn answer(&self, request: Request, stream: Option<Chunks>) -> Reply {
+    fn answer(&self, request: Request, stream: Option<Chunks>, version: u32) -> Reply {
         match (self, request) {
-            (Served::Tree(tree), Request::Tree(call)) => carry_out(&**tree, call, stream),
-            (Served::Bricks(bricks), request) => bricks.answer(request),
+            (Served::Tree(tree), Request::Tree(call)) => carry_out(&**tree, call, stream, version),
+            (Served::Bricks(bricks), request) => bricks.answer(request, version),
             _ => Err(broken("the call does not fit what is open").into()),
         }
     }
@@ -166,12 +194,13 @@ fn take_calls(
         Served::Tree(tree) => reply(number, encoded(Ok(tree.properties()))),
         Served::Bricks(_) => reply(number, encoded(Ok(()))),
     }
-    let (served, reply) = (&served, &reply);
+    let (served, reply, version) = (&served, &reply, inbox.version);
     std::thread::scope(|scope| {
         let (queue, calls) = bounded(QUEUED_CALLS);
         for calls in std::iter::repeat_n::<Receiver<(u64, Request)>>(calls, WORKERS) {
-            let work =
-                move || calls.iter().for_each(|(it, call)| reply(it, served.answer(call, None)));
+            let work = move || {
+                calls.iter().for_each(|(it, call)| reply(it, served.answer(call, None, version)))
+            };
             std::thread::Builder::new().spawn_scoped(scope, work)?;
         }
         // Each has a thread of its own, or its chunks could block the calls that it waits behind.
@@ -189,7 +218,8 @@ fn take_calls(
                 let ((stream, chunks), ended) = (bounded(QUEUED_CHUNKS), ended.clone());
                 streams.insert(number, stream);
                 std::thread::Builder::new().spawn_scoped(scope, move || {
-                    let answer = served.answer(request, Some(Box::new(chunks.into_iter())));
+                    let answer =
+                        served.answer(request, Some(Box::new(chunks.into_iter())), version);
                     ended.send(number).ok();
                     reply(number, answer);
                 })?;

@@ -8,10 +8,10 @@ use hashbrown::HashMap;
 use serde_bytes::ByteBuf;
 
 use super::protocol::{BrickCall, Cause, Event, Events, Reply, Request};
-use super::serve::encoded;
+use super::serve::{encoded, limit_to_version};
 use super::wire::broken;
 use crate::backends::VolumeName;
-use crate::backends::brick::{Brick, Disk};
+use crate::backends::brick::{Brick, Disk, Facts, Inside, marked_bad};
 use crate::backends::georep::gsyncd_runs_here;
 use crate::backends::glusterd::{Description, Store};
 use crate::backends::posix::refusal;
@@ -92,9 +92,10 @@ impl ServedBricks {
         Ok(bricks.entry(path.into()).or_insert(brick.into()).clone())
     }
 
-    pub fn answer(&self, request: Request) -> Reply {
+    pub fn answer(&self, request: Request, version: u32) -> Reply {
         let (brick, call) = match request {
-            Request::Describe => return encoded(self.volume.describe()),
+            Request::Describe if version < 2 => return encoded(self.volume.describe()),
+            Request::Describe => return encoded(self.volume.describe()?.if_supported()),
             Request::FindGsyncd(to) => return encoded(self.volume.runs_gsyncd(&to)),
             Request::Brick(path, call) => (self.brick(&path)?, call),
             _ => return Err(broken("the call does not fit what is open").into()),
@@ -104,9 +105,15 @@ impl ServedBricks {
         let unopened = || broken("the log is not open");
         match call {
             BrickCall::Probe => encoded(disk.probe()),
-            BrickCall::LookIn(gfid, places, want) => encoded(disk.look_in(gfid, &places, &want)),
+            BrickCall::LookIn(gfid, places, want) => {
+                let mut inside = disk.look_in(gfid, &places, &want)?;
+                if let Inside::Facts(facts) = &mut inside {
+                    limit_to_version(&mut facts.attributes, version);
+                }
+                encoded(Ok(inside))
+            }
             BrickCall::Trace(gfid) => encoded(disk.trace(gfid)),
-            BrickCall::Open(node) => encoded(Ok(disk.open(node)?.map(|copy| copy.facts))),
+            BrickCall::Open(node) => opened(disk.open(node)?.map(|copy| copy.facts), version),
             BrickCall::Read { node, from, had_migration_mode } => {
                 encoded(read(disk, node, from, had_migration_mode))
             }
@@ -130,6 +137,17 @@ impl ServedBricks {
     }
 }
 
+fn opened(facts: Option<Facts>, version: u32) -> Reply {
+    if version >= 2 {
+        return encoded(Ok(facts.as_ref().map(|facts| (facts, facts.is_bad))));
+    }
+    encoded(Ok(facts.map(|mut facts| {
+        limit_to_version(&mut facts.attributes, version);
+        // Version 1 has no word for a bad copy, but its worker asks the mount about a dirty one.
+        Facts { is_dirty: facts.is_dirty || facts.is_bad, ..facts }
+    })))
+}
+
 fn read(
     disk: &dyn Brick,
     node: Node,
@@ -137,6 +155,9 @@ fn read(
     had_migration_mode: bool,
 ) -> io::Result<Option<(u64, ByteBuf)>> {
     let copy = disk.open(node)?;
+    if copy.as_ref().is_some_and(|copy| copy.facts.is_bad) {
+        return Err(marked_bad());
+    }
     let copy = copy.filter(|it| had_migration_mode || !is_migration_mode(it.facts.attributes.mode));
     let content =
         copy.and_then(|copy| copy.content).ok_or_else(|| raced("it has left its brick"))?;

@@ -34,16 +34,17 @@ impl Ssh {
     /// The far shell sees only the quoted path of bricklog. What to open is said in the protocol.
     pub(super) fn command(&self, login: &Login) -> Command {
         let mut command = Command::new(&self.program);
+        // ssh takes an option's first value. The address is about this host alone, so it comes first.
+        command.args(login.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        command.args(login.user().iter().flat_map(|user| ["-l", user]));
         for option in &self.options {
             match option.starts_with('-') {
                 true => command.args(option.splitn(2, ' ').map(str::trim_start)),
                 false => command.args(["-o", option]),
             };
         }
-        // The first value of an option counts, so these are only defaults.
+        // These are only defaults.
         command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
-        command.args(login.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
-        command.args(login.user().iter().flat_map(|user| ["-l", user]));
         let (home, path) = match self.remote_command.strip_prefix("~/") {
             Some(path) => ("~/", path),
             None => ("", &self.remote_command[..]),

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 
 /// Each side names the highest version that it speaks, and the lower of the two is used.
 const GREETING: &str = "bricklog protocol ";
-const VERSION: u32 = 1;
+/// [`protocol`](super::protocol) says how the versions differ.
+pub(super) const VERSION: u32 = 2;
 /// A login script may print something first.
 const MAX_NOISE_BYTES: u64 = 64 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;
@@ -47,6 +48,8 @@ impl<F: AsFd> Read for Watched<F> {
 pub(super) struct Inbox<R> {
     stream: zstd::Decoder<'static, BufReader<R>>,
     max_message_bytes: usize,
+    /// The highest that both sides speak.
+    pub version: u32,
 }
 
 impl<R: Read> Inbox<R> {
@@ -61,12 +64,11 @@ impl<R: Read> Inbox<R> {
                 break String::from_utf8_lossy(&line[at + GREETING.len()..]).parse::<u32>();
             }
         };
-        if !version.is_ok_and(|version| version >= 1) {
-            return Err(broken("its version is unknown"));
-        }
+        let version = version.ok().filter(|&version| version >= 1);
+        let version = version.ok_or_else(|| broken("its version is unknown"))?.min(VERSION);
         let mut stream = zstd::Decoder::with_buffer(input)?;
         stream.window_log_max(MAX_WINDOW_BITS)?;
-        Ok(Inbox { stream, max_message_bytes })
+        Ok(Inbox { stream, max_message_bytes, version })
     }
 
     /// `None` once the other side has closed the pipe.

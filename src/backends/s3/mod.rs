@@ -27,7 +27,8 @@ use objects::Object;
 use vacancies::Vacancies;
 
 use super::BucketPath;
-use super::posix::{is_mirrored_xattr, kind_of};
+use super::posix::kind_of;
+use crate::mirror::xattr::is_mirrored_xattr;
 use crate::mirror::{
     Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
     Stamp, Tenancy, raced,

@@ -6,14 +6,15 @@ use rustix::fs::{self, AtFlags, FileType, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use crate::disk::{Handle, if_there};
-use crate::mirror::{Body, NewInode};
+use crate::mirror::{Attributes, Body, NewInode};
 
 /// Setting this on a directory makes the inode that the value describes.
 const NEW_FILE: &str = "glusterfs.gfid.newfile";
 
 /// Numbers are big-endian, and strings end in NUL.
 fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
-    let (uid, gid) = new.attributes.map_or((0, 0), |it| (it.uid, it.gid));
+    let owned = new.attributes.filter(|it| it.uid != Attributes::ANY_OWNER);
+    let (uid, gid) = owned.map_or((0, 0), |it| (it.uid, it.gid));
     let (kind, private) = match new.body {
         Body::Directory => (FileType::Directory, 0o700),
         Body::File { .. } => (FileType::RegularFile, 0o600),

@@ -21,12 +21,13 @@ use graph::Graph;
 use super::directory::{Directory, Readable};
 use super::glusterd::{self, Store};
 use super::mount::{Access, Mount};
-use super::posix::ACLS;
-use super::{VolumeName, content};
+use super::posix::close;
+use super::{VolumeName, abilities, content};
 use crate::disk::Handle;
+use crate::mirror::xattr::{ACLS, CAPABILITY};
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
-    Stamp, Tenancy,
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
+    Route, Stamp, Tenancy,
 };
 
 /// While nothing is asked of the volume, a probe stands for this long.
@@ -119,10 +120,17 @@ fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
     if let Body::File { size: size @ 1.., content, .. } = new.body {
         let file = File::from(handle.fd);
         content::fill(&file, *size, &**content)?;
+        // A write that the client still holds back would remove the capability when it arrives.
+        if new.attributes.is_some_and(|it| it.xattrs.contains_key(CAPABILITY)) {
+            file.sync_all()?;
+        }
         (handle, before.mtime) = (Handle::opened(file.into()), (0, u32::MAX));
     }
     new.attributes.map_or(Ok(()), |attributes| handle.change_attributes(&before, attributes))?;
-    if has_bytes { Ok(rustix::fs::fsync(&handle)?) } else { Ok(()) }
+    if has_bytes {
+        rustix::fs::fsync(&handle)?;
+    }
+    close(handle.fd)
 }
 
 impl Destination for GlusterDestination {
@@ -143,6 +151,10 @@ impl Destination for GlusterDestination {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.using(|tree| tree.claim(owner))
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        abilities::try_out(self)
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -189,7 +201,11 @@ impl Destination for GlusterDestination {
             };
             let is_directory = matches!(new.body, Body::Directory);
             let kind = if is_directory { Kind::Directory } else { Kind::File };
-            result.map(|()| stamp).inspect_err(|_| drop(tree.remove(route, kind)))
+            result.map(|()| stamp).inspect_err(|_| {
+                if tree.remove(route, kind).is_err() && new.body.size() > 0 {
+                    tree.distrust(stamp);
+                }
+            })
         })
     }
 

@@ -28,6 +28,21 @@ pub(super) struct Client {
     pub has_failed: AtomicBool,
 }
 
+fn path_of(dirent: &Dirent) -> io::Result<Vec<u8>> {
+    Ok([format!(".gfid/{}/", dirent.parent).as_bytes(), plain(&dirent.name)?].concat())
+}
+
+fn inode_of(handle: Handle, kind: Kind, version: Option<u128>) -> io::Result<Inode> {
+    let stat = handle.stat()?;
+    let attributes = handle.attributes(&stat, &handle.xattr_names()?)?;
+    if kind != Kind::File {
+        return Ok(Inode { attributes, body: handle.small_body(&stat)? });
+    }
+    let (file, size) = (handle.fd.into(), stat.stx_size);
+    let content = Box::new(MountedFile { file, size, block: RefCell::default() });
+    Ok(Inode { attributes, body: Body::File { size, version, content } })
+}
+
 impl Client {
     pub fn new(servers: Vec<String>, volume: &str) -> Self {
         Client { servers, volume: volume.into(), mount: None.into(), has_failed: true.into() }
@@ -60,8 +75,7 @@ impl Client {
     }
 
     pub fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>> {
-        let path = [format!(".gfid/{}/", dirent.parent).as_bytes(), plain(&dirent.name)?].concat();
-        self.ask(&path, OFlags::PATH, |handle| {
+        self.ask(&path_of(dirent)?, OFlags::PATH, |handle| {
             Ok(Node { gfid: gfid_of(&handle)?, kind: kind_of(handle.stat()?.stx_mode.into()) })
         })
     }
@@ -73,16 +87,26 @@ impl Client {
 
     pub fn open(&self, node: Node, version: Option<u128>) -> io::Result<Option<Inode>> {
         let flags = if node.kind == Kind::File { OFlags::RDONLY } else { OFlags::PATH };
-        self.ask(format!(".gfid/{}", node.gfid).as_bytes(), flags, |handle| {
-            let stat = handle.stat()?;
-            let attributes = handle.attributes(&stat, &handle.xattr_names()?)?;
-            if node.kind != Kind::File {
-                return Ok(Inode { attributes, body: handle.small_body(&stat)? });
+        let path = format!(".gfid/{}", node.gfid);
+        self.ask(path.as_bytes(), flags, |handle| inode_of(handle, node.kind, version))
+    }
+
+    /// Like `open`, by way of a name. `None` also if that is another inode's.
+    pub fn open_named(
+        &self,
+        dirent: &Dirent,
+        node: Node,
+        version: Option<u128>,
+    ) -> io::Result<Option<Inode>> {
+        let opened = self.ask(&path_of(dirent)?, OFlags::PATH, |mut handle| {
+            if gfid_of(&handle)? != node.gfid {
+                return Ok(None);
+            } else if node.kind == Kind::File {
+                handle = handle.reopen(OFlags::RDONLY)?;
             }
-            let (file, size) = (handle.fd.into(), stat.stx_size);
-            let content = Box::new(MountedFile { file, size, block: RefCell::default() });
-            Ok(Inode { attributes, body: Body::File { size, version, content } })
-        })
+            inode_of(handle, node.kind, version).map(Some)
+        });
+        Ok(opened?.flatten())
     }
 }
 

@@ -4,19 +4,15 @@
 use std::io;
 use std::sync::Arc;
 
-use super::set::{Set, Word, is_blamed};
+use super::replicas::Replicas;
+use super::set::{Member, Set, Word, is_blamed};
+use super::verdict::{Replies, Verdict, judge};
 use super::{Volume, shards};
-use crate::backends::brick::{Copy, Facts, Sharding};
-use crate::format::brick::is_migration_mode;
-use crate::mirror::{Body, Inode, Kind, Node, raced};
+use crate::backends::brick::{Copy, Facts, Sharding, marked_bad};
+use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
 
-/// What the bricks have of an inode.
-enum Found {
-    Nothing,
-    Latest(Box<Copy>),
-    /// Fragments, copies that differ, or a file on its way to another set.
-    Unsure(Vec<Facts>),
-}
+/// The copies that one set has, and a disk's error if that kept too many bricks from answering.
+type OfSet<'a> = (Vec<(&'a Member, Copy)>, Option<io::Error>);
 
 /// One version for several: a hash of them above the latest ctime. There is none if one has none.
 pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Option<u128> {
@@ -30,41 +26,17 @@ pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Opt
 }
 
 impl Volume {
-    fn find(&self, node: Node) -> io::Result<Found> {
-        let (mut all, mut doubtful, mut is_unsure) = (Vec::new(), Vec::new(), false);
-        for set in &self.sets {
-            let mut copies = Vec::new();
-            for (member, brick) in set.readable() {
-                copies.extend(brick.open(node)?.map(|copy| (member, copy)));
-            }
-            if copies.iter().all(|(_, copy)| copy.facts.is_link_file()) {
-                continue;
-            }
-            copies.iter_mut().for_each(|(_, copy)| self.use_client_time(&mut copy.facts));
-            let facts: Vec<_> =
-                copies.iter().map(|(member, copy)| (*member, &copy.facts)).collect();
-            let is_fragments = set.is_dispersed && node.kind == Kind::File;
-            let latest = set.latest(&facts).filter(|_| !is_fragments);
-            // A link to another brick proves nothing alone: a file with several names can keep one.
-            if let Some(at) = latest.filter(|&at| !is_migration_mode(facts[at].1.attributes.mode)) {
-                return Ok(Found::Latest(copies.swap_remove(at).1.into()));
-            }
-            all.extend(facts.iter().map(|(_, facts)| (*facts).clone()));
-            if latest.is_none() && !set.is_dispersed {
-                self.require_sound_replica(set, &facts)?;
-            }
-            is_unsure |= latest.is_none();
-            doubtful.extend(latest.map(|at| copies.swap_remove(at).1));
-        }
-        doubtful.retain(|copy| !copy.facts.is_link_file());
-        Ok(match doubtful.pop() {
-            None if !is_unsure => Found::Nothing,
-            // With no other copy on its way, the mode is the user's own.
-            Some(only) if !is_unsure && doubtful.is_empty() && !only.facts.points_elsewhere => {
-                Found::Latest(only.into())
-            }
-            _ => Found::Unsure(all),
-        })
+    fn copies_in<'a>(&self, set: &'a Set, node: Node) -> io::Result<OfSet<'a>> {
+        let (replies, failure) = set.ask(|brick| {
+            Ok(brick.open(node)?.map(|mut copy| {
+                self.use_client_time(&mut copy.facts);
+                // It would not tell of a bad copy. The mount is asked about a dirty one, and knows.
+                copy.facts.is_dirty |= brick.is_outdated() && self.health.has_bitrot();
+                copy
+            }))
+        })?;
+        let copies = replies.into_iter().filter_map(|(member, copy)| Some((member, copy?)));
+        Ok((copies.collect(), failure))
     }
 
     /// A mount that reaches only a stale replica sees no blame, and serves its old bytes.
@@ -82,20 +54,72 @@ impl Volume {
     /// Of a sharded file, the content is right only for the first shard.
     pub(super) fn open_unsharded(&self, node: Node) -> io::Result<Option<(Inode, Option<u64>)>> {
         for _ in 0..self.passes() {
-            match self.find(node)? {
-                Found::Nothing => {}
-                Found::Latest(copy) => return from_brick(node.kind, *copy).map(Some),
-                Found::Unsure(copies) => {
-                    let Some(client) = &self.client else {
-                        return Err(raced("it is moving to another brick"));
+            let found = self.sets.iter().map(|set| self.copies_in(set, node));
+            let mut found = found.collect::<io::Result<Vec<_>>>()?;
+            let replies = self.sets.iter().zip(&found).map(|(set, (copies, failure))| Replies {
+                set,
+                copies: copies.iter().map(|(member, copy)| (*member, &copy.facts)).collect(),
+                has_quorum: failure.is_none(),
+            });
+            let replies: Vec<_> = replies.collect();
+            match judge(node.kind, &replies) {
+                Verdict::Nothing => {}
+                Verdict::Latest { set, copies } => {
+                    let mut all: Vec<_> = found.swap_remove(set).0.into_iter().map(Some).collect();
+                    let latest = copies.into_iter().filter_map(|at| Some(all[at].take()?.1));
+                    return from_bricks(node.kind, latest);
+                }
+                Verdict::Bad => return Err(marked_bad()),
+                Verdict::OnlyLink => return Err(raced("no brick has more of it than a link file")),
+                doubt @ (Verdict::Unsure | Verdict::Twins) => {
+                    let opened = self.open_through_mount(node, &replies, doubt == Verdict::Twins);
+                    // If the mount cannot help, the disk's own error says more.
+                    let failure = found.into_iter().find_map(|(_, failure)| failure);
+                    return match (opened, failure) {
+                        (Ok(None) | Err(_), Some(failure)) => Err(failure),
+                        (opened, _) => opened,
                     };
-                    let version = joint_version(copies.iter().map(|facts| facts.version));
-                    let shard_bytes = copies.iter().find_map(|it| Some(it.shards?.shard_bytes));
-                    return Ok(client.open(node, version)?.map(|inode| (inode, shard_bytes)));
                 }
             }
         }
         Ok(None)
+    }
+
+    fn open_through_mount(
+        &self,
+        node: Node,
+        sets: &[Replies<'_>],
+        has_twins: bool,
+    ) -> io::Result<Option<(Inode, Option<u64>)>> {
+        const TWINS: &str = "two bricks have different copies of it; remove the wrong one there";
+        let Some(client) = &self.client else {
+            return Err(raced(if has_twins { TWINS } else { "it is moving to another brick" }));
+        };
+        for Replies { set, copies, .. } in sets.iter().filter(|it| !it.set.is_dispersed) {
+            if set.latest(copies).is_none() && copies.iter().any(|(_, it)| !it.is_link_file()) {
+                self.require_sound_replica(set, copies)?;
+            }
+        }
+        let copies = sets.iter().flat_map(|replies| &replies.copies).map(|(_, facts)| *facts);
+        let copies = copies.filter(|facts| !facts.is_link_file());
+        let version = joint_version(copies.clone().map(|facts| facts.version));
+        let version = version.filter(|_| sets.iter().all(|replies| replies.has_quorum));
+        let shard_bytes = copies.clone().find_map(|it| Some(it.shards?.shard_bytes));
+        if !has_twins {
+            return Ok(client.open(node, version)?.map(|inode| (inode, shard_bytes)));
+        }
+        // By its GFID, the mount would give either twin.
+        for name in self.places_of(node.gfid, &|_| None)? {
+            if let Some(inode) = client.open_named(&name, node, version)? {
+                let is_empty = node.kind == Kind::File && inode.body.size() == 0;
+                // Clients may get the empty twin, but the mirror keeps what it has of the other.
+                if is_empty && copies.clone().any(Facts::has_content) {
+                    break;
+                }
+                return Ok(Some((inode, shard_bytes)));
+            }
+        }
+        Err(raced(TWINS))
     }
 
     pub(super) fn open_file(self: &Arc<Self>, node: Node) -> io::Result<Option<Inode>> {
@@ -108,17 +132,24 @@ impl Volume {
     }
 }
 
-fn from_brick(kind: Kind, Copy { facts, content }: Copy) -> io::Result<(Inode, Option<u64>)> {
-    let body = match (kind, content) {
+/// `copies` are equal, and the best comes first.
+fn from_bricks(
+    kind: Kind,
+    copies: impl Iterator<Item = Copy>,
+) -> io::Result<Option<(Inode, Option<u64>)>> {
+    let (facts, contents): (Vec<_>, Vec<_>) = copies.map(|it| (it.facts, it.content)).unzip();
+    let Some(facts) = facts.into_iter().next() else { return Ok(None) };
+    let body = match (kind, Replicas::of(contents.into_iter().flatten().collect())) {
         (Kind::File, Some(content)) => {
             // Where only its metadata is used, nothing else confirms it.
             content.confirm()?;
             let size = facts.shards.map_or(facts.size, |Sharding { size, .. }| size);
-            Body::File { size, version: facts.version, content }
+            Body::File { size, version: facts.version, content: Box::new(content) }
         }
         (Kind::Symlink, None) => Body::Symlink(facts.target),
         (Kind::Special, None) => Body::Special(facts.device),
         _ => return Err(raced("it is moving to another brick")),
     };
-    Ok((Inode { attributes: facts.attributes, body }, facts.shards.map(|it| it.shard_bytes)))
+    let shard_bytes = facts.shards.map(|it| it.shard_bytes);
+    Ok(Some((Inode { attributes: facts.attributes, body }, shard_bytes)))
 }

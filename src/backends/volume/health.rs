@@ -13,6 +13,7 @@ use super::{Volume, covers_all};
 use crate::backends::glusterd::{Description, Shape, Store};
 use crate::backends::remote::Host;
 use crate::format::Escaped;
+use crate::format::brick::TRASH_GFID;
 use crate::mirror::{Condition, LogSettings};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -43,6 +44,10 @@ impl Glusterd {
 pub(super) struct Health {
     registry: Mutex<Registry>,
     has_client_times: AtomicBool,
+    has_bitrot: AtomicBool,
+    is_sharded: AtomicBool,
+    /// Whether `features.trash` has ever been on.
+    has_trash: AtomicBool,
     seen: Mutex<Seen>,
 }
 
@@ -62,7 +67,9 @@ struct Seen {
 
 impl Health {
     pub fn new(registry: Registry) -> Self {
-        Health { registry: registry.into(), has_client_times: true.into(), seen: Mutex::default() }
+        let (has_bitrot, is_sharded, has_trash, seen) = Default::default();
+        let (registry, has_client_times) = (registry.into(), true.into());
+        Health { registry, has_client_times, has_bitrot, is_sharded, has_trash, seen }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -71,6 +78,18 @@ impl Health {
 
     pub fn has_client_times(&self) -> bool {
         self.has_client_times.load(Ordering::Relaxed)
+    }
+
+    pub fn has_bitrot(&self) -> bool {
+        self.has_bitrot.load(Ordering::Relaxed)
+    }
+
+    pub fn is_sharded(&self) -> bool {
+        self.is_sharded.load(Ordering::Relaxed)
+    }
+
+    pub fn has_trash(&self) -> bool {
+        self.has_trash.load(Ordering::Relaxed)
     }
 
     pub fn log_settings(&self) -> Option<LogSettings> {
@@ -97,9 +116,17 @@ impl Volume {
             bricks.push((member.name.clone(), vitals.is_full, lead));
             layouts.extend(vitals.layout);
         }
-        let description = self.check_registry()?;
+        let description = self.check_registry()?.map(Description::if_supported).transpose()?;
         if let Some(description) = &description {
             self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
+            self.health.has_bitrot.store(description.has_bitrot, Ordering::Relaxed);
+            self.health.is_sharded.store(description.is_sharded, Ordering::Relaxed);
+        }
+        // Every brick makes the folder, so one is enough to ask, and one on this host is cheapest.
+        let readable = self.sets.iter().flat_map(Set::readable);
+        if let Some((_, brick)) = readable.min_by_key(|(member, _)| !member.name.is_absolute()) {
+            let has_trash = brick.trace(TRASH_GFID).is_ok_and(|trace| trace.is_some());
+            self.health.has_trash.fetch_or(has_trash, Ordering::Relaxed);
         }
         let mut seen = self.health.seen();
         seen.revision = description.as_ref().map(|it| it.revision);

@@ -10,8 +10,10 @@ mod health;
 mod names;
 mod open;
 mod pair;
+mod replicas;
 mod set;
 mod shards;
+mod verdict;
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -81,6 +83,12 @@ impl Volume {
 }
 
 impl GlusterSource {
+    /// The bricks whose hosts run a bricklog that cannot tell all that this one asks.
+    pub(crate) fn outdated_bricks(&self) -> impl Iterator<Item = &Path> {
+        let bricks = self.0.sets.iter().flat_map(Set::readable);
+        bricks.filter(|(_, brick)| brick.is_outdated()).map(|(member, _)| &*member.name)
+    }
+
     /// Whether `path` lies on a mount of this volume, where a mirror would feed on itself.
     pub(crate) fn is_mounted_at(&self, path: &Path) -> bool {
         let existing = path.ancestors().find_map(|folder| Handle::top(folder).ok());
@@ -139,6 +147,15 @@ impl Source for GlusterSource {
                 Ok(emptied.and_then(|disk| disk.log(position).ok()))
             }
         }
+    }
+
+    fn tells_security_xattrs(&self) -> bool {
+        self.outdated_bricks().next().is_none()
+    }
+
+    /// `features.ctime` decides which of each inode's two mtimes clients see.
+    fn outlook(&self) -> u64 {
+        (!self.0.health.has_client_times()).into()
     }
 
     fn changed_at(&self, version: u128) -> Option<u64> {

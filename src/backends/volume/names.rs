@@ -8,11 +8,11 @@ use hashbrown::HashSet;
 use uuid::Uuid;
 
 use super::Volume;
-use super::set::{Word, is_same};
+use super::set::{Word, is_disk_error, is_same};
 use crate::backends::brick::{Entry, Facts, Inside, Want};
 use crate::format::ROOT_GFID;
 use crate::format::brick::{PRIVATE_FOLDER, is_heal_folder};
-use crate::mirror::{Answer, Attributes, Dirent, Hints, Node, raced};
+use crate::mirror::{Answer, Attributes, Dirent, Hints, Kind, Node, raced};
 
 /// A directory is made, renamed and removed on one brick after another. This outlasts a step.
 const SETTLING: Duration = Duration::from_millis(20);
@@ -38,9 +38,11 @@ impl Volume {
         loop {
             let (mut survey, mut lost) = (Vec::new(), Vec::new());
             for set in &self.sets {
+                let (replies, failure) = set.ask(|it| it.look_in(directory, &places, want))?;
+                failure.map_or(Ok(()), Err)?;
                 let mut words = Vec::new();
-                for (member, brick) in set.readable() {
-                    match brick.look_in(directory, &places, want)? {
+                for (member, inside) in replies {
+                    match inside {
                         Inside::Lost(gfids) => lost.extend(gfids),
                         mut inside => {
                             if let Inside::Facts(facts) = &mut inside {
@@ -62,10 +64,12 @@ impl Volume {
         }
     }
 
-    fn places_of(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<BTreeSet<Dirent>> {
+    pub(super) fn places_of(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<BTreeSet<Dirent>> {
         let mut places = BTreeSet::from_iter(hints(gfid));
-        for (_, brick) in self.sets.iter().flat_map(|set| set.readable()) {
-            places.extend(brick.trace(gfid)?.into_iter().flat_map(|trace| trace.names));
+        for set in &self.sets {
+            let (traces, failure) = set.ask(|brick| brick.trace(gfid))?;
+            failure.map_or(Ok(()), Err)?;
+            places.extend(traces.into_iter().filter_map(|it| it.1).flat_map(|trace| trace.names));
         }
         Ok(places)
     }
@@ -121,15 +125,20 @@ impl Volume {
             if is_partial {
                 std::thread::sleep(SETTLING);
             }
-            let Some(survey) = self.survey_living(dirent.parent, hints, &want, below)? else {
-                return Ok(Answer::NoParent);
+            let survey = match self.survey_living(dirent.parent, hints, &want, below) {
+                Ok(Some(survey)) => survey,
+                Ok(None) => return Ok(Answer::NoParent),
+                Err(error) if is_disk_error(&error) => return self.ask_mount(dirent, error),
+                Err(error) => return Err(error),
             };
             is_partial = survey.iter().any(Vec::is_empty);
             let Some(mut entries) = self.entries(&survey, dirent.parent, hints)? else {
-                return self.ask_mount(dirent, "its replicas differ, and no heal has settled it");
+                let doubt = raced("its replicas differ, and no heal has settled it");
+                return self.ask_mount(dirent, doubt);
             };
             // A link file is made first, and marked as one a moment later.
-            entries.sort_by_key(|entry| entry.has_migration_mode);
+            // Whatever its mode, it is a regular file also where the inode is not.
+            entries.sort_by_key(|entry| (entry.kind == Kind::File, entry.has_migration_mode));
             let mut nodes =
                 entries.iter().filter_map(|it| Some(Node { gfid: it.gfid?, kind: it.kind }));
             let is_bricks_own =
@@ -139,8 +148,8 @@ impl Volume {
                     return Ok(Answer::Present(node));
                 }
                 Some(_) => {
-                    return self
-                        .ask_mount(dirent, "the bricks have different files under this name");
+                    let doubt = raced("the bricks have different files under this name");
+                    return self.ask_mount(dirent, doubt);
                 }
                 None if entries.is_empty() || is_bricks_own => {}
                 None => return Err(raced("it has no GFID yet; `stat` it through a mount")),
@@ -178,24 +187,40 @@ impl Volume {
     }
 
     /// The mount can show that a name is there, but it also denies those on a brick that is down.
-    fn ask_mount(&self, dirent: &Dirent, doubt: &'static str) -> io::Result<Answer> {
+    fn ask_mount(&self, dirent: &Dirent, doubt: io::Error) -> io::Result<Answer> {
         let node = self.client.as_ref().map_or(Ok(None), |client| client.lookup(dirent))?;
-        node.map(Answer::Present).ok_or_else(|| raced(doubt))
+        node.map(Answer::Present).ok_or(doubt)
+    }
+
+    /// A file that a brick has moved to the trash keeps its handle, and claims the name it had.
+    fn is_in_trash(&self, gfid: Uuid, claimed: &BTreeSet<Dirent>) -> io::Result<bool> {
+        Ok(self.health.has_trash()
+            && !self.is_placed(gfid, &|_| None, &[])?
+            // Or else it was renamed while it was looked for.
+            && self.places_of(gfid, &|_| None)? == *claimed)
     }
 
     pub(super) fn names_of(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
         for _ in 0..self.passes() {
             let (mut names, mut is_found, mut is_sure) = (BTreeSet::new(), false, false);
+            let mut failure = None;
             for set in &self.sets {
-                let mut alive = 0;
-                for trace in set.readable().filter_map(|(_, it)| it.trace(gfid).transpose()) {
-                    let trace = trace?;
+                let ((traces, of_set), mut alive) = (set.ask(|brick| brick.trace(gfid))?, 0);
+                failure = failure.or(of_set);
+                for trace in traces.into_iter().filter_map(|(_, trace)| trace) {
                     alive += usize::from(trace.is_alive);
                     names.extend(trace.names);
                 }
                 (is_found, is_sure) = (is_found || alive > 0, is_sure || alive >= set.needed);
             }
-            if !names.is_empty() && names.iter().all(|name| self.is_heals_own(name)) {
+            // Too few replies prove no death. The names are only claims, and are checked later.
+            if let Some(failure) = failure {
+                return is_found.then(|| Some(names.into_iter().collect())).ok_or(failure);
+            }
+            if !names.is_empty()
+                && (names.iter().all(|name| self.is_heals_own(name))
+                    || (is_sure && self.is_in_trash(gfid, &names)?))
+            {
                 return Ok(None);
             }
             if is_found && names.is_empty() {
@@ -240,9 +265,13 @@ impl Volume {
         gfid: Uuid,
         hints: Hints<'_>,
     ) -> io::Result<Option<Attributes>> {
-        let Some(survey) = self.survey_living(gfid, hints, &Want::Facts, &[])? else {
-            return Ok(None);
+        let survey = match (self.survey_living(gfid, hints, &Want::Facts, &[]), &self.client) {
+            (Err(error), Some(client)) if is_disk_error(&error) => {
+                return client.directory_attributes(gfid)?.map(Some).ok_or(error);
+            }
+            (survey, _) => survey?,
         };
+        let Some(survey) = survey else { return Ok(None) };
         let mut of_sets = Vec::new();
         for (set, words) in self.sets.iter().zip(&survey).filter(|(_, words)| !words.is_empty()) {
             let copies = facts_in(words);
@@ -253,7 +282,9 @@ impl Volume {
             }
         }
         // One set is the authority on a directory's metadata, and any can be the newest.
-        let newest = of_sets.iter().map(|facts| facts.attributes.mtime).max();
+        // A client that merges the times of several sets starts from 1970, and shows none before.
+        let earliest = (self.sets.len() > 1).then_some((0, 0));
+        let newest = of_sets.iter().map(|facts| facts.attributes.mtime).chain(earliest).max();
         let chosen = of_sets.iter().find(|facts| facts.is_authority).or(of_sets.first());
         Ok(chosen.zip(newest).map(|(it, mtime)| Attributes { mtime, ..it.attributes.clone() }))
     }

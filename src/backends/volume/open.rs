@@ -100,7 +100,7 @@ impl GlusterSource {
     /// other hosts are reached through `ssh`.
     pub fn named(name: &VolumeName, ssh: &Ssh) -> io::Result<Self> {
         let mut glusterd = glusterd_for(name, ssh)?;
-        let shape = glusterd.describe()?.shape;
+        let shape = glusterd.describe()?.if_supported()?.shape;
         let mut servers = vec![name.host().unwrap_or("localhost").to_string()];
         for brick in &shape.bricks {
             if !servers.contains(&brick.host) {

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::{GlusterSource, Volume};
 use crate::backends::georep::gsyncd_runs_here;
+use crate::format::brick::SHARD_GFID;
 
 pub(crate) struct Pair {
     primary: Arc<Volume>,
@@ -44,6 +45,12 @@ impl Pair {
             of_sets.push(marks.collect::<io::Result<Vec<_>>>()?.into_iter().flatten().min());
         }
         Ok(of_sets.into_iter().min().flatten())
+    }
+
+    /// Files stay in shards after the option is switched off.
+    pub fn has_sharded_primary(&self) -> io::Result<bool> {
+        let has_shards = || Ok(!self.primary.places_of(SHARD_GFID, &|_| None)?.is_empty());
+        if self.primary.health.is_sharded() { Ok(true) } else { has_shards() }
     }
 
     /// gsyncd's mark is one second before the last changelog that it has finished.

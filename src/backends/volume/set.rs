@@ -3,6 +3,7 @@
 //! Any `needed` of them include one that has the latest change. A stale copy carries no mark: it
 //! is the others that blame it.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -31,6 +32,24 @@ impl Set {
         self.members.iter().filter_map(|member| Some((member, &**member.brick.as_ref().ok()?)))
     }
 
+    /// Asks each brick. One whose disk gives an error for this question is left out, as if it were
+    /// down. The error is returned beside the replies if too few of those are left to prove anything.
+    pub fn ask<T>(
+        &self,
+        mut question: impl FnMut(&dyn Brick) -> io::Result<T>,
+    ) -> io::Result<(Vec<Word<'_, T>>, Option<io::Error>)> {
+        let (mut replies, mut failure) = (Vec::new(), None);
+        for (member, brick) in self.readable() {
+            match question(brick) {
+                Ok(reply) => replies.push((member, reply)),
+                Err(error) if is_disk_error(&error) => failure = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let failure = failure.filter(|_| replies.len() < self.needed);
+        Ok((replies, failure))
+    }
+
     /// The word on a directory that the bricks which nobody blames agree on, or enough of them do.
     pub fn vote<T: Copy>(
         &self,
@@ -45,22 +64,31 @@ impl Set {
         winners.next().filter(|&first| winners.all(|other| is_same(first, other)))
     }
 
-    /// Which of the copies of an inode other than a directory is provably its latest.
-    pub fn latest(&self, copies: &[Word<'_, &Facts>]) -> Option<usize> {
+    /// Which of the copies of an inode other than a directory are provably its latest, the nearest
+    /// first. The list is empty if all of those are marked bad.
+    pub fn latest(&self, copies: &[Word<'_, &Facts>]) -> Option<Vec<usize>> {
         let is_sound = |member| !is_blamed(member, copies);
         let sound = || copies.iter().enumerate().filter(|(_, (member, _))| is_sound(member));
         // One that lacks it may have seen it deleted, or moved to another set.
         let witnesses = self.readable().filter(|(member, _)| is_sound(member)).count();
-        let whole = sound().filter(|(_, (member, _))| !member.is_arbiter);
-        // One on this host, if there is one.
-        let (at, (_, first)) = whole.min_by_key(|(_, (member, _))| !member.name.is_absolute())?;
+        let mut whole: Vec<_> = sound().filter(|(_, (member, _))| !member.is_arbiter).collect();
+        whole.sort_by_key(|(_, (member, facts))| (facts.is_bad, !member.name.is_absolute()));
+        let (_, (_, first)) = whole.first()?;
+        // A bad copy still counts as a witness: its xattrs would blame a stale replica.
         let agrees = |(_, (member, other)): (_, &Word<'_, &Facts>)| {
-            (&first.attributes, first.shards) == (&other.attributes, other.shards)
-                && (member.is_arbiter || first.size == other.size)
-                && !other.is_dirty
+            let is_alike = (&first.attributes, first.shards) == (&other.attributes, other.shards)
+                && (member.is_arbiter || first.size == other.size);
+            (is_alike || other.is_bad || first.is_bad) && !other.is_dirty
         };
-        (sound().count() >= self.needed.min(witnesses) && sound().all(agrees)).then_some(at)
+        let usable = whole.iter().filter(|(_, (_, facts))| !facts.is_bad).map(|(at, _)| *at);
+        (sound().count() >= self.needed.min(witnesses) && sound().all(agrees))
+            .then(|| usable.collect())
     }
+}
+
+/// Such as EIO for one inode. A broken link to a host has no errno, and concerns all of its bricks.
+pub(super) fn is_disk_error(error: &io::Error) -> bool {
+    error.raw_os_error().is_some()
 }
 
 pub(super) fn is_blamed(member: &Member, copies: &[Word<'_, &Facts>]) -> bool {

@@ -256,7 +256,8 @@ impl Round<'_> {
         let hints = |gfid| state.place_of(gfid).ok().flatten();
         let results = rules.map_wide(&jobs, |(gfid, stamp, route)| {
             let inode = ends.source.open(Node { gfid: *gfid, kind: Kind::Directory }, &hints)?;
-            let inode = inode.ok_or_else(|| raced("it has moved"))?;
+            let mut inode = inode.ok_or_else(|| raced("it has moved"))?;
+            rules.limit_to_scope(Kind::Directory, &mut inode.attributes);
             ends.destination.set_attributes(route, *stamp, &inode.attributes)
         });
         for ((gfid, ..), result) in jobs.into_iter().zip(results) {

@@ -16,11 +16,19 @@ impl Round<'_> {
         let jobs = self.plan_jobs()?;
         let mirror = &*self.mirror;
         let outcomes = mirror.rules.map_wide(&jobs, |job| job.run(mirror));
-        let (mut long, mut unnamed) = (Vec::new(), Vec::new());
+        let (mut long, mut unnamed, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         // Every new copy is recorded before any name changes hands.
         for (job, outcome) in jobs.iter().zip(outcomes) {
             let mut outcome = outcome?;
             let is_staged = self.record_outcome(job, &mut outcome)?;
+            let has_copy = outcome.found.is_some() || outcome.transferred.is_some();
+            if let Some(error) = outcome.error.take() {
+                // By then the name may be another inode's.
+                for (dirent, _) in job.wanted.iter().filter(|_| !has_copy) {
+                    self.fail(Item::Name(dirent.clone()), &error)?;
+                }
+                failed.extend((has_copy || job.record.is_some()).then_some((job.node.gfid, error)));
+            }
             if outcome.is_long {
                 long.push(job.transfer(self.mirror, !outcome.is_adopted)?);
             }
@@ -37,6 +45,8 @@ impl Round<'_> {
                 self.or_fail(Item::Name(dirent.clone()), result)?;
             }
         }
+        // Only now does a copy that was in holding have a path to be reported by.
+        failed.into_iter().try_for_each(|(gfid, error)| self.fail(Item::Inode(gfid), &error))?;
         Ok(long)
     }
 
@@ -134,16 +144,6 @@ impl Round<'_> {
                 let (needs, cause, _) = self.needs_and_cause(&item);
                 self.mirror.await_copy(gfid, &item, needs, &cause)?;
                 self.unfinished.insert(item);
-            }
-        }
-        if let Some(error) = &outcome.error {
-            let has_copy = outcome.found.is_some() || outcome.transferred.is_some();
-            if has_copy || job.record.is_some() {
-                self.fail(Item::Inode(gfid), error)?;
-            }
-            // By then the name may be another inode's.
-            for (dirent, _) in job.wanted.iter().filter(|_| !has_copy) {
-                self.fail(Item::Name(dirent.clone()), error)?;
             }
         }
         let is_held = |(dirent, _): &(Dirent, Route)| dirent.parent == HOLDING;

@@ -48,16 +48,15 @@ impl Round<'_> {
         if rules.ignores_deletes && self.renamed.contains(dirent) && !is_directory {
             return self.take_away(Some(dirent), route, occupant).map(drop);
         } else if rules.ignores_deletes {
-            // A rename is no delete: with its new name still to come, it waits in holding.
+            // One that lives may be in mid-rename, or in mid-removal. It stays where it is, and the
+            // state keeps the name, until its inode's next turn shows which.
             let is_moving = match occupant.gfid {
                 Some(gfid) => {
                     self.is_wanted(gfid) && self.mirror.state.names_of(gfid, 2)?.len() == 1
                 }
                 None => false,
             };
-            if !is_moving {
-                return Ok(self.mirror.state.remove_name(dirent)?);
-            }
+            return Ok(if is_moving { () } else { self.mirror.state.remove_name(dirent)? });
         }
         self.evict(dirent, occupant)
     }
@@ -87,6 +86,9 @@ impl Round<'_> {
             && !self.mirror.is_walking()?
         {
             self.inodes[at].is_unwanted = true;
+            if self.mirror.rules.ignores_deletes {
+                self.mirror.state.forget(gfid)?;
+            }
             return Ok(());
         }
         self.fail(item, &raced("it exists, but under no name that can be found"))

@@ -14,15 +14,19 @@ use crate::backends::content::{Stretch, stretches};
 use crate::backends::directory::Readable;
 use crate::backends::glusterd::{Description, Listed, Shape};
 use crate::backends::remote::serve_bricks::LocalVolume;
+use crate::backends::remote::wire::VERSION;
 use crate::journal::{
     Backlog, Gap, GapCause, JournalError, Live, Piece, Position, Tail, TailEvent,
 };
+use crate::mirror::xattr::CAPABILITY;
 use crate::mirror::{
     Area, Attributes, Body, Content, Destination, Dirent, Held, Inode, Kind, LogSettings, NewInode,
     Node, Owner, Properties, Route, Stamp, Tenancy, raced,
 };
 
 pub const OWNER: Owner = Owner { volume: gfid(7), state: gfid(8) };
+/// The number of the inode whose copy is marked bad.
+pub const BAD: u128 = 13;
 const BLOCK_BYTES: u64 = 64 << 10;
 
 pub const fn gfid(number: u128) -> Uuid {
@@ -32,6 +36,13 @@ pub const fn gfid(number: u128) -> Uuid {
 pub fn attributes() -> Attributes {
     let xattrs = [(b"user.tag".into(), b"blue".into())].into();
     Attributes { mode: 0o100640, uid: 1000, gid: 2000, mtime: (-5, 6), xattrs }
+}
+
+/// Version 1 leaves the capability out.
+pub fn attributes_in(version: u32) -> Attributes {
+    let mut attributes = attributes();
+    attributes.xattrs.extend((version >= 2).then(|| (CAPABILITY.into(), vec![1, 2])));
+    attributes
 }
 
 pub fn description() -> Description {
@@ -51,6 +62,8 @@ pub fn description() -> Description {
         log: LogSettings::rolling_every(15),
         is_sharded: false,
         has_client_times: true,
+        has_bitrot: false,
+        obstacle: None,
     }
 }
 
@@ -151,7 +164,7 @@ impl Destination for FakeTree {
     }
 
     fn attributes(&self, _: &Route) -> io::Result<Attributes> {
-        Ok(attributes())
+        Ok(attributes_in(VERSION))
     }
 
     fn holds(&self, _: &Route, _: Stamp, _: &Body) -> io::Result<bool> {
@@ -203,11 +216,11 @@ impl LocalVolume for FakeVolume {
     }
 }
 
-struct FakeBrick;
+pub struct FakeBrick;
 
 fn facts() -> Facts {
     Facts {
-        attributes: attributes(),
+        attributes: attributes_in(VERSION),
         client_mtime: Some((7, 8)),
         size: 4,
         target: b"target".into(),
@@ -216,6 +229,7 @@ fn facts() -> Facts {
         points_elsewhere: false,
         is_authority: true,
         is_dirty: false,
+        is_bad: false,
         blames: vec!["data-client-1".into()],
         shards: Some(Sharding { shard_bytes: 4 << 20, size: 10 }),
     }
@@ -241,7 +255,8 @@ impl Brick for FakeBrick {
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        let copy = Copy { facts: facts(), content: Some(Box::new(Bytes::small())) };
+        let facts = Facts { is_bad: node.gfid == gfid(BAD), ..facts() };
+        let copy = Copy { facts, content: Some(Box::new(Bytes::small())) };
         Ok((!node.gfid.is_nil()).then_some(copy))
     }
 

@@ -6,7 +6,7 @@
 //!
 //! A recording in `tests/formats` is never changed. `RECORD=1` writes one that is not there yet.
 
-mod fakes;
+pub(super) mod fakes;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -17,14 +17,14 @@ use uuid::Uuid;
 use super::protocol::Request;
 use super::serve::{Served, serve_with};
 use super::serve_bricks::ServedBricks;
-use super::wire::Inbox;
+use super::wire::{Inbox, VERSION};
 use super::{Host, Link, RemoteDestination};
-use crate::backends::brick::{Inside, Want};
+use crate::backends::brick::{Copy, Inside, Want};
 use crate::journal::{GapCause, TailEvent};
 use crate::mirror::{
     Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,
 };
-use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, gfid};
+use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, attributes_in, gfid};
 
 /// The messages of one direction, in hex.
 type Heard = Arc<Mutex<Vec<String>>>;
@@ -74,7 +74,7 @@ fn at(name: &str) -> Route {
     Route::top(Area::Tree).join(name.as_bytes())
 }
 
-fn use_directory(link: Link) {
+fn use_directory(link: Link, version: u32) {
     let to = RemoteDestination::over(link, &Request::OpenDirectory("/backup".into())).unwrap();
     assert!(to.properties().keeps_gfids && to.properties().layout == 77);
     assert_eq!(to.tenancy().unwrap(), Tenancy::Mirror(OWNER));
@@ -83,7 +83,7 @@ fn use_directory(link: Link) {
     assert_eq!(to.look(&at("a")).unwrap(), FakeTree.look(&at("a")).unwrap());
     assert_eq!(to.look(&Route::top(Area::Kept)).unwrap(), None);
     assert_eq!(to.list(&Route::top(Area::Holding)).unwrap(), [&b"a"[..], b"\xff"]);
-    assert_eq!(to.attributes(&at("a")).unwrap(), attributes());
+    assert_eq!(to.attributes(&at("a")).unwrap(), attributes_in(version));
     to.set_attributes(&at("a"), Stamp(5), &attributes()).unwrap();
     assert!(is_raced(&to.rename(&at("a"), &at("b")).unwrap_err()));
     assert_eq!(to.link(&at("a"), &at("b")).unwrap_err().to_string(), "far: no links");
@@ -114,7 +114,7 @@ fn use_volume(link: Link) {
     assert_eq!(RemoteDestination::over(link, &request).unwrap().properties().volume, Some(gfid(9)));
 }
 
-fn use_bricks(link: Link) {
+fn use_bricks(link: Link, version: u32) {
     let host = Host::over(link, "data").unwrap();
     assert_eq!(host.describe().unwrap(), fakes::description());
     assert!(host.runs_gsyncd("copy").unwrap());
@@ -125,13 +125,13 @@ fn use_bricks(link: Link) {
     assert!(matches!(look(gfid(2), Want::Entry(b"a".into())), Inside::Entry(Some(_))));
     assert!(matches!(look(gfid(2), Want::Names), Inside::Names(names) if names.len() == 2));
     assert!(
-        matches!(look(gfid(2), Want::Facts), Inside::Facts(it) if it.attributes == attributes())
+        matches!(look(gfid(2), Want::Facts), Inside::Facts(it) if it.attributes == attributes_in(version))
     );
     assert!(matches!(look(Uuid::nil(), Want::Names), Inside::Lost(_)));
     assert!(brick.trace(gfid(3)).unwrap().unwrap().is_alive);
     assert!(brick.open(Node { gfid: Uuid::nil(), kind: Kind::File }).unwrap().is_none());
     let copy = brick.open(Node { gfid: gfid(3), kind: Kind::File }).unwrap().unwrap();
-    assert_eq!((copy.facts.attributes, copy.facts.size), (attributes(), 4));
+    assert_eq!((copy.facts.attributes, copy.facts.size), (attributes_in(version), 4));
     let mut bytes = [0; 4];
     copy.content.unwrap().read_at(&mut bytes, 0).unwrap();
     assert_eq!(&bytes, b"text");
@@ -157,9 +157,9 @@ fn use_bricks(link: Link) {
 
 fn compare_with_recording(version: u32) {
     let conversations = [
-        record("a directory", version, use_directory),
+        record("a directory", version, |link| use_directory(link, version)),
         record("a volume", version, use_volume),
-        record("bricks", version, use_bricks),
+        record("bricks", version, |link| use_bricks(link, version)),
     ];
     let (now, file) = (conversations.concat(), format!("tests/formats/protocol-{version}.txt"));
     if std::env::var_os("RECORD").is_some() && !Path::new(&file).exists() {
@@ -175,6 +175,31 @@ fn compare_with_recording(version: u32) {
 #[test]
 fn version_1_is_spoken_as_it_was_released() {
     compare_with_recording(1);
+}
+
+#[test]
+fn version_2_is_spoken_as_it_was_recorded() {
+    compare_with_recording(2);
+}
+
+#[test]
+fn no_version_passes_a_bad_copy_off_as_sound() {
+    for version in 1..=VERSION {
+        record("", version, |link| {
+            let host = Host::over(link, "data").unwrap();
+            let brick = host.brick("/brick".as_ref(), "far:/brick".as_ref()).unwrap();
+            let copy = brick.open(Node { gfid: gfid(fakes::BAD), kind: Kind::File });
+            let Copy { facts, content } = copy.unwrap().unwrap();
+            assert_eq!((facts.is_dirty, facts.is_bad), (version == 1, version > 1));
+            let error = content.unwrap().read_at(&mut [0; 4], 0).unwrap_err();
+            assert!(error.to_string().contains("marked bad"));
+        });
+    }
+}
+
+#[test]
+fn a_later_peer_is_spoken_to_in_the_highest_version_known() {
+    assert_eq!(Inbox::open(&b"bricklog protocol 99\n"[..], 100).unwrap().version, VERSION);
 }
 
 #[test]

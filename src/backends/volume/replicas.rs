@@ -1,0 +1,83 @@
+//! A file's content from whichever of its equal replicas can be read.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+
+use super::set::is_disk_error;
+use crate::mirror::Content;
+
+pub(super) struct Replicas {
+    /// The best first. There is at least one.
+    copies: Vec<Box<dyn Content>>,
+    current: Cell<usize>,
+}
+
+impl Replicas {
+    pub fn of(copies: Vec<Box<dyn Content>>) -> Option<Self> {
+        (!copies.is_empty()).then(|| Replicas { copies, current: 0.into() })
+    }
+
+    /// Each can have a bad sector of its own, so one that has failed gets another turn later.
+    fn try_each<T>(&self, mut call: impl FnMut(&dyn Content) -> io::Result<T>) -> io::Result<T> {
+        for _ in 1..self.copies.len() {
+            let copy = &*self.copies[self.current.get()];
+            match call(copy) {
+                Err(error) if is_disk_error(&error) => {
+                    // What it has given so far counts only if no migration has begun to empty it.
+                    copy.confirm().or_else(|it| is_disk_error(&it).then_some(()).ok_or(it))?;
+                    self.current.set((self.current.get() + 1) % self.copies.len());
+                }
+                result => return result,
+            }
+        }
+        call(&*self.copies[self.current.get()])
+    }
+}
+
+impl Content for Replicas {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        self.try_each(|copy| copy.next_data(from))
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.try_each(|copy| copy.read_at(buffer, offset))
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        self.try_each(|copy| copy.confirm())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each byte is its own offset, and one cannot be read.
+    struct BadSector(u64);
+
+    impl Content for BadSector {
+        fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+            Ok(Some(from..u64::MAX))
+        }
+
+        fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+            buffer[0] = offset as u8;
+            if offset == self.0 { Err(rustix::io::Errno::IO.into()) } else { Ok(1) }
+        }
+
+        fn confirm(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_read_fails_only_where_every_replica_does() {
+        let read_all = |bad: [u64; 2]| {
+            let replicas = Replicas::of(bad.map(|it| Box::new(BadSector(it)) as _).into()).unwrap();
+            (0..4).try_for_each(|offset| replicas.read_at(&mut [0], offset).map(drop))
+        };
+        read_all([1, 2]).unwrap();
+        assert_eq!(read_all([2, 2]).unwrap_err().raw_os_error(), Some(5));
+    }
+}

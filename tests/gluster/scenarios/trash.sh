@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+ROLLOVER=10 whole_volume v 2
+set_option features.trash on
+mkdir -p docs/old
+for number in $(seq 6); do echo "text $number" | tee docs/{old/gone,cut}"$number" >"docs/saved$number"; done
+once
+rm -r docs/old
+for number in $(seq 6); do truncate -s 2 "docs/cut$number" && echo again >"docs/saved$number"; done
+[ -n "$(find "$LAB"/bricks/v-*/.trashcan -type f)" ]
+once
+equal
+
+# What a user takes out of the trash is a file like any other.
+trashed=$(echo "$LAB"/bricks/v-*/.trashcan/docs/old/gone1_*)
+mv "${trashed#"$LAB"/bricks/v-?/}" restored
+once
+echo more >>restored
+once
+equal
+says 0 ' 0 differences' on_state verify
+
+OPTIONS=(--ignore-deletes)
+rm -r docs
+once
+says 0 '^again$' cat "$MIRROR/docs/saved6"
+[ -z "$(ls "$MIRROR/.bricklog/kept")" ]
