@@ -1,7 +1,20 @@
 //! What each released format version wrote, which every later version must take up whole.
 //!
-//! An archive in `tests/formats` is never changed. It was made by `write_the_fixture` from the
-//! volume of `testdata/save`, with one item parked and one batch of events not yet acknowledged.
+//! An archive in `tests/formats` is never changed. `1.tar.gz` was made by `write_the_fixture` from
+//! the volume of `testdata/save`, with one item parked and one batch of events not yet acknowledged.
+//!
+//! Each of the others holds one kind of unfinished work. The function that wrote it stands beside
+//! the test that takes it up, and `write_the_missing_archives` calls them all.
+
+mod crashes;
+mod gaps;
+mod logs;
+mod readers;
+mod restamped;
+mod site;
+mod stops;
+mod volume;
+mod waiting;
 
 use std::fs::{self, File};
 use std::io;
@@ -237,4 +250,27 @@ fn version_1_is_taken_up_whole() {
 
     rename_brick(top, true);
     assert_eq!(changes(top), "");
+}
+
+#[test]
+#[ignore = "fills the folder that ARCHIVES names; run it alone, and only on released code"]
+fn write_the_missing_archives() {
+    let folder = fs::canonicalize(std::env::var("ARCHIVES").unwrap()).unwrap();
+    let write = |name: &str, story: fn(&site::Site)| {
+        let archive = folder.join(format!("1-{name}.tar.gz"));
+        if !archive.exists() {
+            story(&site::Site::to_be_packed_as(archive));
+        }
+    };
+    write("stopped", stops::write_a_clean_stop);
+    write("shards", stops::write_a_sharded_file);
+    write("parked", waiting::write_parked_items);
+    write("requests", waiting::write_requests);
+    write("long-copy", waiting::write_a_long_copy);
+    write("sweep", gaps::write_a_sweep);
+    write("hole", gaps::write_a_hole);
+    write("move", crashes::write_a_move);
+    write("redo", crashes::write_a_redo_note);
+    write("events", readers::write_an_unsent_batch);
+    write("cursor", readers::write_a_cursor);
 }
