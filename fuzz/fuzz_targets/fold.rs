@@ -5,6 +5,7 @@
 mod model;
 
 use bricklog::engine::{Ordered, View};
+use bricklog_fuzz as _;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&[start, length], choices)) = data.split_first_chunk() else { return };

@@ -4,6 +4,7 @@
 use bricklog::format::ParseError;
 use bricklog::format::htime::rollovers;
 use bricklog::journal::Utc;
+use bricklog_fuzz as _;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let all: Vec<_> = rollovers(data, 0).collect();

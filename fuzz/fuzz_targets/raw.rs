@@ -2,6 +2,7 @@
 #![no_main]
 
 use bricklog::format::{Encoder, Encoding, ParseError, Records};
+use bricklog_fuzz as _;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     check(data);

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use bricklog::backends::{Allowed, serve};
+use bricklog_fuzz as _;
 
 const GREETING: &[u8] = b"bricklog protocol 1\n";
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bricklog::format::{Format, Records};
 use bricklog::journal::Origin;
 use bricklog::sinks::LineFormat;
+use bricklog_fuzz as _;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let origin = Arc::new(Origin::new(0, "fuzz"));
