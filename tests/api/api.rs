@@ -29,10 +29,13 @@ impl Api {
         let (mut lines, mut types) = (BTreeSet::new(), BTreeMap::<u32, Vec<String>>::new());
         for item in items.items().filter(|item| !implied.contains(&item.id().0.into())) {
             let (line, id) = (item.to_string(), item.id().0);
-            if NOT_PROMISED.iter().any(|it| line.contains(it)) {
+            let inner = &index[id.to_string()]["inner"];
+            // How methods are grouped into blocks matters only where a block has bounds.
+            let is_plain_block =
+                inner.get("impl").is_some_and(|it| it["trait"].is_null()) && !line.contains(": ");
+            if is_plain_block || NOT_PROMISED.iter().any(|it| line.contains(it)) {
                 continue;
             }
-            let inner = &index[id.to_string()]["inner"];
             if let Some(path) = paths_in(&line).next() {
                 if !line.contains(NON_EXHAUSTIVE) {
                     lines.extend(closed_set(index, inner).map(|set| format!("{path}{set}")));
