@@ -91,6 +91,9 @@ pub fn check(open: impl Fn() -> Box<dyn Destination>) {
     }
     assert_eq!(to.tenancy().unwrap(), Tenancy::Mirror(owner));
     to.probe().and(to.probe_space()).unwrap();
+    let can = to.abilities().unwrap();
+    assert!(can.distinct_names && can.hard_links, "{can:?}");
+    assert_eq!(to.list(&Route::top(Area::Holding)).unwrap(), [b""; 0]);
     assert!(names(&*to, b"").is_empty());
 
     check_names(&*to);

@@ -1,6 +1,4 @@
-//! Tests against real GlusterFS. They need root, so they are ignored unless asked for:
-//!
-//! `cargo test --release --test gluster -- --ignored`
+//! Tests against real GlusterFS. They need root, so `cargo test` ignores them. `tests/real` runs them.
 //!
 //! Each runs one script of `scenarios/` in a lab of its own, after `prelude.sh`.
 
@@ -82,10 +80,19 @@ fn s3_conforms() {
     }
 }
 
+#[test]
+#[ignore = "needs root, GlusterFS and the repository's history"]
+fn old_and_new_releases_work_together() {
+    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/build-released"));
+    let built = build.output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    run("mixed_releases", str::from_utf8(&built.stdout).unwrap());
+}
+
 macro_rules! scenarios {
     ($($test:ident: $scenario:literal $arguments:literal;)*) => {$(
         #[test]
-        #[ignore = "needs root, GlusterFS and the servers that .ci/run installs"]
+        #[ignore = "needs root, GlusterFS and the servers that lab/install installs"]
         fn $test() {
             run($scenario, $arguments);
         }
@@ -168,5 +175,4 @@ scenarios! {
     gsyncds_marks_stay_where_moving_them_would_lose_writes: "sharded_pair" "";
     addresses_are_taken_as_users_mean_them: "addresses" "";
     the_readme_mirrors_three_hosts: "readme" "";
-    old_and_new_releases_work_together: "mixed_releases" "";
 }

@@ -8,12 +8,12 @@
 
 mod crashes;
 mod gaps;
-mod logs;
+pub mod logs;
 mod readers;
 mod restamped;
-mod site;
+pub mod site;
 mod stops;
-mod volume;
+pub mod volume;
 mod waiting;
 
 use std::fs::{self, File};

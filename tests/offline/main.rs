@@ -9,6 +9,7 @@ mod conformance;
 mod dispatch;
 mod fold;
 mod history;
+mod mirroring;
 mod model;
 mod parser;
 mod questions;

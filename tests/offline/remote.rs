@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::conformance::{self, Sparse, at, attributes, make};
-use crate::support::for_seeds;
+use crate::support::{command, for_seeds};
 
 const OWNER: Owner = Owner { volume: Uuid::max(), state: Uuid::max() };
 const GREETING: &[u8] = b"bricklog protocol 1\n";
@@ -162,5 +162,35 @@ fn destinations_are_read_as_they_are_written() {
     ] {
         let error = Target::parse(text.as_ref()).unwrap_err().to_string();
         assert!(error.contains(why) && !error.contains("secret"), "{text}: {error}");
+    }
+}
+
+#[test]
+fn another_tools_address_becomes_no_local_folder() {
+    let far = Far::new();
+    fs::create_dir(far.path("old::mirror")).unwrap();
+    for (to, advice) in [
+        ("backup::copy", Some("gluster+ssh://backup/copy")),
+        ("geo@[fd00::1]::copy", Some("gluster+ssh://geo@[fd00::1]/copy")),
+        ("root@backup:/srv/data", Some("ssh://root@backup/srv/data")),
+        ("backup:data", Some("ssh://backup/PATH")),
+        ("10.0.0.11:22/srv", Some("ssh://10.0.0.11/PATH")),
+        ("s3:bucket/data", Some("s3://bucket/data")),
+        ("ssh:/backup/data", Some("ssh://backup/data")),
+        ("./backup::copy", None),
+        ("mirrors/a:b", None),
+        ("2026-12-25T10:30", None),
+        ("old::mirror", None),
+    ] {
+        fs::write(far.path("sync.toml"), format!("to = '{to}'")).unwrap();
+        let config = far.path("sync.toml");
+        for given in [["--to", to], ["--config", config.to_str().unwrap()]] {
+            let mut sync = command(&["sync", "--brick", "no-brick", "--state", "state"]);
+            let output = sync.args(given).current_dir(far.0.path()).output().unwrap();
+            let said = String::from_utf8(output.stderr).unwrap();
+            // A local folder gets as far as the brick.
+            assert!(said.contains(advice.unwrap_or("no-brick: No such")), "{to}: {said}");
+            assert_eq!(output.status.code(), Some(2));
+        }
     }
 }

@@ -173,3 +173,30 @@ fn a_file_that_was_open_for_a_moment_has_overwritten_none() {
     brick.open();
     assert_eq!(causes_in_history(&brick), []);
 }
+
+#[test]
+fn an_index_that_is_renamed_under_a_running_brick_is_followed() {
+    let brick = FakeBrick::new(100);
+    let (usual, renamed) = (brick.file("htime/HTIME.100"), brick.file("htime/HTIME.100.bak"));
+    brick.log([1]);
+    brick.roll(110);
+    let mut reader = Reader::new(&brick, Position::default());
+    reader.catch_up();
+    // The copy has other paths, and so other offsets.
+    let copy = fs::read_to_string(&usual).unwrap().replace("elsewhere", "new");
+    brick.log([2]);
+    brick.roll(120);
+    brick.roll(130);
+    fs::rename(&usual, &renamed).and_then(|()| fs::write(&usual, copy)).unwrap();
+    reader.catch_up();
+    assert_eq!(reader.tail.position().epoch(), Some(130));
+    assert_eq!((&reader.numbers[..], &reader.causes[..]), (&[1, 2][..], &[][..]));
+    assert_eq!(read(&[brick.path()], TimeRange::default()), (vec![1, 2], vec![]));
+
+    // After a restart the brick writes to the copy.
+    brick.restart(140);
+    brick.roll(150);
+    reader.catch_up();
+    assert_eq!(reader.tail.position().epoch(), Some(150));
+    assert_eq!(reader.causes, [GapCause::IndexReplaced]);
+}

@@ -28,5 +28,5 @@ TO=ssh://lab$LAB/far
 ssh-keygen -q -t ed25519 -N '' -f "$LAB/key"
 echo "lab $(cat "$LAB/key.pub")" >"$LAB/known"
 says 2 'REMOTE HOST IDENTIFICATION HAS CHANGED' sync_ --once --ssh-option "UserKnownHostsFile=$LAB/known"
-rm "$LAB/key.pub" && chmod 644 "$LAB/key"
+cat "$LAB/key.pub" >>~/.ssh/authorized_keys && chmod 644 "$LAB/key"
 says 2 'UNPROTECTED PRIVATE KEY' sync_ --once --ssh-option "-i $LAB/key" --ssh-option IdentitiesOnly=yes

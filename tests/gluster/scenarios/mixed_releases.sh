@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Hosts are upgraded one at a time. RELEASED is the binary of the first release.
+# Hosts are upgraded one at a time. Arguments: the binary of the first release.
+RELEASED=$1
 gluster-lab peers 2
 quietly gluster --mode=script volume create v {lab,peer2}":$LAB/bricks/v" force
 quietly gluster volume set v changelog.changelog on changelog.rollover-time 2
@@ -18,7 +19,7 @@ stage() {
   says 0 ' 0 differences' on_state verify
 }
 stages=0
-stage "${RELEASED:?tests/real builds it}" "$RELEASED"
+stage "$RELEASED" "$RELEASED"
 stage "$RELEASED" "$current"
 stage "$current" "$RELEASED"
 says 0 'peer2:.*earlier bricklog' cat "$LAB/worker.log"

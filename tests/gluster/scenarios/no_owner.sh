@@ -26,7 +26,7 @@ says 0 '^nobody 755.nobody 555$' stat -c '%U %a' "$MIRROR"/{setuid,sealed}
 [ "$(logged 'security')" = 1 ]
 
 # What is read-only must still follow.
-echo more >>link && setfattr -n user.tag -v red link
+echo more >>./link && setfattr -n user.tag -v red link
 touch sealed/new && mkdir sealed/folder && ln link sealed/third && mv sealed/inner other
 is_right
 rm -r sealed other

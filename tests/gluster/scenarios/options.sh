@@ -47,3 +47,5 @@ sleep 1
 echo later >>keep/renamed
 checkpoint
 [ "$(stat -c %y "$MIRROR/keep/renamed")" = "$(stat -c %y "$LAB"/bricks/v-?/keep/renamed | sort | tail -n 1)" ]
+# That goes for the files that nobody has touched too.
+equal

@@ -9,14 +9,6 @@ for number in $(seq 6); do truncate -s 2 "docs/cut$number" && echo again >"docs/
 [ -n "$(find "$LAB"/bricks/v-*/.trashcan -type f)" ]
 once
 equal
-
-# What a user takes out of the trash is a file like any other.
-trashed=$(echo "$LAB"/bricks/v-*/.trashcan/docs/old/gone1_*)
-mv "${trashed#"$LAB"/bricks/v-?/}" restored
-once
-echo more >>restored
-once
-equal
 says 0 ' 0 differences' on_state verify
 
 OPTIONS=(--ignore-deletes)

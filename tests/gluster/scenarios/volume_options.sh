@@ -18,17 +18,13 @@ quietly gluster volume quota copy limit-usage /limited 1MB
 for number in 1 2 3; do head -c 2M /dev/urandom >"limited/$number"; done
 in_sync
 
-set_option features.ctime off
-workload without-ctime fops 2
-in_sync
-set_option features.ctime on
-in_sync
-
-# A file turns read-only when it is first touched after its period, with no call by a client.
-both features.worm-file-level on features.auto-commit-period 1
-echo kept >worm && in_sync && sleep 2
-! echo more 2>/dev/null >>worm || exit 1
-says 0 '^444$' stat -c %a "$LAB/bricks/v-1/worm"
+# A file is sealed when it is first touched after its period. The copy must follow until then.
+VOLUME=copy set_option features.worm-file-level on features.auto-commit-period 1
+echo first >worm && in_sync && sleep 2
+echo second >>worm && mv worm kept && in_sync
+set_option features.worm-file-level on features.auto-commit-period 1
+echo sealed >sealed && sleep 3
+says 1 '' truncate -s 1 sealed
 in_sync
 both features.worm-file-level off
 both features.worm on
@@ -54,6 +50,12 @@ quietly gluster --mode=script volume stop v
 quietly gluster volume start v
 started
 in_sync
+
+# Each replica now has an mtime of its own, and a client can get either.
+set_option features.ctime off
+workload without-ctime create 20
+checkpoint
+diff -r -x .bricklog -x .trashcan . "$(privileged_mount copy)"
 stop_worker
 
 # What this release of GlusterFS can no longer make.

@@ -47,6 +47,8 @@ pub struct Volume {
     pub revision: u64,
     /// Files that cannot be opened, and directories that cannot be listed.
     pub forbidden: Vec<&'static str>,
+    /// Inodes that have no name, but whose handles still claim one.
+    pub lingering: Vec<(Uuid, Dirent)>,
     pub shard_bytes: Option<usize>,
     /// A read from this offset on waits for the lock.
     pub gate: Option<(u64, Arc<Mutex<()>>)>,
@@ -62,6 +64,7 @@ impl Volume {
             replicas: 1,
             revision: 7,
             forbidden: Vec::new(),
+            lingering: Vec::new(),
             shard_bytes: None,
             gate: None,
             asked: Arc::default(),
@@ -196,7 +199,8 @@ impl Source for Volume {
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        Ok(self.names().find(|(_, node)| node.gfid == gfid).map(|(name, _)| vec![name]))
+        let names = self.names().map(|(name, node)| (node.gfid, name));
+        Ok(names.chain(self.lingering.clone()).find(|it| it.0 == gfid).map(|it| vec![it.1]))
     }
 
     fn list(&self, directory: Uuid, _: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
