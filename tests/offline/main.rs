@@ -10,6 +10,8 @@ mod dispatch;
 mod fold;
 mod history;
 mod mirroring;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod model;
 mod parser;
 mod questions;

@@ -1,73 +1,13 @@
-//! A worker's status over HTTP: Prometheus metrics at `/metrics`, and its health at `/health`.
+//! A worker's status in Prometheus's text format.
 
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
+use prometheus::{GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 
-use prometheus::{GaugeVec, IntCounter, Opts, Registry, TEXT_FORMAT, TextEncoder};
-use tiny_http::{Header, Method, Request, Response, Server};
-
-use super::{BrickStatus, Phase, StateFolder, Status};
 use crate::format::Escaped;
-
-const PLAIN: &str = "text/plain; charset=utf-8";
-
-/// Answers on a thread of its own, from the state's folder, until it is dropped.
-pub struct MetricsServer(Arc<Server>);
-
-impl MetricsServer {
-    /// Listens on `address`. Anyone who can reach that sees the bricks' paths.
-    pub fn start(address: SocketAddr, folder: StateFolder) -> io::Result<Self> {
-        let server = Arc::new(Server::http(address).map_err(io::Error::other)?);
-        let requests = server.clone();
-        std::thread::Builder::new().spawn(move || {
-            for request in requests.incoming_requests() {
-                let (code, kind, text) = answer(&request, &folder);
-                let mut response = Response::from_string(text).with_status_code(code);
-                Header::from_bytes("Content-Type", kind)
-                    .into_iter()
-                    .for_each(|it| response.add_header(it));
-                request.respond(response).ok();
-            }
-        })?;
-        Ok(MetricsServer(server))
-    }
-
-    /// Where it listens.
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.0.server_addr().to_ip()
-    }
-}
-
-impl Drop for MetricsServer {
-    fn drop(&mut self) {
-        self.0.unblock();
-    }
-}
-
-fn answer(request: &Request, folder: &StateFolder) -> (u16, &'static str, String) {
-    let route = request.url().split('?').next().unwrap_or_default();
-    if !matches!(route, "/metrics" | "/health" | "/healthz") {
-        return (404, PLAIN, "see /metrics or /health\n".into());
-    } else if !matches!(request.method(), Method::Get | Method::Head) {
-        return (405, PLAIN, "only GET is answered\n".into());
-    }
-    match folder.status() {
-        Err(error) => (503, PLAIN, format!("{error}\n")),
-        Ok(status) if route == "/metrics" => match exposition(&status) {
-            Ok(text) => (200, TEXT_FORMAT, text),
-            Err(error) => (500, PLAIN, format!("{error}\n")),
-        },
-        Ok(status) if status.is_healthy() => (200, PLAIN, "healthy\n".into()),
-        Ok(status) => {
-            (503, PLAIN, format!("{}, {} parked\n", status.phase().name(), status.parked))
-        }
-    }
-}
+use crate::worker::{BrickStatus, Phase, Status};
 
 type Measure = fn(&BrickStatus) -> Option<u64>;
 
-fn exposition(status: &Status) -> prometheus::Result<String> {
+pub fn exposition(status: &Status) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("bricklog".into()), None)?;
     let gauge = |name, help, labels: &[&str]| {
         let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
