@@ -148,7 +148,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// Returns how many events and bytes have been acknowledged.
+    /// Returns how many events and bytes have been acknowledged. The rest stay for the next call.
     pub fn publish(&mut self, outlet: &dyn Outlet) -> io::Result<(u64, u64)> {
         let (mut events, mut start) = (Vec::new(), 0);
         let finder = memchr::memmem::FinderRev::new(ID_KEY);
@@ -159,9 +159,16 @@ impl Outbox {
             let id = id.and_then(|id| str::from_utf8(id).ok()).ok_or(io::ErrorKind::InvalidData)?;
             events.push(Event { id, json });
         }
-        self.receipt = outlet.publish(&events)?;
-        let counts = (events.len() as u64, self.lines.len() as u64);
-        self.lines.clear();
-        Ok(counts)
+        let (count, receipt) = outlet.publish_some(&events)?;
+        let published = events.get(..count).filter(|it| !it.is_empty()).ok_or_else(|| {
+            io::Error::other(format!(
+                "the outlet says that it took {count} of {} events",
+                events.len()
+            ))
+        })?;
+        let bytes: usize = published.iter().map(|event| event.json.len() + "\n".len()).sum();
+        self.lines.drain(..bytes);
+        self.receipt = receipt;
+        Ok((count as u64, bytes as u64))
     }
 }

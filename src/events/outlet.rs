@@ -94,6 +94,14 @@ pub trait Outlet: Send + Sync {
     /// Returns once all of `events` are durable, in their order.
     fn publish(&self, events: &[Event<'_>]) -> io::Result<Receipt>;
 
+    /// Publishes the first of `events`, at least one if there is any, and returns how many.
+    ///
+    /// This is what the worker calls, and by default it publishes all. A slow outlet returns after
+    /// a while instead, so that the worker can store its progress, show its status and stop.
+    fn publish_some(&self, events: &[Event<'_>]) -> io::Result<(usize, Receipt)> {
+        self.publish(events).map(|receipt| (events.len(), receipt))
+    }
+
     /// Fails while it is out of reach. It is called a few times a second.
     fn probe(&self) -> io::Result<()>;
 }

@@ -122,6 +122,10 @@ impl Streaming {
             self.counters.operations.add(events);
             self.counters.bytes.add(bytes);
         }
+        // The marks stand for the whole batch, so they wait for its last event.
+        if !self.outbox.is_empty() {
+            return self.commit();
+        }
         let limit = self.feed.draining_since().unwrap_or(u64::MAX);
         for brick in &mut self.feed.bricks {
             let mark = brick.progress.position.epoch().min(Some(limit));
@@ -144,7 +148,7 @@ impl Session for Streaming {
             }
             self.publish()?;
         }
-        Ok(reads_logs && !self.is_caught_up)
+        Ok(!self.outbox.is_empty() || (reads_logs && !self.is_caught_up))
     }
 
     fn wait(&mut self) -> Result<(), Halt> {

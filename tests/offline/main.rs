@@ -17,6 +17,7 @@ mod parser;
 mod questions;
 mod remote;
 mod simulation;
+mod slow_outlet;
 mod support;
 mod tail;
 mod upkeep;
