@@ -147,6 +147,8 @@ scenarios! {
     s3_holds_what_rclone_reads_back: "s3" "";
     s3_survives_kills_throttling_and_outages: "s3_faults" "";
     nats_misses_no_event_through_kills: "nats" "";
+    nats_replicas_miss_no_event: "nats_replicas" "nats-server";
+    nats_replicas_of_a_current_server_miss_no_event: "nats_replicas" "nats-server-current";
     servers_are_reached_over_tls_only_if_they_are_trusted: "tls" "";
     a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
     a_killed_mount_hangs_no_other_client: "killed_mount" "";

@@ -13,6 +13,8 @@ mod mirroring;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod model;
+#[cfg(feature = "nats")]
+mod nats;
 mod parser;
 mod questions;
 mod remote;

@@ -37,6 +37,12 @@ for round in 1 2 3; do
   esac
   checkpoint
 done
+# After this, the server gives another time of creation for the same stream. That is no gap.
+kill_server && start_nats
+eventually nats-client set changes 'description="changed"'
+kill_server && start_nats
+eventually nats-client count changes
+checkpoint
 nats-client read changes gluster.v >"$LAB/events"
 check-events "$LAB/events" .
 no_secret
