@@ -28,6 +28,8 @@ pub struct Link {
     pub last: LastEvent,
     /// Whether all that earlier connections have sent is by now either stored or dropped.
     pub is_settled: bool,
+    /// How long the last chain of events held. What is sent far beyond that is likely sent in vain.
+    pub unbroken_events: usize,
 }
 
 /// The newest of our events that the stream has acknowledged. It is stored as a [`Receipt`].
@@ -89,6 +91,7 @@ impl Link {
             looked_at: Instant::now(),
             last,
             is_settled: false,
+            unbroken_events: usize::MAX,
         })
     }
 

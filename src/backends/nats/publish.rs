@@ -38,7 +38,7 @@ enum Method {
     ///
     /// A replicated stream must never be sent that condition. Its leader blocks the ID of a refused
     /// event, and nats-server 2.15 takes the refusal for a write error and stops the whole stream.
-    Chain { window: usize },
+    Chain,
     /// The server stores all of a group of events, or none. The stream must allow it.
     Atomic,
     /// Each event waits for the acknowledgement of the one before it.
@@ -48,7 +48,7 @@ enum Method {
 /// Publishes the first of `events`, for about one turn, and returns how many.
 pub async fn some(link: &mut Link, events: &[Event<'_>]) -> io::Result<usize> {
     let mut method = match (link.is_replicated(), link.info().config.allow_atomic_publish) {
-        (false, _) => Method::Chain { window: MAX_WINDOW },
+        (false, _) => Method::Chain,
         (true, true) => Method::Atomic,
         (true, false) => Method::OneByOne,
     };
@@ -56,17 +56,14 @@ pub async fn some(link: &mut Link, events: &[Event<'_>]) -> io::Result<usize> {
     while done < events.len() && (done == 0 || began.elapsed() < TURN) {
         let next = |most: usize| &events[done..events.len().min(done + most)];
         let count = match method {
-            Method::Chain { window } => chain(link, next(MAX_CHAIN_EVENTS), window).await?,
+            Method::Chain => chain(link, next(MAX_CHAIN_EVENTS)).await?,
             Method::Atomic => atomic(link, next(MAX_ATOMIC_EVENTS)).await?,
             Method::OneByOne => one(link, &events[done]).await.map(|()| 1)?,
         };
         done += count;
-        method = match method {
-            _ if count == 0 => Method::OneByOne,
-            // What is sent beyond the next message of another publisher is sent in vain.
-            Method::Chain { .. } => Method::Chain { window: (count * 2).min(MAX_WINDOW) },
-            method => method,
-        };
+        if count == 0 {
+            method = Method::OneByOne;
+        }
     }
     Ok(done)
 }
@@ -106,9 +103,10 @@ fn record(link: &mut Link, event: &Event<'_>, ack: &PublishAck) -> io::Result<()
 }
 
 /// Returns how many events were stored before the chain broke.
-async fn chain(link: &mut Link, events: &[Event<'_>], mut window: usize) -> io::Result<usize> {
+async fn chain(link: &mut Link, events: &[Event<'_>]) -> io::Result<usize> {
     let (mut waiting, mut stored) = (VecDeque::new(), 0);
     while stored < events.len() {
+        let window = link.unbroken_events.saturating_mul(2).clamp(1, MAX_WINDOW);
         for at in stored + waiting.len()..events.len().min(stored + window) {
             let mut headers = headers_with_id(events[at].id);
             if let Some(before) = at.checked_sub(1) {
@@ -121,13 +119,14 @@ async fn chain(link: &mut Link, events: &[Event<'_>], mut window: usize) -> io::
                 reply if is_blocked(&reply) => return Ok(stored),
                 // Another publisher came between, or the event before was a duplicate.
                 Err(error) if error.kind() == PublishErrorKind::WrongLastMessageId => {
+                    link.unbroken_events = stored;
                     return Ok(stored);
                 }
                 reply => record(link, &events[stored], &reply.map_err(publish_error)?)?,
             }
             stored += 1;
         }
-        window = window.max(stored).min(MAX_WINDOW);
+        link.unbroken_events = link.unbroken_events.max(stored);
     }
     Ok(stored)
 }
