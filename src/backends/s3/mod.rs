@@ -5,10 +5,15 @@
 
 mod claim;
 mod client;
+mod credentials;
 mod keys;
 mod metadata;
+mod minio;
 mod moves;
 mod objects;
+mod replies;
+mod server;
+mod transport;
 mod vacancies;
 
 use std::io::{self, ErrorKind};
@@ -23,6 +28,7 @@ use uuid::Uuid;
 use claim::Claimed;
 use client::Client;
 use metadata::{Metadata, Xattrs, parse_xattrs, xattrs_text};
+use moves::Obstacles;
 use objects::Object;
 use vacancies::Vacancies;
 
@@ -49,6 +55,7 @@ pub struct S3Destination {
     claimed: Mutex<Option<Claimed>>,
     /// Whether it is claimed, and no move is unfinished.
     is_writable: AtomicBool,
+    obstacles: Obstacles,
     vacancies: Vacancies,
 }
 
@@ -67,8 +74,8 @@ impl Object {
 }
 
 impl S3Destination {
-    /// Reads the endpoint, the region and the credentials from the `AWS_*` variables. It does not
-    /// yet speak to the server.
+    /// Reads the endpoint and the region from the `AWS_*` variables, and finds credentials there,
+    /// in a profile or from a role. It does not yet speak to the S3 server.
     pub fn open(path: &BucketPath) -> io::Result<Self> {
         let name = path.to_string();
         let client = Client::from_environment(path.bucket());
@@ -78,6 +85,7 @@ impl S3Destination {
             prefix: keys::inside(path.prefix()),
             claimed: Mutex::default(),
             is_writable: false.into(),
+            obstacles: Obstacles::default(),
             vacancies: Vacancies::default(),
         })
     }
@@ -96,7 +104,7 @@ impl S3Destination {
 
     /// A directory need have no object of its own, if another tool has filled it.
     fn find(&self, route: &Route) -> io::Result<Option<(Kind, Object)>> {
-        let implied = |key| Object { key, size: 0, etag: String::new(), metadata: <_>::default() };
+        let implied = |key| Object { key, ..Object::default() };
         if route.path.is_empty() {
             let key = self.own_key(TOP);
             return Ok(Some((Kind::Directory, self.client.head(&key)?.unwrap_or(implied(key)))));
@@ -200,8 +208,7 @@ impl Destination for S3Destination {
     }
 
     fn probe_space(&self) -> io::Result<()> {
-        let key = self.own_key("probe");
-        self.named(self.client.put(&key, None, b"probe").and_then(|()| self.client.delete(&key)))
+        self.named(self.client.try_writing(&self.own_key("probe")))
     }
 
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
@@ -275,6 +282,7 @@ impl Destination for S3Destination {
             Body::Special(_) => self.client.put(&key, Some(&metadata), &[])?,
             Body::Directory => {
                 self.require_parent(route)?;
+                self.client.require_listable(&key)?;
                 self.client.put(&key, Some(&metadata), &[])?;
                 self.vacancies.note_listing(route, &[]);
             }

@@ -1,33 +1,104 @@
 //! Moving a directory, an object at a time. The move is written down first, and is finished by the
-//! next claim if it is cut short.
+//! next claim if it is cut short. If the server refuses an object, the others are moved back.
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rusty_s3::Method;
+use hashbrown::HashMap;
 
 use super::S3Destination;
-use super::client::Call;
 use super::keys::require_short;
 use crate::engine::Pool;
+use crate::format::Escaped;
 
 const MOVE: &str = "move";
+/// Ends the note of a move that undoes another. It is never undone in its turn.
+const BACK: &str = "\0back";
 const AT_ONCE: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_OBSTACLES: usize = 1024;
+
+/// For each directory whose move was undone, the key that the server refused. A parked move is
+/// retried every few seconds. It starts with that key, or it would copy the others to and fro.
+#[derive(Default)]
+pub(super) struct Obstacles(Mutex<HashMap<String, String>>);
+
+impl Obstacles {
+    fn keys(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note(&self, directory: &str, key: &str) {
+        let mut keys = self.keys();
+        if keys.len() >= MAX_OBSTACLES {
+            keys.clear();
+        }
+        keys.insert(directory.into(), key.into());
+    }
+}
+
+/// Where every object is once a move has ended.
+enum Ended {
+    Moved,
+    /// Back in its old place, because of this error.
+    Undone(io::Error),
+}
+
+/// Whether the server will say the same again, unlike when it is busy, full or away.
+fn is_refusal(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        PermissionDenied | InvalidFilename | InvalidInput | Unsupported | FileTooLarge
+    )
+}
 
 impl S3Destination {
-    /// `from` and `to` end with a slash.
+    /// `from` and `to` end with a slash, and no key begins with `to`.
     pub(super) fn move_directory(&self, from: &str, to: &str) -> io::Result<()> {
-        // What is sure to fail must do so now: a move that cannot be finished stops all other work.
+        self.require_movable(from, to)?;
+        self.is_writable.store(false, Ordering::SeqCst);
+        self.vacancies.clear();
+        self.write_down(&format!("{from}\0{to}"))?;
+        let ended = self.carry_out(from, to, true)?;
+        self.is_writable.store(true, Ordering::SeqCst);
+        match ended {
+            Ended::Moved => Ok(()),
+            Ended::Undone(error) => Err(error),
+        }
+    }
+
+    /// Ends a move that was cut short. The mirror then looks where the directory is.
+    pub(super) fn finish_move(&self) -> io::Result<()> {
+        let Some(text) = self.client.get_text(&self.own_key(MOVE))? else { return Ok(()) };
+        let is_ours = |key: &str| key.starts_with(&self.prefix) && key.ends_with('/');
+        let back = text.strip_suffix(BACK);
+        let sound = back.unwrap_or(&text).split_once('\0').filter(|(from, to)| {
+            is_ours(from) && is_ours(to) && !to.starts_with(from) && !from.starts_with(to)
+        });
+        let (from, to) = sound.ok_or_else(|| io::Error::other("its .bricklog/move is damaged"))?;
+        self.carry_out(from, to, back.is_none()).map(drop)
+    }
+
+    /// Finds what is sure to fail before anything is copied.
+    fn require_movable(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut previous = String::new();
         self.client.list(from, &[], |page| {
             for object in page.contents {
-                require_short(&object.key.replacen(from, to, 1))?;
+                let key = object.key.replacen(from, to, 1);
+                require_short(&key)?;
+                // What goes into a directory that cannot be listed could not be moved back.
+                let directories = key.match_indices('/').map(|(at, _)| &key[..=at]);
+                directories
+                    .filter(|it| it.len() >= to.len() && !previous.starts_with(it))
+                    .try_for_each(|directory| self.client.require_listable(directory))?;
+                previous = key;
                 let is_archived = match object.storage_class.as_deref() {
                     Some("GLACIER" | "DEEP_ARCHIVE") => true,
                     Some("INTELLIGENT_TIERING") => {
-                        let head = self.client.stream(Call::new(Method::Head, &object.key))?;
-                        head.headers().contains_key("x-amz-archive-status")
+                        self.client.head(&object.key)?.is_some_and(|it| it.is_archived)
                     }
                     _ => false,
                 };
@@ -37,34 +108,41 @@ impl S3Destination {
                 }
             }
             Ok(ControlFlow::Continue(()))
-        })?;
-        self.is_writable.store(false, Ordering::SeqCst);
-        self.vacancies.clear();
-        self.client.put(&self.own_key(MOVE), None, format!("{from}\0{to}").as_bytes())?;
-        self.finish_move().map(|()| self.is_writable.store(true, Ordering::SeqCst))
+        })
     }
 
-    pub(super) fn finish_move(&self) -> io::Result<()> {
-        let Some(text) = self.client.get_text(&self.own_key(MOVE))? else { return Ok(()) };
-        let is_ours = |key: &str| key.starts_with(&self.prefix) && key.ends_with('/');
-        let sound = text.split_once('\0').filter(|(from, to)| {
-            is_ours(from) && is_ours(to) && !to.starts_with(from) && !from.starts_with(to)
-        });
-        let (from, to) = sound.ok_or_else(|| io::Error::other("its .bricklog/move is damaged"))?;
-        let move_one = |key: String| {
-            let Some(object) = self.client.head(&key)? else { return Ok(()) };
-            self.client.copy(&object, &key.replacen(from, to, 1), &object.stamped())?;
-            self.client.delete(&key)
-        };
-        // The first request also tells whether the server takes the new name at all.
-        match move_one(from.into()) {
-            Err(error) if error.kind() == ErrorKind::InvalidFilename => {
-                self.client.delete(&self.own_key(MOVE))?;
-                self.is_writable.store(true, Ordering::SeqCst);
-                return Err(error);
+    fn write_down(&self, note: &str) -> io::Result<()> {
+        self.client.put(&self.own_key(MOVE), None, note.as_bytes())
+    }
+
+    /// After an error the move is still written down, and the objects may be in both places.
+    fn carry_out(&self, from: &str, to: &str, may_undo: bool) -> io::Result<Ended> {
+        let ended = match self.move_objects(from, to) {
+            Ok(()) => Ended::Moved,
+            Err(error) if may_undo && is_refusal(&error) => {
+                self.write_down(&format!("{to}\0{from}{BACK}"))?;
+                self.move_objects(to, from)?;
+                Ended::Undone(error)
             }
-            result => result?,
-        }
+            Err(error) => return Err(error),
+        };
+        self.client.delete(&self.own_key(MOVE)).map(|()| ended)
+    }
+
+    fn move_objects(&self, from: &str, to: &str) -> io::Result<()> {
+        let move_one = |key: String| {
+            self.move_object(&key, &key.replacen(from, to, 1)).map_err(|error| {
+                if is_refusal(&error) {
+                    self.obstacles.note(from, &key);
+                }
+                let key = Escaped(key.as_bytes());
+                io::Error::new(error.kind(), format!("{key} cannot be moved: {error}"))
+            })
+        };
+        // The directory's own object tells whether the server takes the new name at all.
+        let obstacle = self.obstacles.keys().get(from).cloned();
+        obstacle.into_iter().chain([from.into()]).try_for_each(move_one)?;
+        self.obstacles.keys().remove(from);
         Pool::scope(AT_ONCE, move_one, |pool| {
             self.client.list(from, &[], |page| {
                 let mut result = Ok(ControlFlow::Continue(()));
@@ -72,7 +150,17 @@ impl S3Destination {
                 pool.run(keys, |moved: io::Result<()>| moved.unwrap_or_else(|it| result = Err(it)));
                 result
             })
-        })?;
-        self.client.delete(&self.own_key(MOVE))
+        })
+    }
+
+    fn move_object(&self, from: &str, to: &str) -> io::Result<()> {
+        let Some(object) = self.client.head_expected(from)? else { return Ok(()) };
+        let metadata = object.stamped();
+        match self.client.copy(&object, to, &metadata) {
+            // On the way back, an object that the server would not delete is still in its place.
+            Err(error) if is_refusal(&error) && self.client.has(to, object.size, &metadata)? => {}
+            copied => copied?,
+        }
+        self.client.delete(from)
     }
 }

@@ -4,12 +4,15 @@ use std::io::{self, ErrorKind, Read};
 use std::ops::{ControlFlow, Range};
 use std::sync::{Mutex, PoisonError};
 
+use jiff::Timestamp;
 use rusty_s3::Method;
 use rusty_s3::actions::{CompleteMultipartUpload, ListObjectsV2, ListObjectsV2Response};
+use ureq::http::HeaderMap;
 
-use super::client::{Call, Client, element};
+use super::client::{Call, Client};
 use super::keys::{MAX_KEY_BYTES, require_short};
 use super::metadata::Metadata;
+use super::replies::{Document, Failure, header};
 use crate::backends::content::{Stretch, stretches};
 use crate::mirror::Content;
 
@@ -24,11 +27,15 @@ const COMPARED_BYTES: u64 = 1 << 20;
 /// Only one part that is larger than usual is in memory at a time.
 static LARGE_PART: Mutex<()> = Mutex::new(());
 
+#[derive(Default)]
 pub(super) struct Object {
     pub key: String,
     pub size: u64,
     pub etag: String,
     pub metadata: Metadata,
+    /// Whether Intelligent-Tiering has put it out of reach.
+    pub is_archived: bool,
+    pub locked_until: Option<Timestamp>,
 }
 
 fn parts(size: u64, usual_bytes: u64) -> impl Iterator<Item = Range<u64>> {
@@ -57,34 +64,74 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn not_understood() -> io::Error {
-    io::Error::other("the server's answer is not S3's")
+/// The proof that an object or a part was stored.
+fn stored_etag(headers: &HeaderMap, body: &str) -> Option<String> {
+    header(headers, "etag").filter(|_| !body.contains("<Error")).map(Into::into)
+}
+
+/// The proof that a copy was made or that parts were joined, which come at the end of the body.
+fn result_etag(_: &HeaderMap, body: &str) -> Option<String> {
+    Document::parse(body).etag
+}
+
+fn no_error(_: &HeaderMap, body: &str) -> Option<()> {
+    (!body.contains("<Error")).then_some(())
 }
 
 impl Client {
     pub fn head(&self, key: &str) -> io::Result<Option<Object>> {
-        if key.len() > MAX_KEY_BYTES {
-            return Ok(None);
-        }
-        let response = match self.stream(Call::new(Method::Head, key)) {
+        match self.describe(Method::Head, key) {
             // Only an answer with a body says whether it is the key that is refused.
             Err(it)
                 if matches!(it.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) =>
             {
-                self.stream(Call::new(Method::Get, key))
+                self.describe(Method::Get, key)
             }
-            response => response,
-        };
-        let Some(response) = if_found(response)? else { return Ok(None) };
-        let text = |name| response.headers().get(name).and_then(|it| it.to_str().ok());
-        let size = text("content-length").and_then(|it| it.parse().ok()).unwrap_or(0);
-        let (etag, metadata) = (text("etag").unwrap_or_default(), Metadata::of(response.headers()));
-        Ok(Some(Object { key: key.into(), size, etag: etag.into(), metadata }))
+            object => object,
+        }
+    }
+
+    /// For an object that should exist. Only the body of a 404 shows that it comes from S3.
+    pub fn head_expected(&self, key: &str) -> io::Result<Option<Object>> {
+        self.head(key)?.map_or_else(|| self.describe(Method::Get, key), |it| Ok(Some(it)))
+    }
+
+    fn describe(&self, method: Method, key: &str) -> io::Result<Option<Object>> {
+        if key.len() > MAX_KEY_BYTES {
+            return Ok(None);
+        }
+        if_found(self.request(Call::new(method, key), |reply| {
+            // If a bare 200 passed for an empty object, a rename would put nothing in its place.
+            // A directory's object is empty anyway, and some servers leave out its headers.
+            let field = |name, of_directory| {
+                let value = header(reply.headers(), name);
+                value.or(key.ends_with('/').then_some(of_directory)).ok_or_else(Failure::no_result)
+            };
+            Ok(Object {
+                key: key.into(),
+                size: field("content-length", "0")?.parse().map_err(|_| Failure::no_result())?,
+                etag: field("etag", "")?.into(),
+                metadata: Metadata::of(reply.headers()),
+                is_archived: reply.headers().contains_key("x-amz-archive-status"),
+                locked_until: header(reply.headers(), "x-amz-object-lock-retain-until-date")
+                    .and_then(|date| date.parse().ok()),
+            })
+        }))
+    }
+
+    /// Whether `key` is the copy that `metadata` describes. One stamp always means one content.
+    pub fn has(&self, key: &str, size: u64, metadata: &Metadata) -> io::Result<bool> {
+        Ok(self.head(key)?.is_some_and(|it| it.size == size && it.stamped() == *metadata))
     }
 
     /// One of bricklog's own small objects.
     pub fn get_text(&self, key: &str) -> io::Result<Option<String>> {
-        Ok(if_found(self.text(Call::new(Method::Get, key)))?.map(|(_, text)| text))
+        if_found(self.result(Call::new(Method::Get, key), |headers, body| {
+            let has = |name| headers.contains_key(name);
+            // With neither of these, a broken connection looks like the end of the text.
+            let has_length = has("content-length") || has("transfer-encoding");
+            (has("etag") && has_length).then(|| body.into())
+        }))
     }
 
     /// Whether `object` has exactly the bytes that `expected` gives for each range.
@@ -96,17 +143,25 @@ impl Client {
         if object.size == 0 {
             return Ok(true);
         }
-        let mut body = self.stream(Call::new(Method::Get, &object.key))?.into_body().into_reader();
-        for start in (0..object.size).step_by(COMPARED_BYTES as usize) {
-            let expected = expected(start..object.size.min(start + COMPARED_BYTES))?;
-            let mut stored = vec![0; expected.len()];
-            body.read_exact(&mut stored)?;
-            if stored != expected {
-                return Ok(false);
+        // The inner result carries the source's errors, which are no reason to ask S3 again.
+        self.request(Call::new(Method::Get, &object.key), |reply| {
+            header(reply.headers(), "etag").ok_or_else(Failure::no_result)?;
+            let mut body = reply.into_body().into_reader();
+            let broken = |error: io::Error| self.unreachable(error.into());
+            for start in (0..object.size).step_by(COMPARED_BYTES as usize) {
+                let expected = match expected(start..object.size.min(start + COMPARED_BYTES)) {
+                    Ok(bytes) => bytes,
+                    Err(error) => return Ok(Err(error)),
+                };
+                let mut stored = vec![0; expected.len()];
+                body.read_exact(&mut stored).map_err(broken)?;
+                if stored != expected {
+                    return Ok(Ok(false));
+                }
             }
-        }
-        // To its end, or the connection is not used again.
-        Ok(body.read(&mut [0])? == 0)
+            // To its end, or the connection is not used again.
+            Ok(Ok(body.read(&mut [0]).map_err(broken)? == 0))
+        })?
     }
 
     pub fn has_content(&self, object: &Object, content: &dyn Content) -> io::Result<bool> {
@@ -116,8 +171,9 @@ impl Client {
 
     pub fn put(&self, key: &str, metadata: Option<&Metadata>, body: &[u8]) -> io::Result<()> {
         require_short(key)?;
-        let headers = metadata.map(Metadata::headers).unwrap_or_default();
-        self.text(Call { headers, body, ..Call::new(Method::Put, key) }).map(drop)
+        let mut headers = metadata.map(Metadata::headers).unwrap_or_default();
+        headers.extend(self.short_lock(key));
+        self.result(Call { headers, body, ..Call::new(Method::Put, key) }, stored_etag).map(drop)
     }
 
     /// Nothing is stored unless `content` is confirmed after its last read.
@@ -137,11 +193,10 @@ impl Client {
         } else if size <= UPLOAD_PART_BYTES {
             return self.put(key, Some(metadata), &confirmed(0..size)?);
         }
-        self.in_parts(key, metadata, parts(size, UPLOAD_PART_BYTES), |call, range| {
+        self.in_parts(key, metadata, size, UPLOAD_PART_BYTES, |call, range| {
             let _turn = (range.end - range.start > UPLOAD_PART_BYTES)
                 .then(|| LARGE_PART.lock().unwrap_or_else(PoisonError::into_inner));
-            let (headers, _) = self.text(Call { body: &confirmed(range)?, ..call })?;
-            Ok(headers.get("etag").and_then(|it| it.to_str().ok()).map(Into::into))
+            self.result(Call { body: &confirmed(range)?, ..call }, stored_etag)
         })
     }
 
@@ -157,13 +212,13 @@ impl Client {
             require_short(to)?;
             let mut headers = metadata.headers();
             headers.extend([source, ("x-amz-metadata-directive", "REPLACE".into())]);
-            return self.text(Call { headers, ..Call::new(Method::Put, to) }).map(drop);
+            let call = Call { headers, ..Call::new(Method::Put, to) };
+            return self.result(call, result_etag).map(drop);
         }
-        self.in_parts(to, metadata, parts(from.size, COPY_PART_BYTES), |call, range| {
+        self.in_parts(to, metadata, from.size, COPY_PART_BYTES, |call, range| {
             let range = format!("bytes={}-{}", range.start, range.end - 1);
             let headers = vec![source.clone(), ("x-amz-copy-source-range", range)];
-            let (_, xml) = self.text(Call { headers, ..call })?;
-            Ok(element(&xml, "ETag").map(|it| it.replace("&quot;", "\"").replace("&#34;", "\"")))
+            self.result(Call { headers, ..call }, result_etag)
         })
     }
 
@@ -172,31 +227,64 @@ impl Client {
         &self,
         key: &str,
         metadata: &Metadata,
-        ranges: impl Iterator<Item = Range<u64>>,
-        send: impl Fn(Call<'_>, Range<u64>) -> io::Result<Option<String>>,
+        size: u64,
+        part_bytes: u64,
+        send: impl Fn(Call<'_>, Range<u64>) -> io::Result<String>,
     ) -> io::Result<()> {
-        require_short(key)?;
-        let (query, headers) = (vec![("uploads", "")], metadata.headers());
-        let (_, xml) = self.text(Call { query, headers, ..Call::new(Method::Post, key) })?;
-        let id = element(&xml, "UploadId").ok_or_else(not_understood)?;
-        let call = |method| Call { query: vec![("uploadId", id)], ..Call::new(method, key) };
+        let id = self.begin_upload(key, metadata)?;
         let finish = || {
             let mut etags = Vec::new();
-            for (number, range) in (1..).zip(ranges) {
+            for (number, range) in (1..).zip(parts(size, part_bytes)) {
                 let number = format!("{number}");
-                let query = vec![("partNumber", &*number), ("uploadId", id)];
-                let etag = send(Call { query, ..Call::new(Method::Put, key) }, range)?;
-                etags.push(etag.ok_or_else(not_understood)?);
+                let query = vec![("partNumber", &*number), ("uploadId", &id)];
+                etags.push(send(Call { query, ..Call::new(Method::Put, key) }, range)?);
             }
             let etags = etags.iter().map(String::as_str);
-            let list = CompleteMultipartUpload::new(&self.bucket, None, key, id, etags).body();
-            self.text(Call { body: list.as_bytes(), ..call(Method::Post) }).map(drop)
+            let list = CompleteMultipartUpload::new(&self.bucket, None, key, &id, etags).body();
+            let (query, body) = (vec![("uploadId", &*id)], list.as_bytes());
+            match self.result(Call { query, body, ..Call::new(Method::Post, key) }, result_etag) {
+                // An attempt whose reply was lost may have joined the parts, which ends the upload.
+                Err(it) if it.kind() == ErrorKind::NotFound && self.has(key, size, metadata)? => {
+                    Ok(())
+                }
+                joined => joined.map(drop),
+            }
         };
-        finish().inspect_err(|_| drop(self.text(call(Method::Delete))))
+        finish().inspect_err(|_| drop(self.abort_upload(key, &id)))
     }
 
+    /// Returns the upload's ID.
+    fn begin_upload(&self, key: &str, metadata: &Metadata) -> io::Result<String> {
+        require_short(key)?;
+        let (query, headers) = (vec![("uploads", "")], metadata.headers());
+        let call = Call { query, headers, ..Call::new(Method::Post, key) };
+        self.result(call, |_, body| Document::parse(body).upload_id)
+    }
+
+    fn abort_upload(&self, key: &str, id: &str) -> io::Result<()> {
+        let call = Call { query: vec![("uploadId", id)], ..Call::new(Method::Delete, key) };
+        if_found(self.result(call, no_error)).map(drop)
+    }
+
+    /// Fails if nothing can be written. It leaves nothing at `key`.
+    pub fn try_writing(&self, key: &str) -> io::Result<()> {
+        let body = b"probe";
+        if !self.server.keeps_versions() {
+            return self.put(key, None, body).and_then(|()| self.delete(key));
+        }
+        // This runs every few seconds while anything is parked. An object would leave a version
+        // each time, which Object Lock would keep. An upload that is never completed leaves none.
+        let id = self.begin_upload(key, &Metadata::default())?;
+        let query = vec![("partNumber", "1"), ("uploadId", &id)];
+        let sent = self.result(Call { query, body, ..Call::new(Method::Put, key) }, stored_etag);
+        self.abort_upload(key, &id).ok();
+        sent.map(drop)
+    }
+
+    /// It names no version, so a versioned bucket only marks the key, which Object Lock allows.
     pub fn delete(&self, key: &str) -> io::Result<()> {
-        if_found(self.text(Call::new(Method::Delete, key))).map(drop)
+        self.outlast_short_lock(key)?;
+        if_found(self.result(Call::new(Method::Delete, key), no_error)).map(drop)
     }
 
     /// Visits the keys under `prefix`, a page at a time, until `visit` breaks off.
@@ -207,15 +295,22 @@ impl Client {
         mut visit: impl FnMut(ListObjectsV2Response) -> io::Result<ControlFlow<()>>,
     ) -> io::Result<()> {
         let mut token: Option<String> = None;
-        while prefix.len() <= MAX_KEY_BYTES {
+        while prefix.len() <= MAX_KEY_BYTES && self.require_distinct(prefix).is_ok() {
+            // With URL encoding, a key may have characters that XML cannot carry.
             let mut query = vec![("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix)];
             query.extend(options);
             query.extend(token.as_deref().map(|token| ("continuation-token", token)));
-            let xml = match self.text(Call { query, ..Call::new(Method::Get, "") }) {
-                Err(error) if error.kind() == ErrorKind::InvalidFilename => break,
-                answer => answer?.1,
+            let page = self.result(Call { query, ..Call::new(Method::Get, "") }, |_, xml| {
+                let is_whole = xml.trim_end().ends_with("</ListBucketResult>");
+                let page = ListObjectsV2::parse_response(xml).ok().filter(|_| is_whole)?;
+                // The same token again would make this loop for ever.
+                (token.is_none() || page.next_continuation_token != token).then_some(page)
+            });
+            let mut page = match page {
+                // No key can begin with a prefix that the server refuses.
+                Err(it) if it.kind() == ErrorKind::InvalidFilename && token.is_none() => break,
+                page => page?,
             };
-            let mut page = ListObjectsV2::parse_response(&xml).map_err(|_| not_understood())?;
             token = page.next_continuation_token.take();
             if visit(page)?.is_break() || token.is_none() {
                 break;
