@@ -146,6 +146,8 @@ scenarios! {
     a_faulty_stock_pair_is_taken_over_and_handed_back: "takeover" "";
     s3_holds_what_rclone_reads_back: "s3" "";
     s3_survives_kills_throttling_and_outages: "s3_faults" "";
+    s3_with_object_lock_is_mirrored: "s3_lock" "";
+    s3_parks_only_the_keys_that_are_refused: "s3_keys" "";
     nats_misses_no_event_through_kills: "nats" "";
     nats_replicas_miss_no_event: "nats_replicas" "nats-server";
     nats_replicas_of_a_current_server_miss_no_event: "nats_replicas" "nats-server-current";

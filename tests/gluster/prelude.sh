@@ -162,10 +162,12 @@ over_ssh() {
 }
 
 # A real S3 server on this lab's loopback, with the bucket `bucket`. rclone knows it as `s3:`.
+# No credentials of this machine's are used, and its metadata service is never asked.
+unset "${!AWS_@}"
+export AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
 export AWS_ENDPOINT_URL=http://127.0.0.1:9000 AWS_ACCESS_KEY_ID=lab-key-id AWS_SECRET_ACCESS_KEY=hush-hush-hush
 export RCLONE_CONFIG=/dev/null RCLONE_CONFIG_S3_TYPE=s3 RCLONE_CONFIG_S3_PROVIDER=Minio RCLONE_CONFIG_S3_ENDPOINT=$AWS_ENDPOINT_URL
 export RCLONE_CONFIG_S3_ACCESS_KEY_ID=$AWS_ACCESS_KEY_ID RCLONE_CONFIG_S3_SECRET_ACCESS_KEY=$AWS_SECRET_ACCESS_KEY
-unset AWS_CA_BUNDLE AWS_ENDPOINT_URL_S3 AWS_SESSION_TOKEN
 start_s3() {
   s3-server "$LAB/s3" &>>"$LAB/s3.log" &
   SERVER=$!

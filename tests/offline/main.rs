@@ -18,6 +18,8 @@ mod nats;
 mod parser;
 mod questions;
 mod remote;
+#[cfg(feature = "s3")]
+mod s3;
 mod simulation;
 mod slow_outlet;
 mod support;
