@@ -9,9 +9,9 @@ mod conformance;
 mod dispatch;
 mod fold;
 mod history;
-mod mirroring;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod mirroring;
 mod model;
 #[cfg(feature = "nats")]
 mod nats;

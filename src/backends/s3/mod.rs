@@ -36,8 +36,8 @@ use super::BucketPath;
 use super::posix::kind_of;
 use crate::mirror::xattr::is_mirrored_xattr;
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
-    Stamp, Tenancy, raced,
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
+    Route, Stamp, Tenancy, raced,
 };
 
 /// S3 allows 2 KB of metadata in all.
@@ -200,6 +200,11 @@ impl Destination for S3Destination {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.named(self.try_claim(owner))
+    }
+
+    /// Metadata goes into headers, so nothing need be tried.
+    fn abilities(&self) -> io::Result<Abilities> {
+        Ok(Abilities { capabilities: true, security_xattrs: true, ..Abilities::default() })
     }
 
     fn probe(&self) -> io::Result<()> {
