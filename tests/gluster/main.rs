@@ -74,6 +74,10 @@ fn s3_conforms() {
     if std::env::var("LAB").is_err() {
         return run("s3_conformance", "");
     }
+    // Anywhere but in its scenario, this would write to whichever account the environment leads to.
+    assert_eq!(std::env::var("AWS_ENDPOINT_URL").unwrap(), "http://127.0.0.1:9000");
+    assert_eq!(std::env::var("AWS_ACCESS_KEY_ID").unwrap(), "lab-key-id");
+    assert_eq!(std::env::var_os("AWS_ENDPOINT_URL_S3"), None);
     for address in ["s3://bucket/a b/c", "s3://whole"] {
         let Ok(Target::S3(path)) = Target::parse(address.as_ref()) else { panic!("{address}") };
         conformance::check(|| Box::new(S3Destination::open(&path).unwrap()));

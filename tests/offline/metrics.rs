@@ -112,8 +112,14 @@ fn idle_connections_are_few_and_lock_nobody_out() {
     let (_server, address) = start();
     let idle: Vec<_> = (0..200).map(|number| send(address, &b"GET /he"[..number % 8])).collect();
     assert_answers(address);
-    let open = idle.iter().filter(|socket| is_open(socket)).count();
-    assert!(open <= 64, "{open} connections are open");
+    // Another test's child can hold copies of the closed sockets until it has started. The wait
+    // stays below the time after which idle connections are closed anyway.
+    let open = || idle.iter().filter(|socket| is_open(socket)).count();
+    let are_few = (0..50).any(|attempt| {
+        std::thread::sleep(Duration::from_millis(attempt.min(1) * 100));
+        open() <= 64
+    });
+    assert!(are_few, "{} connections are open", open());
 }
 
 #[test]

@@ -96,7 +96,7 @@ pub async fn find_stream(client: &Client, context: &Context, subject: &str) -> i
         Ok(Response::Err { error }) => Err(disabled(&error)),
         Err(error) if client.connection_state() != State::Connected => Err(unreachable(error)),
         Err(error) if server.jetstream && server.cluster.is_some() => {
-            Err(unreachable(format_args!("its cluster does not list the streams ({error})")))
+            Err(unreachable(format_args!("its cluster does not list the streams, or this user may not publish to $JS.API.STREAM.NAMES ({error})")))
         }
         Err(error) => Err(disabled(&error)),
     }

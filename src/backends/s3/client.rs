@@ -133,7 +133,8 @@ impl Client {
             let least_wait = match remedy {
                 Remedy::RenewCredentials => {
                     let renewed = self.credentials.replace(&credential, &error);
-                    renewed.map_err(|error| self.give_up(error, Remedy::StopAll))?;
+                    // A proxy can spoil one key's signature. The probe tells whether all are refused.
+                    renewed.map_err(|error| self.give_up(error, Remedy::None))?;
                     Some(Duration::ZERO)
                 }
                 Remedy::Retry(wait) => Some(wait.min(LONGEST_WAIT)),
@@ -185,6 +186,10 @@ impl Client {
         let mut reply = sent.map_err(|error| self.unreachable(error))?;
         self.server.learn_from(reply.headers());
         let status = reply.status().as_u16();
+        // A HEAD's 404 has no body to show that it is S3's, and a load balancer's proves no key absent.
+        if status == 404 && call.method == Method::Head && self.server.is_from_proxy(reply.headers()) {
+            return Err(Failure::temporary("something in front of the server says 404"));
+        }
         if reply.status().is_success() || (status == 404 && call.accepts_404) {
             return Ok(reply);
         }

@@ -21,7 +21,7 @@ const AT_ONCE: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 const MAX_OBSTACLES: usize = 1024;
 
 /// For each directory whose move was undone, the key that the server refused. A parked move is
-/// retried every few seconds. It starts with that key, or it would copy the others to and fro.
+/// retried again and again. It starts with that key, or it would copy the others to and fro.
 #[derive(Default)]
 pub(super) struct Obstacles(Mutex<HashMap<String, String>>);
 
@@ -84,6 +84,8 @@ impl S3Destination {
 
     /// Finds what is sure to fail before anything is copied.
     fn require_movable(&self, from: &str, to: &str) -> io::Result<()> {
+        // What is not listed would be left behind.
+        self.client.require_listable(from)?;
         let mut previous = String::new();
         self.client.list(from, &[], |page| {
             for object in page.contents {

@@ -272,7 +272,7 @@ impl Client {
         if !self.server.keeps_versions() {
             return self.put(key, None, body).and_then(|()| self.delete(key));
         }
-        // This runs every few seconds while anything is parked. An object would leave a version
+        // This runs at each retry of anything that is parked. An object would leave a version
         // each time, which Object Lock would keep. An upload that is never completed leaves none.
         let id = self.begin_upload(key, &Metadata::default())?;
         let query = vec![("partNumber", "1"), ("uploadId", &id)];

@@ -9,12 +9,14 @@ use ureq::http::HeaderMap;
 
 use super::replies::header;
 
+const REQUEST_ID: &str = "x-amz-request-id";
 /// S3 refuses a signature whose time is 15 minutes off, and other servers do so sooner.
 const MAX_CLOCK_ERROR_SECONDS: f64 = 60.0;
 
 #[derive(Default)]
 pub(super) struct Server {
     is_minio: AtomicBool,
+    gives_request_ids: AtomicBool,
     keeps_versions: AtomicBool,
     locks_objects: AtomicBool,
     /// How far its clock was ahead of this host's at its last reply.
@@ -30,6 +32,7 @@ impl Server {
         {
             self.is_minio.store(true, Ordering::Relaxed);
         }
+        self.gives_request_ids.fetch_or(headers.contains_key(REQUEST_ID), Ordering::Relaxed);
         if header(headers, "x-amz-version-id").is_some_and(|version| version != "null") {
             self.keeps_versions.store(true, Ordering::Relaxed);
         }
@@ -41,6 +44,11 @@ impl Server {
             let offset = date.as_second() - Timestamp::now().as_second();
             self.clock_offset_seconds.store(offset, Ordering::Relaxed);
         }
+    }
+
+    /// Whether a reply is known to come from something in front of the server.
+    pub fn is_from_proxy(&self, headers: &HeaderMap) -> bool {
+        self.gives_request_ids.load(Ordering::Relaxed) && !headers.contains_key(REQUEST_ID)
     }
 
     pub fn is_minio(&self) -> bool {

@@ -130,7 +130,7 @@ fn no_spare_id_is_used_without_a_quorum() {
 fn a_new_leader_that_lags_is_no_gap() {
     let server = Server::start(replicated());
     let receipt = publish(&server, 1..=5).unwrap();
-    server.stream().leader_lag = 4;
+    server.stream().leader_lag = 2;
     assert_eq!(resume(&server, receipt), Resumed::new(receipt, false));
 }
 

@@ -61,6 +61,23 @@ fn half_a_key_is_refused() {
 }
 
 #[test]
+fn a_broken_profile_does_not_lead_on_to_the_instances_role() {
+    let server = server_or_return!(
+        "AWS_ACCESS_KEY_ID" = "",
+        "AWS_SECRET_ACCESS_KEY" = "",
+        "AWS_EC2_METADATA_DISABLED" = "",
+        "AWS_CONFIG_FILE" = ".aws/named",
+    );
+    assert!(refusal().contains(".aws/named: No such file"));
+    write("named", "");
+    write("credentials", &stored_keys("default", "id").replace("secret", "sekret"));
+    assert!(refusal().contains("needs both"));
+    fs::remove_file(".aws/credentials").and_then(|()| fs::create_dir(".aws/credentials")).unwrap();
+    assert!(refusal().contains("credentials: Is a directory"));
+    assert!(server.state().requests.is_empty());
+}
+
+#[test]
 fn the_instance_is_not_asked_if_that_is_turned_off() {
     let server = server_or_return!("AWS_ACCESS_KEY_ID" = "", "AWS_SECRET_ACCESS_KEY" = "");
     assert!(refusal().contains("no credentials: set AWS_ACCESS_KEY_ID"));

@@ -93,3 +93,22 @@ fn a_wrong_date_on_a_success_does_not_change_the_signatures() {
     make(&claimed(), "file").unwrap();
     assert!(server.state().requests.iter().all(|it| !it.query["X-Amz-Date"].starts_with("2001")));
 }
+
+#[test]
+fn a_load_balancers_404_does_not_make_an_object_absent() {
+    let server = server_or_return!();
+    server.hook(|request, bucket| Some(bucket.answer(request).with("x-amz-request-id", "1")));
+    let to = claimed();
+    make(&to, "file").unwrap();
+    server.fail("HeadObject", 1, Reply::new(404, ""));
+    assert!(to.look(&crate::conformance::at(b"file")).unwrap().is_some());
+}
+
+#[test]
+fn one_keys_spoiled_signature_stops_no_other_request() {
+    let server = server_or_return!();
+    let to = claimed();
+    server.hook(|it, _| (it.key == "odd").then(|| Reply::error(403, "SignatureDoesNotMatch")));
+    make(&to, "odd").unwrap_err();
+    make(&to, "plain").unwrap();
+}

@@ -53,6 +53,8 @@ impl Chain {
         let profile = match (has("AWS_ACCESS_KEY_ID"), has("AWS_SECRET_ACCESS_KEY")) {
             (true, true) => None,
             (false, false) => {
+                require_readable(&context, "AWS_CONFIG_FILE", "~/.aws/config")?;
+                require_readable(&context, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")?;
                 let loaded = pollster::block_on(SharedConfig::new().load(&context));
                 Some(loaded.map_err(|error| explained(Source::Profile, &error))?)
             }
@@ -91,6 +93,10 @@ impl Chain {
 
     /// A profile may have only a region, and leave the credentials to a role.
     fn require_named_profile(&self) -> io::Result<()> {
+        let keys = ["aws_access_key_id", "aws_secret_access_key"];
+        if keys.iter().any(|key| self.profile_setting(key).is_some()) {
+            return Err(io::Error::other(format!("the AWS profile needs both {}", keys.join(" and "))));
+        }
         match self.context.env_var("AWS_PROFILE") {
             Some(name) if name != "default" && self.profile_setting("region").is_none() => {
                 let why = "no such profile, or it has neither credentials nor a region";
@@ -143,6 +149,20 @@ impl Chain {
         http: Http,
     ) -> reqsign_core::Result<Option<Credential>> {
         pollster::block_on(provider.provide_credential(&self.context.clone().with_http_send(http)))
+    }
+}
+
+/// reqsign takes a file that it cannot read for an empty one, which would lead on to a role.
+fn require_readable(context: &Context, variable: &str, usual: &str) -> io::Result<()> {
+    let named = context.env_var(variable);
+    let Some(path) = context.expand_home_dir(named.as_deref().unwrap_or(usual)) else {
+        return Ok(());
+    };
+    match std::fs::read(&path) {
+        Err(error) if error.kind() != ErrorKind::NotFound || named.is_some() => {
+            Err(io::Error::other(format!("{}: {error}", quoted(&path))))
+        }
+        _ => Ok(()),
     }
 }
 
