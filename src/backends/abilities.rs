@@ -35,7 +35,7 @@ impl Content for Empty {
     }
 }
 
-/// `user::rw-, user:STRANGER:---, group::---, mask::---, other::---`, which leaves the mode alone.
+/// `user::rw-, user:STRANGER:---, group::---, mask::---, other::---`.
 fn acl() -> Vec<u8> {
     let entries = [(1u16, 6u16, u32::MAX), (2, 0, STRANGER), (4, 0, !0), (16, 0, !0), (32, 0, !0)];
     let mut bytes = 2u32.to_le_bytes().to_vec();
@@ -69,6 +69,8 @@ struct Trial<'a> {
     prefix: Vec<u8>,
     route: Route,
     stamp: Stamp,
+    /// The one that it was given, since a volume can be set to refuse others.
+    mode: u32,
 }
 
 fn named(prefix: &[u8], suffix: &str) -> Route {
@@ -81,13 +83,15 @@ impl<'a> Trial<'a> {
         let body = Body::File { size: 0, version: None, content };
         let new = NewInode { is_unheld: true, ..NewInode::bare(Uuid::new_v4(), MODE, &body) };
         let route = named(&prefix, "-a");
-        Ok(Trial { stamp: to.make(&route, new)?, to, prefix, route })
+        let stamp = to.make(&route, new)?;
+        Ok(Trial { mode: to.attributes(&route)?.mode, stamp, to, prefix, route })
     }
 
     /// Some file systems accept what they then drop, so it is read back.
     fn keeps(&self, owner: u32, xattrs: &[(&[u8], Vec<u8>)]) -> io::Result<bool> {
         let xattrs = xattrs.iter().map(|(name, value)| (name.to_vec(), value.clone())).collect();
-        let wanted = Attributes { mode: MODE, uid: owner, gid: owner, mtime: (1 << 30, 0), xattrs };
+        let wanted =
+            Attributes { mode: self.mode, uid: owner, gid: owner, mtime: (1 << 30, 0), xattrs };
         if !is_done(self.to.set_attributes(&self.route, self.stamp, &wanted))? {
             return Ok(false);
         }

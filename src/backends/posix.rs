@@ -8,7 +8,7 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, SeekFrom, Statx, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Statx, XattrFlags};
 use rustix::io::Errno;
 
 use super::mount::gfid_of;
@@ -58,6 +58,20 @@ pub(super) fn despite_modes<T>(
             }
         }
         change()
+    })
+}
+
+/// Opens a copy even if its mode denies that to its owner, who is then not root.
+pub(super) fn reopen_copy(copy: &Handle, flags: OFlags) -> io::Result<Handle> {
+    copy.reopen(flags).or_else(|error| {
+        let mode = Mode::from_raw_mode(copy.stat()?.stx_mode.into());
+        let is_denied = Errno::from_io_error(&error) == Some(Errno::ACCESS);
+        if !is_denied || fs::chmod(copy.proc_path(), mode | Mode::RUSR | Mode::WUSR).is_err() {
+            return Err(error);
+        }
+        let opened = copy.reopen(flags);
+        fs::chmod(copy.proc_path(), mode)?;
+        opened
     })
 }
 

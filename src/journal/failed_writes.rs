@@ -55,15 +55,15 @@ impl FailedWrites {
 
     /// Why the closed changelog `file` may lack records, if it may.
     pub fn cause(&mut self, file: &Path, opened_at: Option<u64>, epoch: u64) -> Option<GapCause> {
-        let size = file.metadata().ok().map(|it| it.len());
-        // With no bytes at all, not even the header could be written.
-        let size = size.filter(|&size| size == 0 || size > SAFE_BYTES)?;
+        let size = file.metadata().ok()?.len();
         let (opened_at, is_read) = (opened_at.unwrap_or(epoch), self.read_log().is_ok());
-        let span = opened_at.saturating_sub(REPEAT_SECONDS)..=epoch + 1;
+        let held_back_seconds = if size > SAFE_BYTES { REPEAT_SECONDS } else { 0 };
+        let span = opened_at.saturating_sub(held_back_seconds)..=epoch + 1;
         let is_told = self.failed_at.iter().any(|time| span.contains(time));
         // Where the log does not go back far enough, a file that ends with its block is suspect.
         let is_covered = is_read && self.begins_at.is_some_and(|time| time <= opened_at);
         let is_suspect = !is_covered && size.is_multiple_of(USUAL_BLOCK_BYTES);
+        // With no bytes at all, not even the header could be written.
         (size == 0 || is_told || is_suspect).then_some(GapCause::WriteFailed { epoch })
     }
 
@@ -130,7 +130,8 @@ mod tests {
             (failed("12:00:07.000001 +0000"), 5000, true),
             (failed("13:00:07.000001 +0100"), 5000, true),
             (failed("12:00:07.000001"), 5000, true),
-            (failed("12:00:07.000001 +0000"), 100, false),
+            (failed("12:00:07.000001 +0000"), 100, true),
+            (failed("11:59:00.000001 +0000"), 100, false),
             (failed("11:50:00.000001 +0000"), 5000, false),
             (failed("12:01:00.000001 +0000"), 5000, false),
             (repeats, 5000, true),

@@ -101,7 +101,7 @@ pub trait Destination: Send + Sync {
     fn claim(&self, owner: Owner) -> io::Result<()>;
 
     /// Finds out what it can hold. This is called after each claim. If it fails, as on a full
-    /// disk, the last answer stands.
+    /// disk, the last answer stands. A destination that wraps another should pass it on.
     fn abilities(&self) -> io::Result<Abilities> {
         Ok(Abilities::default())
     }

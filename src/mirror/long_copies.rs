@@ -55,7 +55,7 @@ impl LongCopies {
                     let run = || {
                         transfer.run(
                             &*ends.destination,
-                            &open(&ends, &rules, transfer.node, &cancel)?,
+                            &mut open(&ends, &rules, transfer.node, &cancel)?,
                             &rules,
                         )
                     };

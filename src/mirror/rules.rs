@@ -52,6 +52,8 @@ pub(crate) struct Rules {
     pub destination: Properties,
     pub abilities: Abilities,
     pub scope: Scope,
+    /// Whether the source's attributes include all of its `security.*` xattrs.
+    pub knows_security_xattrs: bool,
     pub counters: Arc<Counters>,
     pub warnings: Arc<Warnings>,
 }

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::xattr::{ACLS, CAPABILITY, LABEL, is_security_xattr, is_user_xattr};
-use super::{Attributes, Kind, Rules};
+use super::{Attributes, Destination, Kind, Route, Rules, Stamp};
 
 const SETUID_AND_SETGID: u32 = 0o6000;
 
@@ -109,17 +109,19 @@ impl Scope {
 impl Rules {
     /// Takes out of an inode's attributes what is not mirrored.
     pub(super) fn limit_to_scope(&self, kind: Kind, attributes: &mut Attributes) {
-        let dropped = attributes.xattrs.extract_if(.., |name, _| !self.scope.has_xattr(name));
-        for (name, _) in dropped {
+        attributes.xattrs.retain(|name, _| {
+            let is_in_scope = self.scope.has_xattr(name);
             // A label belongs in no tree but a volume.
-            let is_wanted = name != LABEL || self.destination.keeps_gfids;
-            if self.scope.user_xattrs && is_security_xattr(&name) && is_wanted {
+            let is_wanted =
+                self.scope.user_xattrs && (name != LABEL || self.destination.keeps_gfids);
+            if !is_in_scope && is_wanted && is_security_xattr(name) {
                 self.warnings.once(
                     "the destination does not take all security.* xattrs; those that it refuses \
                      are neither mirrored nor verified",
                 );
             }
-        }
+            is_in_scope
+        });
         if !self.scope.owners {
             // An object has no owner of its own to keep.
             let id = if self.destination.copies_links { 0 } else { Attributes::ANY_OWNER };
@@ -129,6 +131,40 @@ impl Rules {
                 attributes.mode &= !SETUID_AND_SETGID;
             }
         }
+    }
+
+    /// `attributes`, and those `security.*` xattrs of the copy at `route` that nothing is known
+    /// against: the source does not tell of them, or the destination would not let them be changed.
+    /// A capability is left out, since it must not outlive a change to its file.
+    pub(super) fn with_kept_xattrs(
+        &self,
+        to: &dyn Destination,
+        route: &Route,
+        attributes: &Attributes,
+    ) -> io::Result<Attributes> {
+        let (mut all, knows) = (attributes.clone(), self.knows_security_xattrs);
+        let is_tried = self.abilities != Abilities::default();
+        if is_tried && self.scope.user_xattrs && !(knows && self.scope.security_xattrs) {
+            for (name, value) in to.attributes(route)?.xattrs {
+                if is_security_xattr(&name)
+                    && name != CAPABILITY
+                    && !(knows && self.scope.has_xattr(&name))
+                {
+                    all.xattrs.entry(name).or_insert(value);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Sets the metadata of a copy that was there before.
+    pub(super) fn set_attributes(
+        &self,
+        to: &dyn Destination,
+        (route, stamp): (&Route, Stamp),
+        attributes: &Attributes,
+    ) -> io::Result<()> {
+        to.set_attributes(route, stamp, &self.with_kept_xattrs(to, route, attributes)?)
     }
 
     /// What the destination lacks of what is to be mirrored: the errors that it gives for that, and

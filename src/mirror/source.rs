@@ -111,6 +111,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether a deleted file may live on out of sight, and still claim the name that it had.
+    fn has_trash(&self) -> bool {
+        false
+    }
+
     /// Whether each inode's attributes include all of its `security.*` xattrs. When this comes to
     /// hold, the trees are compared once, so that those of unchanged files arrive too.
     fn tells_security_xattrs(&self) -> bool {

@@ -112,10 +112,13 @@ impl Transfer {
     pub fn run(
         &self,
         to: &dyn Destination,
-        inode: &Inode,
+        inode: &mut Inode,
         rules: &Rules,
     ) -> io::Result<Transferred> {
-        let Inode { attributes, body } = inode;
+        if let Some((route, _)) = &self.holder {
+            inode.attributes = rules.with_kept_xattrs(to, route, &inode.attributes)?;
+        }
+        let inode @ Inode { attributes, body } = &*inode;
         let record = |stamp| Record { kind: self.node.kind, stamp, version: body.version() };
         let parts = || body.parts().unwrap_or_default().to_vec();
         if let Some((route, stamp)) = &self.holder {

@@ -77,7 +77,7 @@ impl Mirroring {
         let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
         let redo = (may_lose_names || keeps_gfids)
             .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
-        let scope = match ends.source.tells_security_xattrs() {
+        let scope = match rules.knows_security_xattrs {
             true => rules.scope,
             false => rules.scope.without_security_xattrs(),
         };

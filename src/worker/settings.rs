@@ -119,6 +119,7 @@ impl Settings {
             counters: self.counters.clone(),
             warnings: self.warnings.clone(),
             abilities,
+            knows_security_xattrs: ends.source.tells_security_xattrs(),
             scope: Scope::new(!self.no_owner, !self.no_xattrs, !self.no_acls, abilities),
             excludes,
             ignores_deletes,

@@ -206,6 +206,11 @@ impl Brick for Disk {
         Ok(Some(Copy { facts, content: is_file.then(|| Box::new(file) as _) }))
     }
 
+    fn may_blame(&self, gfid: Uuid) -> io::Result<bool> {
+        let in_heal_index = format!(".glusterfs/indices/xattrop/{gfid}");
+        Ok(if_there(stat_at(&self.top, in_heal_index.as_bytes()))?.is_some())
+    }
+
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
         Ok(Box::new(local_tail(&self.path, position)?.watch_for_failed_writes()))
     }

@@ -34,6 +34,10 @@ pub(crate) trait Brick: Send + Sync {
     /// Opens an inode other than a directory.
     fn open(&self, node: Node) -> io::Result<Option<Copy>>;
 
+    /// Whether it may hold a change to this inode that another replica has missed. Unlike
+    /// [`Facts::blames`], this can be told when the inode itself cannot be read.
+    fn may_blame(&self, gfid: Uuid) -> io::Result<bool>;
+
     /// Its log, from `position` or else from the file that is open now.
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>>;
 

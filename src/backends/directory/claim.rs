@@ -23,7 +23,7 @@ pub(super) struct Claimed {
     pub unflushed: Unflushed,
 }
 
-fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
+pub(super) fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
     match fs::mkdirat(parent, name, Mode::RWXU) {
         Ok(()) | Err(Errno::EXIST) => {
             Ok(Handle::open(parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?)
@@ -104,7 +104,7 @@ impl Directory {
             fs::syncfs(&own_folder)?;
         }
         let flushes_each_file = own_folder.is_on_fuse();
-        let unflushed = Unflushed::load(make_folder(&own_folder, b"unflushed")?)?;
+        let unflushed = Unflushed::load(&own_folder)?;
         self.claimed.get_or_init(|| Claimed {
             unflushed,
             own_folder,

@@ -9,11 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use hashbrown::HashSet;
 use rustix::fs::{self, Advice, AtFlags};
 
-use super::Directory;
-use super::claim::write_new;
+use super::claim::{make_folder, write_new};
+use super::{Directory, THROUGH};
 use crate::backends::posix::FileContent;
 use crate::disk::{Handle, if_there};
 use crate::mirror::Stamp;
+
+const FOLDER: &[u8] = b"unflushed";
 
 /// A copy to compare with, less what this host has cached of it. `syncfs` does not tell which files
 /// it has failed on, and it may have done so in an earlier process.
@@ -27,7 +29,7 @@ pub(super) fn uncached(copy: Handle) -> FileContent {
 /// in full. A folder has an empty file for each, so that a restart does not forget them.
 #[derive(Debug)]
 pub(super) struct Unflushed {
-    folder: Handle,
+    own_folder: Handle,
     names: Mutex<HashSet<Vec<u8>>>,
 }
 
@@ -36,8 +38,12 @@ fn name_of(Stamp(stamp): Stamp) -> Vec<u8> {
 }
 
 impl Unflushed {
-    pub fn load(folder: Handle) -> io::Result<Self> {
-        Ok(Unflushed { names: Mutex::new(folder.names()?.into_iter().collect()), folder })
+    /// The folder is made only when it is needed, since a full mirror must be claimed too.
+    pub fn load(own_folder: &Handle) -> io::Result<Self> {
+        let folder = if_there(Handle::open(own_folder, FOLDER, THROUGH))?;
+        let names = folder.map_or(Ok(Vec::new()), |folder| folder.names())?;
+        let own_folder = Handle::open(own_folder, b".", THROUGH)?;
+        Ok(Unflushed { names: Mutex::new(names.into_iter().collect()), own_folder })
     }
 
     fn names(&self) -> MutexGuard<'_, HashSet<Vec<u8>>> {
@@ -47,13 +53,15 @@ impl Unflushed {
     pub fn add(&self, stamp: Stamp) {
         if self.names().insert(name_of(stamp)) {
             // The disk may be refusing this too. It is then remembered only while this is open.
-            write_new(&self.folder, &name_of(stamp), b"").ok();
+            let folder = make_folder(&self.own_folder, FOLDER);
+            folder.and_then(|folder| write_new(&folder, &name_of(stamp), b"")).ok();
         }
     }
 
     pub fn remove(&self, stamp: Stamp) -> io::Result<()> {
         if self.names().remove(&name_of(stamp)) {
-            if_there(fs::unlinkat(&self.folder, name_of(stamp), AtFlags::empty()))?;
+            let folder = Handle::open(&self.own_folder, FOLDER, THROUGH);
+            if_there(folder.and_then(|it| fs::unlinkat(it, name_of(stamp), AtFlags::empty())))?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use claim::{Claimed, write_new};
 use flush::uncached;
 
 use super::mount::gfid_of;
-use super::posix::{at, despite_modes, has_attributes, kind_of, refusal};
+use super::posix::{at, despite_modes, has_attributes, kind_of, refusal, reopen_copy};
 use super::{abilities, content};
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::Escaped;
@@ -222,7 +222,7 @@ impl Readable for Directory {
         if kind_of(stat.stx_mode.into()) != Kind::File {
             return handle.small_body(&stat);
         }
-        let content = Box::new(uncached(handle.reopen(OFlags::RDONLY)?));
+        let content = Box::new(uncached(reopen_copy(&handle, OFlags::RDONLY)?));
         Ok(Body::File { size: stat.stx_size, version: None, content })
     }
 }
@@ -327,7 +327,11 @@ impl Destination for Directory {
             if stat.stx_size != *size || self.has_failed_to_flush(stamp) {
                 return content.confirm().map(|()| false);
             }
-            return content::is_equal(&uncached(handle.reopen(OFlags::RDONLY)?), *size, &**content);
+            return content::is_equal(
+                &uncached(reopen_copy(&handle, OFlags::RDONLY)?),
+                *size,
+                &**content,
+            );
         }
         Ok(match (body, handle.small_body(&stat)?) {
             (Body::Symlink(target), Body::Symlink(copy)) => *target == copy,

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::flush::uncached;
 use super::{Directory, stamp_of};
 use crate::backends::content;
-use crate::backends::posix::{close, despite_modes, kind_of};
+use crate::backends::posix::{close, despite_modes, kind_of, reopen_copy};
 use crate::disk::{Handle, stat_at};
 use crate::mirror::{
     Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
@@ -66,7 +66,7 @@ impl Directory {
         };
         let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
         self.writing(|| {
-            let copy = uncached(despite_modes(&[&handle], || handle.reopen(OFlags::RDWR))?);
+            let copy = uncached(reopen_copy(&handle, OFlags::RDWR)?);
             let updated = content::update(&copy, *size, &**content, within, is_trusted);
             // Also after a failure, since the next try would not write those blocks again.
             let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };

@@ -102,6 +102,10 @@ impl Brick for RemoteBrick {
         }))
     }
 
+    fn may_blame(&self, gfid: Uuid) -> io::Result<bool> {
+        if self.is_outdated() { Ok(true) } else { self.call(BrickCall::MayBlame(gfid)) }
+    }
+
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
         let (brick, position) = (self.clone(), self.call(BrickCall::Follow(position))?);
         let (events, backlog, drained_at) = Default::default();

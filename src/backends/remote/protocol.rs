@@ -5,7 +5,7 @@
 //!
 //! | version | what it adds |
 //! | --- | --- |
-//! | 2 | Attributes include the `security.*` xattrs. `BrickCall::Open` tells whether a copy is marked bad. `Describe` fails for a volume that cannot be mirrored. |
+//! | 2 | Attributes include the `security.*` xattrs. `BrickCall::Open` tells whether a copy is marked bad. `BrickCall::MayBlame`. `Describe` fails for a volume that cannot be mirrored. |
 
 use std::ffi::OsString;
 use std::io;
@@ -101,6 +101,7 @@ pub(super) enum BrickCall {
     Events,
     GeorepMark(Uuid),
     SetGeorepMark(Uuid, u64),
+    MayBlame(Uuid),
 }
 
 /// A `Body`, but for a file's bytes.

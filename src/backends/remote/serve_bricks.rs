@@ -125,6 +125,7 @@ impl ServedBricks {
                 encoded(piece.map_err(io::Error::other)?.as_ref().map(Parcel::of).transpose())
             }
             BrickCall::Events => encoded(events(&mut **log().as_mut().ok_or_else(unopened)?)),
+            BrickCall::MayBlame(gfid) => encoded(disk.may_blame(gfid)),
             BrickCall::GeorepMark(secondary) => encoded(disk.georep_mark(secondary)),
             BrickCall::SetGeorepMark(secondary, time) if self.sets_marks => {
                 encoded(disk.set_georep_mark(secondary, time))

@@ -187,7 +187,10 @@ impl Client {
         self.server.learn_from(reply.headers());
         let status = reply.status().as_u16();
         // A HEAD's 404 has no body to show that it is S3's, and a load balancer's proves no key absent.
-        if status == 404 && call.method == Method::Head && self.server.is_from_proxy(reply.headers()) {
+        if status == 404
+            && call.method == Method::Head
+            && self.server.is_from_proxy(reply.headers())
+        {
             return Err(Failure::temporary("something in front of the server says 404"));
         }
         if reply.status().is_success() || (status == 404 && call.accepts_404) {

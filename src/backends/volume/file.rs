@@ -11,6 +11,9 @@ use super::{Volume, shards};
 use crate::backends::brick::{Copy, Facts, Sharding, marked_bad};
 use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
 
+/// Each is held open while they are compared.
+const MAX_TWIN_NAMES: usize = 16;
+
 /// The copies that one set has, and a disk's error if that kept too many bricks from answering.
 type OfSet<'a> = (Vec<(&'a Member, Copy)>, Option<io::Error>);
 
@@ -70,9 +73,17 @@ impl Volume {
                     return from_bricks(node.kind, latest);
                 }
                 Verdict::Bad => return Err(marked_bad()),
-                Verdict::OnlyLink => return Err(raced("no brick has more of it than a link file")),
+                Verdict::OnlyLink => {
+                    return Err(raced(
+                        "only an empty link file is left; remove it or restore the file",
+                    ));
+                }
                 doubt @ (Verdict::Unsure | Verdict::Twins) => {
-                    let opened = self.open_through_mount(node, &replies, doubt == Verdict::Twins);
+                    let is_heard = replies.iter().all(|replies| replies.has_quorum);
+                    let opened = match is_heard || self.can_spare_a_replica(node.gfid) {
+                        true => self.open_through_mount(node, &replies, doubt == Verdict::Twins),
+                        false => Ok(None),
+                    };
                     // If the mount cannot help, the disk's own error says more.
                     let failure = found.into_iter().find_map(|(_, failure)| failure);
                     return match (opened, failure) {
@@ -108,18 +119,17 @@ impl Volume {
         if !has_twins {
             return Ok(client.open(node, version)?.map(|inode| (inode, shard_bytes)));
         }
-        // By its GFID, the mount would give either twin.
-        for name in self.places_of(node.gfid, &|_| None)? {
-            if let Some(inode) = client.open_named(&name, node, version)? {
-                let is_empty = node.kind == Kind::File && inode.body.size() == 0;
-                // Clients may get the empty twin, but the mirror keeps what it has of the other.
-                if is_empty && copies.clone().any(Facts::has_content) {
-                    break;
-                }
-                return Ok(Some((inode, shard_bytes)));
-            }
+        // By its GFID, the mount would give either twin. Each twin can have a name of its own.
+        let mut opened = Vec::new();
+        for name in self.places_of(node.gfid, &|_| None)?.iter().take(MAX_TWIN_NAMES) {
+            opened.extend(client.open_named(name, node, version)?);
         }
-        Err(raced(TWINS))
+        // Clients may get the empty twin, but the mirror keeps what it has of the other.
+        let has_content = copies.clone().any(Facts::has_content) && node.kind == Kind::File;
+        opened.retain(|inode| inode.body.size() > 0 || !has_content);
+        opened.dedup_by_key(|inode| (inode.body.size(), inode.attributes.mtime));
+        let only = opened.pop().filter(|_| opened.is_empty()).ok_or_else(|| raced(TWINS))?;
+        Ok(Some((only, shard_bytes)))
     }
 
     pub(super) fn open_file(self: &Arc<Self>, node: Node) -> io::Result<Option<Inode>> {

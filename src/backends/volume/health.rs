@@ -35,6 +35,8 @@ impl Glusterd {
             Glusterd::Here(store) => store.describe(),
             Glusterd::There(host) => host.describe().map(|mut description| {
                 description.shape.bricks.iter_mut().for_each(|brick| brick.is_here = false);
+                // That host does not tell. It matters only for bricks that do not tell of bad copies.
+                description.has_bitrot = true;
                 description
             }),
         }

@@ -75,6 +75,14 @@ impl Volume {
         self.client.as_ref().ok_or_else(|| io::Error::other("it takes the mount; use --volume"))
     }
 
+    /// Whether the mount can stand in for a replica that gives an error for this inode. If that one
+    /// holds a change that another has missed, the mount sees no blame, and serves the stale copy.
+    fn can_spare_a_replica(&self, gfid: Uuid) -> bool {
+        let replicated = self.sets.iter().filter(|set| set.members.len() > 1 && !set.is_dispersed);
+        let mut bricks = replicated.flat_map(Set::readable);
+        self.client.is_some() && bricks.all(|(_, brick)| matches!(brick.may_blame(gfid), Ok(false)))
+    }
+
     fn use_client_time(&self, facts: &mut Facts) {
         if let Some(mtime) = facts.client_mtime.filter(|_| self.health.has_client_times()) {
             facts.attributes.mtime = mtime;
@@ -147,6 +155,10 @@ impl Source for GlusterSource {
                 Ok(emptied.and_then(|disk| disk.log(position).ok()))
             }
         }
+    }
+
+    fn has_trash(&self) -> bool {
+        self.0.health.has_trash()
     }
 
     fn tells_security_xattrs(&self) -> bool {

@@ -128,7 +128,9 @@ impl Volume {
             let survey = match self.survey_living(dirent.parent, hints, &want, below) {
                 Ok(Some(survey)) => survey,
                 Ok(None) => return Ok(Answer::NoParent),
-                Err(error) if is_disk_error(&error) => return self.ask_mount(dirent, error),
+                Err(error) if is_disk_error(&error) && self.can_spare_a_replica(dirent.parent) => {
+                    return self.ask_mount(dirent, error);
+                }
                 Err(error) => return Err(error),
             };
             is_partial = survey.iter().any(Vec::is_empty);
@@ -192,14 +194,6 @@ impl Volume {
         node.map(Answer::Present).ok_or(doubt)
     }
 
-    /// A file that a brick has moved to the trash keeps its handle, and claims the name it had.
-    fn is_in_trash(&self, gfid: Uuid, claimed: &BTreeSet<Dirent>) -> io::Result<bool> {
-        Ok(self.health.has_trash()
-            && !self.is_placed(gfid, &|_| None, &[])?
-            // Or else it was renamed while it was looked for.
-            && self.places_of(gfid, &|_| None)? == *claimed)
-    }
-
     pub(super) fn names_of(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
         for _ in 0..self.passes() {
             let (mut names, mut is_found, mut is_sure) = (BTreeSet::new(), false, false);
@@ -217,10 +211,7 @@ impl Volume {
             if let Some(failure) = failure {
                 return is_found.then(|| Some(names.into_iter().collect())).ok_or(failure);
             }
-            if !names.is_empty()
-                && (names.iter().all(|name| self.is_heals_own(name))
-                    || (is_sure && self.is_in_trash(gfid, &names)?))
-            {
+            if !names.is_empty() && names.iter().all(|name| self.is_heals_own(name)) {
                 return Ok(None);
             }
             if is_found && names.is_empty() {
@@ -266,7 +257,9 @@ impl Volume {
         hints: Hints<'_>,
     ) -> io::Result<Option<Attributes>> {
         let survey = match (self.survey_living(gfid, hints, &Want::Facts, &[]), &self.client) {
-            (Err(error), Some(client)) if is_disk_error(&error) => {
+            (Err(error), Some(client))
+                if is_disk_error(&error) && self.can_spare_a_replica(gfid) =>
+            {
                 return client.directory_attributes(gfid)?.map(Some).ok_or(error);
             }
             (survey, _) => survey?,

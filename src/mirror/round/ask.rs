@@ -32,8 +32,31 @@ impl Round<'_> {
             tracing::warn!("a rename was logged without its directory; comparing the trees");
             self.mirror.begin_sweep()?;
         }
+        if self.mirror.ends.source.has_trash() {
+            self.give_up_trashed_files()?;
+        }
         // Only answers from a source that was sound before and after them may delete anything.
         self.mirror.ends.source.probe().map_err(Halt::Source)
+    }
+
+    /// Whether an inode claims the names that it did when this round began. If not, it has moved again.
+    fn has_same_claims(&self, gfid: Uuid, inode: &AskedInode) -> io::Result<bool> {
+        let before = inode.candidates.iter().take(inode.claimed).map(|&at| self.dirent(at));
+        Ok(self.mirror.ends.source.claims(gfid)?.is_some_and(|now| now.into_iter().eq(before)))
+    }
+
+    /// A file in the trash keeps its handle. It is known by having none of the names that it claims.
+    fn give_up_trashed_files(&mut self) -> Result<(), Halt> {
+        for at in 0..self.inodes.len() {
+            let (gfid, inode) = (self.inodes.keys()[at], &self.inodes[at]);
+            let is_trashed = inode.claimed > 0
+                && inode.places.is_empty()
+                && inode.candidates.iter().all(|&name| self.names[name].answer.is_some())
+                && self.mirror.state.record(gfid)?.is_none_or(|it| it.kind != Kind::Directory)
+                && self.has_same_claims(gfid, inode).unwrap_or(false);
+            self.inodes[at].has_handle &= !is_trashed;
+        }
+        Ok(())
     }
 
     /// A sharded volume logs some renames with a nil GFID for the new parent. Only the file itself
@@ -41,14 +64,11 @@ impl Round<'_> {
     fn may_miss_a_name(&self) -> bool {
         let is_mute = |(&gfid, inode): (&Uuid, &AskedInode)| {
             let claimed = &inode.candidates[..inode.claimed.min(inode.candidates.len())];
-            let is_as_before =
-                |now: Vec<Dirent>| now.into_iter().eq(claimed.iter().map(|&it| self.dirent(it)));
             inode.has_handle
                 && inode.cause.is_some()
                 && inode.kind != Some(Kind::Directory)
                 && !inode.places.iter().any(|place| claimed.contains(place))
-                // Or else it has merely moved again.
-                && self.mirror.ends.source.claims(gfid).map_or(true, |now| now.is_some_and(is_as_before))
+                && self.has_same_claims(gfid, inode).unwrap_or(true)
         };
         self.names.keys().any(|name| name.parent.is_nil()) && self.inodes.iter().any(is_mute)
     }

@@ -258,7 +258,7 @@ impl Round<'_> {
             let inode = ends.source.open(Node { gfid: *gfid, kind: Kind::Directory }, &hints)?;
             let mut inode = inode.ok_or_else(|| raced("it has moved"))?;
             rules.limit_to_scope(Kind::Directory, &mut inode.attributes);
-            ends.destination.set_attributes(route, *stamp, &inode.attributes)
+            rules.set_attributes(&*ends.destination, (route, *stamp), &inode.attributes)
         });
         for ((gfid, ..), result) in jobs.into_iter().zip(results) {
             self.or_fail(Item::Inode(gfid), result.map_err(Fault::Item))?;

@@ -52,7 +52,11 @@ type Seen<'a> = (&'a Dirent, &'a Route, Held);
 fn set_attributes(mirror: &Mirror, own: &[Seen<'_>], from: &Inode) -> io::Result<()> {
     let names = if mirror.rules.destination.copies_links { own.len() } else { 1 };
     own.iter().take(names).try_for_each(|(_, route, held)| {
-        mirror.ends.destination.set_attributes(route, held.stamp, &from.attributes)
+        mirror.rules.set_attributes(
+            &*mirror.ends.destination,
+            (route, held.stamp),
+            &from.attributes,
+        )
     })
 }
 
@@ -118,7 +122,7 @@ impl Job {
             return Ok(());
         }
 
-        let inode = transfer::open(ends, rules, self.node, &rules.stop)?;
+        let mut inode = transfer::open(ends, rules, self.node, &rules.stop)?;
         let copies_links = rules.destination.copies_links;
         if copies_links && self.needs == Needs::Reread {
             drop_wrong_copies(mirror, &mut seen, &inode, outcome)?;
@@ -161,7 +165,7 @@ impl Job {
             _ => None,
         };
         let transfer = Transfer { holder, free, ..self.transfer(mirror, own.is_some())? };
-        let done = outcome.transferred.insert(transfer.run(destination, &inode, rules)?);
+        let done = outcome.transferred.insert(transfer.run(destination, &mut inode, rules)?);
         done.attributes_error.take().map_or(Ok(()), Err)?;
         if copies_links && done.staged.is_none() {
             set_attributes(mirror, &seen, &inode)?;

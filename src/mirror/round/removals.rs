@@ -56,7 +56,10 @@ impl Round<'_> {
                 }
                 None => false,
             };
-            return Ok(if is_moving { () } else { self.mirror.state.remove_name(dirent)? });
+            if !is_moving {
+                self.mirror.state.remove_name(dirent)?;
+            }
+            return Ok(());
         }
         self.evict(dirent, occupant)
     }

@@ -23,3 +23,15 @@ echo more >>other && chmod 600 folder/file
 synced
 equal
 says 0 ' 0 differences' with_errors verify --state "$STATE"
+
+# The replica that can be read has missed a write, and only the other could tell.
+if (($1 == 2)); then
+  set_option cluster.self-heal-daemon off
+  kill_brick 2
+  eventually eval 'echo latest >other'
+  eventually says 0 'xattrop/[0-9a-f]' find "$brick/.glusterfs/indices/xattrop"
+  once
+  start_bricks
+  says 1 'parked' synced
+  says 0 '^latest$' cat "$MIRROR/other"
+fi

@@ -26,3 +26,12 @@ says 0 'peer2:.*earlier bricklog' cat "$LAB/worker.log"
 stage "$current" "$current"
 [ "$(getcap "$MIRROR"/program* | wc -l)" = 8 ]
 stage "$RELEASED" "$current"
+
+# What the old host does not tell of is not removed from a mirror that has it.
+MIRROR=$LAB/near STATE=$LAB/near-state TO='' BRICKLOG=$current OPTIONS=(--remote-command "$current")
+setfattr -n security.NTACL -v samba program*
+once
+OPTIONS=(--remote-command "$RELEASED")
+chmod 700 program*
+once
+[ "$(getfattr --absolute-names -n security.NTACL "$MIRROR"/program* | grep -c samba)" = 8 ]

@@ -8,6 +8,7 @@ chmod +x "$LAB/as-nobody"
 MIRROR=$LAB/far/mirror && TO=ssh://lab$MIRROR OPTIONS=(--remote-command "$LAB/as-nobody")
 mkdir -p sealed/inner other && echo one >sealed/inner/file && ln sealed/inner/file link && echo x >setuid
 setfattr -n user.tag -v blue link && setfacl -m u:7:r link
+echo hash >shadow && chmod 0 shadow
 chown -R 1234:1234 . && chmod 4755 setuid && chmod 444 link && chmod 555 sealed sealed/inner
 setcap cap_net_raw+ep "$(privileged_mount v)/setuid"
 

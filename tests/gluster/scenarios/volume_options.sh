@@ -32,7 +32,12 @@ echo new >under-worm
 in_sync
 both features.worm off
 
-VOLUME=copy set_option storage.create-mask 0700
+# A forced mode does not make the secondary seem to take no metadata.
+stop_worker
+VOLUME=copy set_option storage.force-create-mode 0644
+started
+[ "$(logged 'takes no')" = 0 ]
+VOLUME=copy set_option storage.force-create-mode 0000 storage.create-mask 0700
 sleep 1
 echo x >masked && chmod 644 masked
 eventually says 1 'masked: .*storage.create-mask' on_state failures

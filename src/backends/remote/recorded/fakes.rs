@@ -260,6 +260,10 @@ impl Brick for FakeBrick {
         Ok((!node.gfid.is_nil()).then_some(copy))
     }
 
+    fn may_blame(&self, _: Uuid) -> io::Result<bool> {
+        Ok(false)
+    }
+
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
         let brick = Path::new("testdata/save/brick-1");
         let tail = Tail::of_brick(brick, 0, position.unwrap_or_default());

@@ -135,6 +135,7 @@ fn use_bricks(link: Link, version: u32) {
     let mut bytes = [0; 4];
     copy.content.unwrap().read_at(&mut bytes, 0).unwrap();
     assert_eq!(&bytes, b"text");
+    assert_eq!(brick.may_blame(gfid(3)).unwrap(), version == 1);
     assert_eq!(brick.georep_mark(gfid(9)).unwrap(), Some(1_700_000_000));
     brick.set_georep_mark(gfid(9), 1_700_000_015).unwrap();
 

@@ -95,7 +95,10 @@ impl Chain {
     fn require_named_profile(&self) -> io::Result<()> {
         let keys = ["aws_access_key_id", "aws_secret_access_key"];
         if keys.iter().any(|key| self.profile_setting(key).is_some()) {
-            return Err(io::Error::other(format!("the AWS profile needs both {}", keys.join(" and "))));
+            return Err(io::Error::other(format!(
+                "the AWS profile needs both {}",
+                keys.join(" and ")
+            )));
         }
         match self.context.env_var("AWS_PROFILE") {
             Some(name) if name != "default" && self.profile_setting("region").is_none() => {
