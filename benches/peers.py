@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure bricklog beside its peers in one run, and print the tables of docs/benchmarks.md.
 
-  benches/peers.py [SUITE...]      needs root, what .ci/run installs, GNU time and about 12 GB in /var/tmp
+  benches/peers.py [SUITE...]      needs root, what lab/install-tools installs, GNU time and about 12 GB in /var/tmp
 
 Each output or copy is checked before its time is reported.
 """

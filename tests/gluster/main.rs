@@ -96,7 +96,7 @@ fn old_and_new_releases_work_together() {
 macro_rules! scenarios {
     ($($test:ident: $scenario:literal $arguments:literal;)*) => {$(
         #[test]
-        #[ignore = "needs root, GlusterFS and the servers that lab/install installs"]
+        #[ignore = "needs root, GlusterFS and the servers that lab/install-tools installs"]
         fn $test() {
             run($scenario, $arguments);
         }
