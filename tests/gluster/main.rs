@@ -103,11 +103,29 @@ macro_rules! scenarios {
     )*};
 }
 
+/// What `.ci/run` runs: the main paths, by scenarios that are quick and hold on a busy machine.
+mod gate {
+    use super::run;
+
+    scenarios! {
+        the_readme_mirrors_three_hosts: "readme" "";
+        known_faults_are_ruled_out_on_three_bricks: "faults" "3";
+        kind_disperse: "kinds" "3 disperse 3 redundancy 1";
+        gaps_in_the_log_are_closed: "gaps" "";
+        a_damaged_state_or_mirror_is_mended: "repair" "";
+        link_files_and_twins_empty_no_copy: "false_copies" "";
+        security_xattrs_arrive_from_one_brick: "security" "1";
+        addresses_are_taken_as_users_mean_them: "addresses" "";
+        s3_parks_only_the_keys_that_are_refused: "s3_keys" "";
+        a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
+        a_shard_is_listed_as_its_file: "blocks" "";
+    }
+}
+
 scenarios! {
     lists_of_changes_keep_a_copy_equal_on_one_brick: "changes" "1";
     lists_of_changes_keep_a_copy_equal_on_three_bricks: "changes" "3";
     lists_of_changes_keep_a_copy_equal_on_replicas: "changes" "3 replica 3";
-    a_shard_is_listed_as_its_file: "blocks" "";
     a_rename_with_a_nil_parent_is_followed: "nil_parents" "";
     a_rebalance_is_no_deletion_in_a_list: "unlinks" "";
     glusterfind_prints_the_same_lines: "glusterfind" "";
@@ -116,16 +134,13 @@ scenarios! {
     the_mirror_is_exact_on_one_brick: "exact" "1";
     the_mirror_is_exact_on_three_bricks: "exact" "3";
     known_faults_are_ruled_out_on_one_brick: "faults" "1";
-    known_faults_are_ruled_out_on_three_bricks: "faults" "3";
     workloads_survive_kills_on_one_brick: "workloads" "1";
     workloads_survive_kills_on_three_bricks: "workloads" "3";
     a_restart_copies_nothing_twice: "resume" "";
     a_lasting_failure_is_parked_and_the_rest_goes_on: "parking" "";
     checkpoints_and_status_tell_the_truth: "checkpoints" "";
-    gaps_in_the_log_are_closed: "gaps" "";
     a_rebalance_changes_nothing: "rebalance" "";
     what_is_unfit_is_refused: "refusals" "";
-    a_damaged_state_or_mirror_is_mended: "repair" "";
     a_full_or_missing_disk_pauses_the_worker: "outages" "";
     options_do_what_they_say: "options" "";
     the_examples_run: "embedded" "";
@@ -133,7 +148,6 @@ scenarios! {
     kind_replica: "kinds" "3 replica 3";
     kind_arbiter: "kinds" "3 replica 3 arbiter 1";
     kind_distributed_replicate: "kinds" "6 replica 3";
-    kind_disperse: "kinds" "3 disperse 3 redundancy 1";
     shards_on_distribute: "shards" "2";
     shards_on_disperse: "shards" "3 disperse 3 redundancy 1";
     distribute_changes_shape: "reshape" "1";
@@ -151,18 +165,15 @@ scenarios! {
     s3_holds_what_rclone_reads_back: "s3" "";
     s3_survives_kills_throttling_and_outages: "s3_faults" "";
     s3_with_object_lock_is_mirrored: "s3_lock" "";
-    s3_parks_only_the_keys_that_are_refused: "s3_keys" "";
     nats_misses_no_event_through_kills: "nats" "";
     nats_replicas_miss_no_event: "nats_replicas" "nats-server";
     nats_replicas_of_a_current_server_miss_no_event: "nats_replicas" "nats-server-current";
     servers_are_reached_over_tls_only_if_they_are_trusted: "tls" "";
-    a_file_of_events_has_each_once_and_metrics_are_served: "jsonl" "";
     a_killed_mount_hangs_no_other_client: "killed_mount" "";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
     a_copy_marked_bad_is_never_read_on_replica_2: "bitrot" "2 replica 2";
     a_copy_marked_bad_is_never_read_on_replica_3: "bitrot" "3 replica 3";
-    link_files_and_twins_empty_no_copy: "false_copies" "";
     one_disks_errors_park_nothing_on_replica_2: "disk_errors" "2 replica 2";
     one_disks_errors_park_nothing_on_replica_3: "disk_errors" "3 replica 3";
     what_goes_to_the_trash_is_deleted: "trash" "";
@@ -178,9 +189,6 @@ scenarios! {
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";
     a_retry_does_not_hide_a_failed_flush: "failed_flush" "";
-    security_xattrs_arrive_from_one_brick: "security" "1";
     security_xattrs_arrive_from_disperse: "security" "3 disperse 3 redundancy 1";
     gsyncds_marks_stay_where_moving_them_would_lose_writes: "sharded_pair" "";
-    addresses_are_taken_as_users_mean_them: "addresses" "";
-    the_readme_mirrors_three_hosts: "readme" "";
 }
