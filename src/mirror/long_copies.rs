@@ -138,7 +138,7 @@ impl Mirror {
         let mut finished = std::mem::take(&mut self.copies.received);
         finished.extend(self.copies.finished.try_iter());
         self.copies.feed();
-        let mut work = Work::default();
+        let (mut work, mut later) = (Work::default(), Vec::new());
         for (gfid, result) in finished {
             let item = Item::Inode(gfid);
             let Running { again, names, .. } =
@@ -174,17 +174,23 @@ impl Mirror {
                     continue;
                 }
             };
-            // Only a later record makes a file that changed meanwhile be copied again. The marks
-            // may then move up to that record, if all that came before it is done.
             let (needs, cause) = match again {
-                Some((needs, later)) if needs > Needs::Metadata && has_metadata => (needs, later),
+                // The copy holds every change from before it began, and has only to be named. A
+                // later change gets a turn of its own, so a file that never rests holds back the
+                // marks by one copy, and not for ever.
+                _ if has_metadata => {
+                    work.copied.insert(gfid);
+                    later.extend(again.map(|again| (item.clone(), again)));
+                    (waiting.needs, waiting.cause)
+                }
                 _ => (again.map_or(Needs::Metadata, |(needs, _)| needs), waiting.cause),
             };
             self.hold(&item, needs, &cause, |waiting| {
-                (waiting.needs, waiting.cause, waiting.due_ms) = (needs, cause.clone(), 0);
+                (waiting.needs, waiting.due_ms) = (needs, 0)
             })?;
             work.touch(item, needs, &cause);
         }
-        self.reconcile(work)
+        self.reconcile(work)?;
+        later.iter().try_for_each(|(item, (needs, cause))| self.enqueue(item, *needs, cause))
     }
 }

@@ -185,6 +185,7 @@ scenarios! {
     times_before_1970_on_one_brick: "old_times" "1";
     times_before_1970_on_two_bricks: "old_times" "2";
     a_full_bricks_silence_is_a_gap: "full_brick" "";
+    a_file_that_never_rests_stops_no_checkpoint: "growing_log" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";

@@ -98,6 +98,7 @@ impl Round<'_> {
                     known,
                     wanted,
                     is_fresh,
+                    is_copied: self.copied.contains(&gfid),
                 });
             }
         }

@@ -18,6 +18,8 @@ pub(super) struct Job {
     pub wanted: Vec<(Dirent, Route)>,
     /// Whether all of those are in directories that have only just been made.
     pub is_fresh: bool,
+    /// Whether its copy has only to be named, if that is where the state has it.
+    pub is_copied: bool,
 }
 
 #[derive(Default)]
@@ -118,7 +120,10 @@ impl Job {
         outcome.found =
             record.map(|it| (it, seen.iter().map(|(name, ..)| (*name).clone()).collect()));
         (outcome.has_looked, outcome.is_adopted) = (true, own.is_none() && record.is_some());
-        if mirror.copies.has(self.node.gfid) || (record.is_none() && self.wanted.is_empty()) {
+        if mirror.copies.has(self.node.gfid)
+            || (self.is_copied && own.is_some())
+            || (record.is_none() && self.wanted.is_empty())
+        {
             return Ok(());
         }
 

@@ -34,6 +34,8 @@ pub(crate) struct Work {
     names: OrderedMap<Dirent, AskedName>,
     inodes: OrderedMap<Uuid, AskedInode>,
     oldest: Option<Arc<Cause>>,
+    /// Files whose long copy has just brought their content and metadata over.
+    pub(super) copied: HashSet<Uuid>,
 }
 
 #[derive(Default)]
@@ -91,6 +93,7 @@ pub(super) struct Round<'m> {
     names: OrderedMap<Dirent, AskedName>,
     inodes: OrderedMap<Uuid, AskedInode>,
     oldest: Arc<Cause>,
+    copied: HashSet<Uuid>,
     standings: HashMap<Uuid, Standing>,
     /// Directories that this round has made, and that are therefore likely to be empty.
     fresh: HashSet<Uuid>,
@@ -151,11 +154,12 @@ impl Mirror {
 }
 
 impl<'m> Round<'m> {
-    pub fn new(mirror: &'m mut Mirror, Work { names, inodes, oldest }: Work) -> Self {
+    pub fn new(mirror: &'m mut Mirror, Work { names, inodes, oldest, copied }: Work) -> Self {
         Round {
             mirror,
             names,
             inodes,
+            copied,
             oldest: oldest.unwrap_or_default(),
             standings: HashMap::new(),
             fresh: HashSet::new(),

@@ -223,3 +223,19 @@ fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
     });
     assert!(has_ended);
 }
+
+#[test]
+fn a_file_that_changes_during_every_long_copy_stops_no_checkpoint() {
+    let folder = scratch();
+    let mut simulation = settled(folder.path(), &mut Rng::with_seed(1));
+    (simulation.worker, simulation.settings.tuning.long_copy_bytes) = (None, 1);
+    let id = simulation.make(Kind::File, &name(TOP, "log"));
+    let (began, mut text) = (simulation.clock(), b"lines".to_vec());
+    let has_completed = (0..500).any(|round| {
+        std::thread::sleep(Duration::from_micros(round * 20));
+        text.push(b'.');
+        simulation.change(|volume| volume.overwrite(id, text.clone()));
+        simulation.roll_and_step() > began + 5
+    });
+    assert!(has_completed);
+}
