@@ -16,6 +16,8 @@ use super::{Dirent, Halt, Kind, Mirror, Work, raced};
 
 /// The note that holds the last GFID swept and what is asked of each, while a sweep is open.
 const SWEEP: &str = "sweep";
+/// The note that holds the time from which another sweep is owed, once the open one has ended.
+const NEXT_SWEEP: &str = "next sweep";
 const MAX_LISTED_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +44,28 @@ impl Listing {
 impl Mirror {
     /// Starts a sweep, or starts the open one again.
     pub fn begin_sweep(&mut self) -> Result<(), Halt> {
-        self.walk_since = 0;
+        self.begin_sweep_from(0)
+    }
+
+    fn begin_sweep_from(&mut self, since: u64) -> Result<(), Halt> {
+        self.walk_since = since;
+        self.state.set_note(NEXT_SWEEP, &None::<u64>)?;
         Ok(self.state.set_note(SWEEP, &Some((Uuid::nil(), Extent::Everything)))?)
+    }
+
+    /// Makes good a gap that began at `since`. An open sweep is left to end first, and the marks then
+    /// move up to `since`. Were it started again, it would never end while gaps keep coming.
+    pub fn sweep_for_gap(&mut self, since: u64) -> Result<(), Halt> {
+        if since == 0 || !self.is_walking()? {
+            return self.begin_sweep();
+        }
+        let owed = self.next_sweep()?.map_or(since, |owed| owed.min(since));
+        self.walk_since = self.walk_since.min(since);
+        Ok(self.state.set_note(NEXT_SWEEP, &Some(owed))?)
+    }
+
+    fn next_sweep(&self) -> Result<Option<u64>, Halt> {
+        Ok(self.state.note::<Option<u64>>(NEXT_SWEEP)?.flatten())
     }
 
     /// Starts a sweep of the directories' own metadata.
@@ -58,13 +80,17 @@ impl Mirror {
     }
 
     pub fn is_sweeping(&self) -> Result<bool, Halt> {
-        Ok(self.sweep_cursor()?.is_some())
+        Ok(self.sweep_cursor()?.is_some() || self.next_sweep()?.is_some())
     }
 
     /// While this holds, the mirror is complete only up to `walk_since`.
     pub fn is_walking(&self) -> Result<bool, Halt> {
+        Ok(self.has_open_walk()? || self.next_sweep()?.is_some())
+    }
+
+    fn has_open_walk(&self) -> Result<bool, Halt> {
         Ok(self.is_surveying()
-            || self.is_sweeping()?
+            || self.sweep_cursor()?.is_some()
             || self.listing.is_open()
             || !self.state.unlisted_after(Uuid::nil(), 1)?.is_empty())
     }
@@ -76,9 +102,16 @@ impl Mirror {
     }
 
     pub(super) fn note_if_walked(&mut self) -> Result<(), Halt> {
-        if !self.is_walking()? {
+        if !self.has_open_walk()? {
             self.walk_since = u64::MAX;
             self.trust_before(None)?;
+            self.next_sweep()?.map_or(Ok(()), |since| self.begin_sweep_from(since))?;
+        } else if self.has_failures()
+            && self.next_sweep()?.is_some()
+            && self.sweep_cursor()?.is_none()
+        {
+            // What keeps the walk open may be a directory that only the next sweep will find gone.
+            self.begin_sweep_from(self.walk_since)?;
         }
         Ok(())
     }
@@ -186,7 +219,7 @@ impl Mirror {
             }
             // The names that the state knows are asked about through their inodes.
             if extent == Extent::Everything && record.kind == Kind::Directory {
-                self.mark_unlisted(gfid, Depth::Unknown, 0)?;
+                self.mark_unlisted(gfid, Depth::Unknown, cause.since)?;
             }
         }
         self.reconcile(work)?;

@@ -239,6 +239,12 @@ impl Feed {
         members.min(self.draining_since().unwrap_or(u64::MAX))
     }
 
+    /// Every log within reach has been read up to this time.
+    pub fn read_by_all(&self) -> u64 {
+        let followed = self.bricks.iter().filter(|brick| brick.is_followed);
+        followed.map(|brick| brick.progress.position.epoch().unwrap_or(0)).min().unwrap_or(0)
+    }
+
     /// What lies ahead in a log that other processes cannot look at themselves.
     pub fn remote_backlog(&self, brick: usize) -> Option<Backlog> {
         let log = &self.follower.tails()[self.followed.iter().position(|&at| at == brick)?];

@@ -14,7 +14,7 @@ use super::{Failure, Settings, Walk};
 use crate::backends::Pair;
 use crate::engine::{Touch, Touched, View};
 use crate::format::Escaped;
-use crate::journal::{Finding, Origin};
+use crate::journal::{Finding, GapCause, Origin};
 use crate::mirror::state::{Cause, Item, Needs, State};
 use crate::mirror::{Counters, Ends, Halt, Mirror, Properties, Rules, Scope, Tuning, Work};
 
@@ -134,16 +134,19 @@ impl Mirroring {
         Ok(session)
     }
 
-    /// Compares the trees, which makes good whatever the logs lack so far.
-    fn sweep(&mut self) -> Result<(), Halt> {
+    /// Compares the trees, which makes good whatever the logs lack so far. Apart from their holes,
+    /// they lack nothing from before `since`.
+    fn sweep(&mut self, since: u64) -> Result<(), Halt> {
+        let holes = self.feed.bricks.iter().filter_map(|it| it.progress.holes.open_since());
+        let since = holes.fold(since, u64::min);
         self.feed.close_holes();
-        self.mirror.begin_sweep()
+        self.mirror.sweep_for_gap(since)
     }
 
     /// Returns whether the logs hold more.
     fn apply_batch(&mut self) -> Result<bool, Halt> {
         let source = self.mirror.ends.source.clone();
-        let mut intake = Intake::default();
+        let (mut intake, read_before) = (Intake::default(), self.feed.read_by_all());
         self.feed.read(&*source, self.tuning.batch_bytes, &mut intake).map_err(Halt::Source)?;
         if self.feed.confirm(&*source, &mut intake).map_err(Halt::Source)? {
             tracing::warn!("{UNSEEN}");
@@ -158,7 +161,11 @@ impl Mirroring {
         add_touches(&mut intake.work, &Touched::new(batch));
         if intake.has_gap {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
-            self.sweep()?;
+            // Once a clock has gone back, no time says what the comparison stands for.
+            let is_timeless = findings
+                .iter()
+                .any(|it| matches!(it, Finding::Gap(gap) if gap.cause == GapCause::ClockWentBack));
+            self.sweep(if is_timeless { 0 } else { read_before })?;
         }
         if std::mem::replace(&mut self.outlook, source.outlook()) != self.outlook {
             tracing::info!("the volume shows its files differently now; comparing the trees");
@@ -182,7 +189,8 @@ impl Mirroring {
         let (began, shortest) = (Instant::now(), self.tuning.walk_slice);
         let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
         while self.mirror.is_walking()? {
-            self.redo.iter_mut().filter(|_| self.mirror.walk_since == 0).for_each(Redo::note_walk);
+            let is_unlogged = self.mirror.walk_since == 0 || self.mirror.is_sweeping()?;
+            self.redo.iter_mut().filter(|_| is_unlogged).for_each(Redo::note_walk);
             self.walked += self.mirror.walk()? as u64;
             let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
             if (must_yield || began.elapsed() >= slice) && self.mirror.is_walking()? {
@@ -246,7 +254,7 @@ impl Session for Mirroring {
             None => self.mirror.fullness()?.map(|why| format!("the destination: {why}")),
         };
         if full_brick.is_some() {
-            self.sweep()?;
+            self.sweep(0)?;
         }
         self.mirror.tidy()?;
         self.mirror.retry_due()?;

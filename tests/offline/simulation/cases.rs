@@ -225,17 +225,18 @@ fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
 }
 
 #[test]
-fn a_file_that_changes_during_every_long_copy_stops_no_checkpoint() {
+fn a_comparison_ends_however_often_gaps_come() {
     let folder = scratch();
     let mut simulation = settled(folder.path(), &mut Rng::with_seed(1));
-    (simulation.worker, simulation.settings.tuning.long_copy_bytes) = (None, 1);
-    let id = simulation.make(Kind::File, &name(TOP, "log"));
-    let (began, mut text) = (simulation.clock(), b"lines".to_vec());
-    let has_completed = (0..500).any(|round| {
-        std::thread::sleep(Duration::from_micros(round * 20));
-        text.push(b'.');
-        simulation.change(|volume| volume.overwrite(id, text.clone()));
-        simulation.roll_and_step() > began + 5
+    (0..20).for_each(|number| _ = simulation.make(Kind::Symlink, &(TOP, vec![b'a' + number])));
+    simulation.settle().unwrap();
+    (simulation.worker, simulation.settings.tuning.walk_items) = (None, 2);
+    let began = simulation.clock();
+    let has_ended = (0..100).any(|_| {
+        // Two changes to the volume that the worker does not see one by one are a gap.
+        simulation.world.state().volume.revision += 2;
+        simulation.roll_and_step() > began
     });
-    assert!(has_completed);
+    assert!(has_ended);
+    simulation.settle().unwrap();
 }

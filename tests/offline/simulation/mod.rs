@@ -270,6 +270,11 @@ fn a_brick_that_leaves_still_holds_back_checkpoints() {
 }
 
 #[test]
+fn a_walk_that_only_the_next_sweep_can_end_does_not_wait_for_itself() {
+    simulate(&mut Rng::with_seed(1375), Errors::InBursts, None).unwrap();
+}
+
+#[test]
 fn two_files_cannot_adopt_copies_of_one_object() {
     passes(35498);
 }
