@@ -101,10 +101,10 @@ impl<'a> Trial<'a> {
     }
 
     fn run(&self) -> io::Result<Abilities> {
-        let (to, mut distinct_names) = (self.to, true);
+        let to = self.to;
         // Any answer but the file itself shows that the two names are not one.
         let is_free = |suffix| !matches!(to.look(&named(&self.prefix, suffix)), Ok(Some(_)));
-        distinct_names &= is_free("-A");
+        let mut distinct_names = is_free("-A");
         let mut hard_links = false;
         for (suffix, alike) in [("-\u{e9}", "-e\u{301}"), ("-b", "-B")] {
             let link = named(&self.prefix, suffix);

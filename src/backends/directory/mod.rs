@@ -367,11 +367,12 @@ impl Destination for Directory {
         let rename = || Ok(fs::renameat(old.handle(), old_name, new.handle(), new_name)?);
         self.writing(|| {
             despite_modes(&[old.handle(), new.handle()], rename).or_else(|error| {
+                if Errno::from_io_error(&error) != Some(Errno::ACCESS) {
+                    return Err(error);
+                }
                 // A directory that gets another parent is itself written to.
-                let is_denied = Errno::from_io_error(&error) == Some(Errno::ACCESS);
-                let moved =
-                    Handle::open(old.handle(), old_name, THROUGH).ok().filter(|_| is_denied);
-                despite_modes(&[&moved.ok_or(error)?], rename)
+                let moved = Handle::open(old.handle(), old_name, THROUGH).map_err(|_| error)?;
+                despite_modes(&[&moved], rename)
             })
         })
     }

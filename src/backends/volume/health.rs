@@ -126,9 +126,11 @@ impl Volume {
         }
         // Every brick makes the folder, so one is enough to ask, and one on this host is cheapest.
         let readable = self.sets.iter().flat_map(Set::readable);
-        if let Some((_, brick)) = readable.min_by_key(|(member, _)| !member.name.is_absolute()) {
-            let has_trash = brick.trace(TRASH_GFID).is_ok_and(|trace| trace.is_some());
-            self.health.has_trash.fetch_or(has_trash, Ordering::Relaxed);
+        if !self.health.has_trash()
+            && let Some((_, brick)) = readable.min_by_key(|(member, _)| !member.name.is_absolute())
+            && brick.trace(TRASH_GFID).is_ok_and(|trace| trace.is_some())
+        {
+            self.health.has_trash.store(true, Ordering::Relaxed);
         }
         let mut seen = self.health.seen();
         seen.revision = description.as_ref().map(|it| it.revision);
