@@ -16,6 +16,10 @@
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the command uses it"))]
 
+// The simulation shares helpers with the tests in `tests/`, which know the crate by this name.
+#[cfg(test)]
+extern crate self as bricklog;
+
 pub mod atlas;
 #[cfg(feature = "sync")]
 pub mod backends;
@@ -30,6 +34,10 @@ pub mod inspect;
 pub mod journal;
 #[cfg(feature = "sync")]
 pub mod mirror;
+#[cfg(feature = "sync")]
+mod schema;
+#[cfg(all(test, feature = "cli"))]
+mod simulation;
 pub mod sinks;
 #[cfg(feature = "cli")]
 mod upkeep;

@@ -1,39 +1,29 @@
 //! The sources, destinations and outlets that come with bricklog.
 
-mod abilities;
+// Each folder uses only those before it: `gluster`, `destinations`, `outlets`, `remote`, `sources`.
 mod address;
-mod brick;
-mod content;
-mod directory;
-mod georep;
-mod glusterd;
-mod jsonl;
-mod mount;
-#[cfg(feature = "nats")]
-mod nats;
-mod options;
+mod destinations;
+pub(crate) mod gluster;
+mod outlets;
 mod posix;
 mod remote;
-#[cfg(feature = "s3")]
-mod s3;
-mod secondary;
+pub(crate) mod sources;
 mod target;
-mod volume;
 
 pub use address::{AddressError, BucketPath, Login, Subject, VolumeName};
-pub use directory::Directory;
-pub use jsonl::JsonlFile;
+pub use destinations::directory::Directory;
+#[cfg(feature = "s3")]
+pub use destinations::s3::S3Destination;
+pub use destinations::secondary::GlusterDestination;
+pub use outlets::jsonl::JsonlFile;
 #[cfg(feature = "nats")]
-pub use nats::NatsSubject;
+pub use outlets::nats::NatsSubject;
 pub(crate) use remote::serve_stdio;
 pub use remote::{Allowed, RemoteDestination, Ssh, serve};
-#[cfg(feature = "s3")]
-pub use s3::S3Destination;
-pub use secondary::GlusterDestination;
+pub use sources::volume::GlusterSource;
+pub(crate) use sources::volume::Pair;
 pub(crate) use target::Opened;
 pub use target::Target;
-pub use volume::GlusterSource;
-pub(crate) use volume::Pair;
 
 /// The first of these environment variables that is not empty.
 #[cfg(any(feature = "nats", feature = "s3"))]

@@ -11,7 +11,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Statx, XattrFlags};
 use rustix::io::Errno;
 
-use super::mount::gfid_of;
+use super::gluster::mount::gfid_of;
 use crate::disk::Handle;
 use crate::format::Escaped;
 use crate::mirror::xattr::{CAPABILITY, LABEL, is_mirrored_xattr};

@@ -16,14 +16,14 @@ use crate::format::htime::{Rollover, rollovers};
 #[cfg_attr(feature = "sync", derive(serde::Serialize, serde::Deserialize))]
 pub struct Position {
     /// The start time in the name of the index being read.
-    pub(super) index: Option<u64>,
-    pub(super) index_offset: u64,
+    pub(crate) index: Option<u64>,
+    pub(crate) index_offset: u64,
     /// The time of the entry that ends at `index_offset`, to tell if the index was replaced.
-    pub(super) index_epoch: Option<u64>,
-    pub(super) epoch: Option<u64>,
-    pub(super) last_file: Option<u64>,
-    pub(super) newest_file: Option<u64>,
-    pub(super) unlisted_seen: Vec<u64>,
+    pub(crate) index_epoch: Option<u64>,
+    pub(crate) epoch: Option<u64>,
+    pub(crate) last_file: Option<u64>,
+    pub(crate) newest_file: Option<u64>,
+    pub(crate) unlisted_seen: Vec<u64>,
 }
 
 /// The unread part of an index.

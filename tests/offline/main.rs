@@ -3,6 +3,8 @@
 mod captures;
 mod changes;
 mod cli;
+#[path = "../common/mod.rs"]
+mod common;
 mod compatibility;
 #[path = "../conformance.rs"]
 mod conformance;
@@ -20,13 +22,8 @@ mod questions;
 mod remote;
 #[cfg(feature = "s3")]
 mod s3;
-mod simulation;
 mod slow_outlet;
 mod support;
 mod tail;
 mod upkeep;
 mod volume;
-
-/// As in the command. The simulation allocates much.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

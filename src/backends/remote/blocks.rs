@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 
 use super::protocol::{Chunk, Digests, Outline};
 use super::wire::broken;
-use crate::backends::content::{Stretch, stretches};
+use crate::backends::destinations::content::{Stretch, stretches};
 use crate::mirror::{Body, Content};
 
 /// Blocks lie at multiples of this, so what is moved within a file is sent again.

@@ -11,7 +11,8 @@ use super::blocks::{BLOCK_BYTES, Block, widened};
 use super::protocol::{Chunk, Digests, MAX_STREAMS, Outline, Request, TreeCall, Upload};
 use super::wire::broken;
 use super::{Link, Ssh};
-use crate::backends::{Login, VolumeName, abilities};
+use crate::backends::destinations::abilities;
+use crate::backends::{Login, VolumeName};
 use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
     Properties, Route, Stamp, Tenancy,

@@ -17,8 +17,8 @@ use super::link::sanitized;
 use super::protocol::{BrickCall, Cause, Event, Events, Request};
 use super::{Link, Ssh};
 use crate::backends::Login;
-use crate::backends::brick::{Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want};
-use crate::backends::glusterd::Description;
+use crate::backends::gluster::brick::{Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want};
+use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
 use crate::format::brick::is_migration_mode;
 use crate::journal::{

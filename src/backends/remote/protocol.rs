@@ -16,7 +16,7 @@ use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use crate::backends::VolumeName;
-use crate::backends::brick::Want;
+use crate::backends::gluster::brick::Want;
 use crate::journal::{Backlog, Parcel, Position};
 use crate::mirror::{Attributes, Dirent, Kind, Node, Owner, Route, Stamp};
 

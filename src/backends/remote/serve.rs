@@ -13,7 +13,7 @@ use super::protocol::{
 };
 use super::serve_bricks::ServedBricks;
 use super::wire::{self, Inbox, Watched, broken};
-use crate::backends::directory::Readable;
+use crate::backends::destinations::directory::Readable;
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
 use crate::mirror::xattr::{CAPABILITY, is_security_xattr};

@@ -7,12 +7,12 @@ use std::path::Path;
 
 use uuid::Uuid;
 
-use crate::backends::brick::{
+use crate::backends::destinations::content::{Stretch, stretches};
+use crate::backends::destinations::directory::Readable;
+use crate::backends::gluster::brick::{
     Brick, Copy, Entry, Facts, Inside, Places, Sharding, Trace, Vitals, Want,
 };
-use crate::backends::content::{Stretch, stretches};
-use crate::backends::directory::Readable;
-use crate::backends::glusterd::{Description, Listed, Shape};
+use crate::backends::gluster::glusterd::{Description, Listed, Shape};
 use crate::backends::remote::serve_bricks::LocalVolume;
 use crate::backends::remote::wire::VERSION;
 use crate::journal::{

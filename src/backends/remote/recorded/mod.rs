@@ -19,7 +19,7 @@ use super::serve::{Served, serve_with};
 use super::serve_bricks::ServedBricks;
 use super::wire::{Inbox, VERSION};
 use super::{Host, Link, RemoteDestination};
-use crate::backends::brick::{Copy, Inside, Want};
+use crate::backends::gluster::brick::{Copy, Inside, Want};
 use crate::journal::{GapCause, TailEvent};
 use crate::mirror::{
     Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,

@@ -1,0 +1,163 @@
+//! Copying and comparing a file's bytes, holes included.
+
+use std::fs::File;
+use std::io;
+use std::ops::{ControlFlow, Range};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use crate::backends::posix::FileContent;
+use crate::mirror::Content;
+
+const BLOCK_BYTES: u64 = 256 << 10;
+/// A long copy flushes as it goes, so that the next commit does not have to wait for all of it.
+const FLUSH_BYTES: u64 = 64 << 20;
+/// A file smaller than this has no room for a hole.
+const PAGE_BYTES: u64 = 4096;
+
+pub(in crate::backends) enum Stretch<'a> {
+    Data(u64, &'a [u8]),
+    Hole(Range<u64>),
+}
+
+type Visited = io::Result<ControlFlow<()>>;
+const GO_ON: Visited = Ok(ControlFlow::Continue(()));
+
+/// Visits `within` of `content` in order. What has been cut off meanwhile counts as a hole.
+pub(in crate::backends) fn stretches(
+    content: &dyn Content,
+    within: Range<u64>,
+    mut visit: impl FnMut(Stretch<'_>) -> Visited,
+) -> Visited {
+    let Range { start: mut at, end } = within;
+    let mut buffer = vec![0; end.saturating_sub(at).min(BLOCK_BYTES) as usize];
+    while at < end {
+        let data = if end < PAGE_BYTES { Some(at..end) } else { content.next_data(at)? };
+        let data = data.map_or(end..end, |data| data.start.clamp(at, end)..data.end.min(end));
+        if at < data.start && visit(Stretch::Hole(at..data.start))?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+        if data.is_empty() && at < data.start {
+            at = data.start;
+            continue;
+        }
+        at = data.start;
+        // At least one byte is tried, so that a file that is being changed cannot stall this.
+        while at < data.end.max(data.start + 1).min(end) {
+            let wanted = (data.end.max(at + 1) - at).min(BLOCK_BYTES) as usize;
+            let length = content.read_at(&mut buffer[..wanted], at)?;
+            if length == 0 {
+                return visit(Stretch::Hole(at..end));
+            }
+            if visit(Stretch::Data(at, &buffer[..length]))?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            at += length as u64;
+        }
+    }
+    GO_ON
+}
+
+struct Writer<'a> {
+    file: &'a File,
+    unflushed_bytes: u64,
+}
+
+impl Writer<'_> {
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Visited {
+        self.file.write_all_at(bytes, offset)?;
+        self.unflushed_bytes += bytes.len() as u64;
+        if self.unflushed_bytes >= FLUSH_BYTES {
+            self.unflushed_bytes = 0;
+            self.file.sync_data()?;
+        }
+        GO_ON
+    }
+}
+
+/// Fills a new, empty file.
+pub(in crate::backends) fn fill(file: &File, size: u64, source: &dyn Content) -> io::Result<()> {
+    let mut writer = Writer { file, unflushed_bytes: 0 };
+    let _ = stretches(source, 0..size, |stretch| match stretch {
+        Stretch::Data(offset, bytes) => writer.write(offset, bytes),
+        Stretch::Hole(hole) if hole.end == size => file.set_len(size).and(GO_ON),
+        Stretch::Hole(_) => GO_ON,
+    })?;
+    source.confirm()
+}
+
+fn has_bytes(file: &File, offset: u64, bytes: &[u8], buffer: &mut Vec<u8>) -> io::Result<bool> {
+    buffer.resize(bytes.len(), 0);
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        result => result.map(|()| buffer == bytes),
+    }
+}
+
+fn stop_unless(holds: bool) -> ControlFlow<()> {
+    if holds { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
+
+/// A hole equals zeros: file systems differ in where they can have one.
+pub(in crate::backends) fn is_equal(
+    copy: &FileContent,
+    size: u64,
+    source: &dyn Content,
+) -> io::Result<bool> {
+    let mut buffer = Vec::new();
+    let is_equal = copy.file.metadata()?.len() == size
+        && stretches(source, 0..size, |stretch| match stretch {
+            Stretch::Data(offset, bytes) => {
+                has_bytes(&copy.file, offset, bytes, &mut buffer).map(stop_unless)
+            }
+            Stretch::Hole(hole) => stretches(copy, hole, |stretch| match stretch {
+                Stretch::Data(_, bytes) => Ok(stop_unless(bytes.iter().all(|&byte| byte == 0))),
+                Stretch::Hole(_) => GO_ON,
+            }),
+        })?
+        .is_continue();
+    source.confirm().map(|()| is_equal)
+}
+
+/// Writes the blocks that differ. The source is confirmed before each change, since a file that
+/// has just left its brick reads as empty, and there is no old version to fall back on.
+/// Unless the copy `is_trusted`, every block is written.
+pub(in crate::backends) fn update(
+    copy: &FileContent,
+    size: u64,
+    source: &dyn Content,
+    within: &[Range<u64>],
+    is_trusted: bool,
+) -> io::Result<()> {
+    let (file, mut buffer) = (&copy.file, Vec::new());
+    let mut writer = Writer { file, unflushed_bytes: 0 };
+    let mut mend = |stretch: Stretch<'_>| match stretch {
+        Stretch::Data(offset, bytes)
+            if is_trusted && has_bytes(file, offset, bytes, &mut buffer)? =>
+        {
+            GO_ON
+        }
+        Stretch::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
+        Stretch::Hole(hole)
+            if !is_trusted || copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
+        {
+            source.confirm()?;
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            match fallocate(file, punch, hole.start, hole.end - hole.start) {
+                Err(Errno::OPNOTSUPP) => stretches(copy, hole, |stretch| match stretch {
+                    Stretch::Data(offset, bytes) => writer.write(offset, &vec![0; bytes.len()]),
+                    Stretch::Hole(_) => GO_ON,
+                }),
+                result => result.map_err(io::Error::from).and(GO_ON),
+            }
+        }
+        Stretch::Hole(_) => GO_ON,
+    };
+    for range in within {
+        let _ = stretches(source, range.start.min(size)..range.end.min(size), &mut mend)?;
+    }
+    source.confirm()?;
+    if file.metadata()?.len() != size { file.set_len(size) } else { Ok(()) }
+}

@@ -1,0 +1,404 @@
+//! A local directory as a destination.
+
+mod claim;
+mod flush;
+mod write;
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+
+use claim::{Claimed, write_new};
+use flush::uncached;
+
+use crate::backends::destinations::abilities;
+use crate::backends::destinations::content;
+use crate::backends::gluster::mount::gfid_of;
+use crate::backends::posix::{at, despite_modes, has_attributes, kind_of, refusal, reopen_copy};
+use crate::disk::{Handle, if_there, plain, stat_at};
+use crate::format::Escaped;
+use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
+use crate::mirror::{
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route,
+    Stamp, Tenancy, raced,
+};
+
+const OWN_FOLDER: &[u8] = crate::mirror::OWN_FOLDER.as_bytes();
+const HOLDING_PATH: &str = ".bricklog/holding";
+const OWNER_FILE: &[u8] = crate::mirror::OWNER_FILE.as_bytes();
+const PROBE_BYTES: usize = 1 << 20;
+const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+
+/// An ordinary tree on a local file system, with a `.bricklog` folder at its top.
+///
+/// ```
+/// use bricklog::backends::Directory;
+/// use bricklog::mirror::{Area, Body, Destination, NewInode, Owner, Route};
+/// use uuid::Uuid;
+///
+/// let folder = tempfile::tempdir()?;
+/// let mirror = Directory::new(folder.path());
+/// mirror.claim(Owner { volume: Uuid::new_v4(), state: Uuid::new_v4() })?;
+/// let docs = Route::top(Area::Tree).join(b"docs");
+/// mirror.make(&docs, NewInode::bare(Uuid::new_v4(), 0, &Body::Directory))?;
+/// assert!(folder.path().join("docs").is_dir());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    base: Base,
+    top: OnceLock<Handle>,
+    claimed: OnceLock<Claimed>,
+    /// Whether anything may be written and not yet durable.
+    is_dirty: AtomicBool,
+}
+
+/// How the top is reached.
+#[derive(Debug)]
+enum Base {
+    Path,
+    /// From this directory, and through no link.
+    Beneath(PathBuf),
+    /// It is the top of a GlusterFS volume, and was open from the start.
+    Mount,
+}
+
+/// A destination whose copies can be read back.
+pub(in crate::backends) trait Readable: Destination {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body>;
+}
+
+/// The directory that holds a route's last name.
+pub(in crate::backends) enum Parent<'a> {
+    Top(&'a Handle),
+    Below(Handle),
+}
+
+impl Parent<'_> {
+    pub fn handle(&self) -> &Handle {
+        match self {
+            Parent::Top(handle) => handle,
+            Parent::Below(handle) => handle,
+        }
+    }
+}
+
+/// An inode's number can be used again, but not together with its time of birth.
+fn stamp_of(stat: &Statx) -> Stamp {
+    let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
+    let birth = (stat.stx_btime.tv_sec as u64) << 30 | u64::from(stat.stx_btime.tv_nsec);
+    Stamp(u128::from(if has_birth { birth } else { 0 }) << 64 | u128::from(stat.stx_ino))
+}
+
+/// What a GlusterFS volume has at its top of itself.
+fn is_volumes_own(path: &[u8]) -> bool {
+    path == b".trashcan" || is_heal_folder(path)
+}
+
+fn is_brick(directory: &Handle) -> bool {
+    directory.xattr(VOLUME_ID_XATTR).is_ok_and(|id| id.is_some())
+}
+
+impl Directory {
+    /// The directory at `path`, which is made when it is claimed.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let (top, claimed) = Default::default();
+        Directory { path: path.into(), base: Base::Path, top, claimed, is_dirty: true.into() }
+    }
+
+    /// The directory at `path`, which must be `root` or lie below it.
+    pub(in crate::backends) fn beneath(root: &Path, path: &Path) -> io::Result<Self> {
+        let below = path.strip_prefix(root).ok();
+        if !below.is_some_and(|below| below.iter().all(|name| plain(name.as_bytes()).is_ok())) {
+            return Err(refusal(
+                path,
+                format_args!("this key may write only to {}", Escaped::path(root)),
+            ));
+        }
+        Ok(Directory { base: Base::Beneath(root.into()), ..Directory::new(path) })
+    }
+
+    /// An inode's stamp is then its GFID. `name` serves only in messages.
+    pub(in crate::backends) fn on_mount(name: PathBuf, top: Handle) -> Self {
+        Directory { base: Base::Mount, top: top.into(), ..Directory::new(name) }
+    }
+
+    /// The brick that `path` lies in, if any. Writing there would corrupt its volume.
+    pub(crate) fn enclosing_brick(path: &Path) -> Option<&Path> {
+        path.ancestors().find(|folder| {
+            Handle::top(folder).is_ok_and(|top| is_brick(&top))
+                || folder.join(".glusterfs/00/00").is_dir()
+        })
+    }
+
+    fn top(&self) -> rustix::io::Result<&Handle> {
+        match self.top.get() {
+            Some(top) => Ok(top),
+            None => self.open_top(false).map(|top| self.top.get_or_init(|| top)),
+        }
+    }
+
+    fn open_top(&self, makes: bool) -> rustix::io::Result<Handle> {
+        let Base::Beneath(root) = &self.base else { return Handle::top(&self.path) };
+        let mut top = Handle::top(root)?;
+        for name in self.path.strip_prefix(root).or(Err(Errno::PERM))? {
+            if makes {
+                fs::mkdirat(&top, name, Mode::from_raw_mode(0o777)).ok();
+            }
+            top = Handle::open(top, name.as_bytes(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        }
+        Ok(top)
+    }
+
+    fn stamp(&self, handle: &Handle, stat: &Statx) -> io::Result<Stamp> {
+        Ok(if matches!(self.base, Base::Mount) { gfid_of(handle)?.into() } else { stamp_of(stat) })
+    }
+
+    /// The names at the top, less those that a volume has of itself.
+    fn top_names(&self) -> io::Result<Vec<Vec<u8>>> {
+        let mut names = self.top()?.names()?;
+        if matches!(self.base, Base::Mount) {
+            names.retain(|name| !is_volumes_own(name));
+        }
+        Ok(names)
+    }
+
+    pub(in crate::backends) fn parent_for_writing<'r>(
+        &self,
+        route: &'r Route,
+    ) -> io::Result<(Parent<'_>, &'r [u8])> {
+        Ok(self.claimed().and_then(|_| self.parent(route))?)
+    }
+
+    fn claimed(&self) -> rustix::io::Result<&Claimed> {
+        self.claimed.get().ok_or(Errno::ROFS)
+    }
+
+    fn parent<'r>(&self, route: &'r Route) -> rustix::io::Result<(Parent<'_>, &'r [u8])> {
+        let mut names = route.names();
+        let last = names.next_back().map_or(Ok(&b"."[..]), plain)?;
+        let (mut parent, own): (_, &[&[u8]]) = match route.area {
+            Area::Holding => (Parent::Top(&self.claimed()?.holding), &[]),
+            Area::Kept => (Parent::Top(self.top()?), &[OWN_FOLDER, b"kept"]),
+            Area::Tree if route.names().next() == Some(OWN_FOLDER) => {
+                (Parent::Top(self.top()?), &[OWN_FOLDER, b"escaped"])
+            }
+            Area::Tree => (Parent::Top(self.top()?), &[]),
+        };
+        for name in own.iter().copied().chain(names) {
+            parent = Parent::Below(Handle::open(parent.handle(), plain(name)?, THROUGH)?);
+        }
+        Ok((parent, last))
+    }
+
+    fn open(&self, route: &Route, expected: Option<Stamp>) -> io::Result<(Handle, Statx)> {
+        let (parent, name) = self.parent(route)?;
+        let handle = Handle::open(parent.handle(), name, OFlags::PATH)?;
+        let stat = handle.stat()?;
+        if expected.is_some() && expected != Some(self.stamp(&handle, &stat)?) {
+            return Err(raced("the mirror has something else there"));
+        }
+        Ok((handle, stat))
+    }
+
+    /// The flag is set afterwards, so that a sync that runs meanwhile cannot clear it.
+    fn writing<T>(&self, write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.claimed()?;
+        let result = write();
+        self.is_dirty.store(true, Ordering::SeqCst);
+        result
+    }
+}
+
+impl Readable for Directory {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        if kind_of(stat.stx_mode.into()) != Kind::File {
+            return handle.small_body(&stat);
+        }
+        let content = Box::new(uncached(reopen_copy(&handle, OFlags::RDONLY)?));
+        Ok(Body::File { size: stat.stx_size, version: None, content })
+    }
+}
+
+impl Destination for Directory {
+    fn tenancy(&self) -> io::Result<Tenancy> {
+        self.read_tenancy().map_err(at(&self.path))
+    }
+
+    fn claim(&self, owner: Owner) -> io::Result<()> {
+        self.try_claim(owner).map_err(at(&self.path))
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        abilities::try_out(self)
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        let Some(Claimed { own_folder, holding, .. }) = self.claimed.get() else { return Ok(()) };
+        let by_path = match self.base {
+            Base::Mount => fs::statat(self.top()?, HOLDING_PATH, AtFlags::SYMLINK_NOFOLLOW),
+            _ => fs::stat(self.path.join(HOLDING_PATH)),
+        };
+        let by_path = by_path.map_err(at(&self.path))?;
+        let by_handle = fs::fstat(holding).map_err(at(&self.path))?;
+        stat_at(own_folder, OWNER_FILE).map_err(at(&self.path))?;
+        if (by_path.st_dev, by_path.st_ino) != (by_handle.st_dev, by_handle.st_ino) {
+            return Err(refusal(&self.path, "it has been replaced or unmounted"));
+        }
+        Ok(())
+    }
+
+    fn probe_space(&self) -> io::Result<()> {
+        let holding = &self.claimed()?.holding;
+        let written = write_new(holding, b"probe", &vec![1; PROBE_BYTES]);
+        let removed = fs::unlinkat(holding, "probe", AtFlags::empty());
+        written.and_then(|_| Ok(removed?)).map_err(at(&self.path))
+    }
+
+    fn look(&self, route: &Route) -> io::Result<Option<Held>> {
+        let Some((parent, name)) = if_there(self.parent(route))? else { return Ok(None) };
+        let (stat, stamp) = if matches!(self.base, Base::Mount) {
+            if route.area == Area::Tree && is_volumes_own(&route.path) {
+                return Ok(None);
+            }
+            let handle = Handle::open(parent.handle(), name, OFlags::PATH);
+            let Some(handle) = if_there(handle)? else { return Ok(None) };
+            match gfid_of(&handle)? {
+                // `features.trash-dir` can give it any name.
+                TRASH_GFID => return Ok(None),
+                gfid => (handle.stat()?, gfid.into()),
+            }
+        } else {
+            let Some(stat) = if_there(stat_at(parent.handle(), name))? else { return Ok(None) };
+            (stat, stamp_of(&stat))
+        };
+        // Kernels before 5.8 do not mark a mount point. Its directory's device gives it away.
+        let device = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor);
+        let is_mount_point = if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
+            stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+        } else {
+            kind_of(stat.stx_mode.into()) == Kind::Directory
+                && device(&stat) != device(&parent.handle().stat()?)
+        };
+        if is_mount_point && !route.path.is_empty() {
+            return Err(Errno::XDEV.into());
+        }
+        let (kind, links) = (kind_of(stat.stx_mode.into()), stat.stx_nlink.into());
+        let size = if kind == Kind::File { stat.stx_size } else { 0 };
+        Ok(Some(Held { kind, stamp, links, size }))
+    }
+
+    fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
+        if *route != Route::top(Area::Tree) {
+            let (directory, _) = self.open(route, None)?;
+            // Nothing is removed from a directory that cannot be listed.
+            if !matches!(self.base, Base::Mount) && is_brick(&directory) {
+                return Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "it is a GlusterFS brick",
+                ));
+            }
+            return directory.names();
+        }
+        let mut names = self.top_names()?;
+        if self.look(&route.join(OWN_FOLDER))?.is_none() {
+            names.retain(|name| name != OWN_FOLDER);
+        }
+        Ok(names)
+    }
+
+    fn attributes(&self, route: &Route) -> io::Result<Attributes> {
+        let (handle, stat) = self.open(route, None)?;
+        handle.attributes(&stat, &handle.xattr_names()?)
+    }
+
+    fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        if let (Body::File { size, content, .. }, Kind::File) =
+            (body, kind_of(stat.stx_mode.into()))
+        {
+            if stat.stx_size != *size || self.has_failed_to_flush(stamp) {
+                return content.confirm().map(|()| false);
+            }
+            return content::is_equal(
+                &uncached(reopen_copy(&handle, OFlags::RDONLY)?),
+                *size,
+                &**content,
+            );
+        }
+        Ok(match (body, handle.small_body(&stat)?) {
+            (Body::Symlink(target), Body::Symlink(copy)) => *target == copy,
+            (Body::Special(device), Body::Special(copy)) => *device == copy,
+            _ => false,
+        })
+    }
+
+    fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        self.make_whole(route, new)
+    }
+
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
+        self.update(route, stamp, &from.body, within, Some(&from.attributes))
+    }
+
+    fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        if has_attributes(&handle.attributes(&stat, &handle.xattr_names()?)?, to) {
+            return Ok(());
+        }
+        self.writing(|| handle.set_attributes(&stat, to))
+    }
+
+    fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
+        let rename = || Ok(fs::renameat(old.handle(), old_name, new.handle(), new_name)?);
+        self.writing(|| {
+            despite_modes(&[old.handle(), new.handle()], rename).or_else(|error| {
+                if Errno::from_io_error(&error) != Some(Errno::ACCESS) {
+                    return Err(error);
+                }
+                // A directory that gets another parent is itself written to.
+                let moved = Handle::open(old.handle(), old_name, THROUGH).map_err(|_| error)?;
+                despite_modes(&[&moved], rename)
+            })
+        })
+    }
+
+    fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
+        let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
+        let link =
+            || Ok(fs::linkat(old.handle(), old_name, new.handle(), new_name, AtFlags::empty())?);
+        self.writing(|| despite_modes(&[new.handle()], link))
+    }
+
+    fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
+        let (parent, name) = self.parent(route)?;
+        let flags = if kind == Kind::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        let remove = || Ok(fs::unlinkat(parent.handle(), name, flags)?);
+        self.writing(|| despite_modes(&[parent.handle()], remove))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.is_dirty.swap(false, Ordering::SeqCst) {
+            let synced = fs::syncfs(&self.claimed()?.own_folder);
+            synced
+                .inspect_err(|_| self.is_dirty.store(true, Ordering::SeqCst))
+                .map_err(at(&self.path))?;
+        }
+        Ok(())
+    }
+}

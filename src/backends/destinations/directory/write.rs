@@ -1,0 +1,138 @@
+//! Making inodes, and changing their content.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::flush::uncached;
+use super::{Directory, stamp_of};
+use crate::backends::destinations::content;
+use crate::backends::posix::{close, despite_modes, kind_of, reopen_copy};
+use crate::disk::{Handle, stat_at};
+use crate::mirror::{
+    Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
+};
+
+impl Directory {
+    /// What goes into the tree is made in holding first, so that no reader sees it half made.
+    pub(super) fn make_whole(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        let (parent, name) = self.parent(route)?;
+        if route.area != Area::Tree || matches!(new.body, Body::Directory) {
+            return self.make_in(parent.handle(), name, new);
+        }
+        let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
+        let stamp = self.make_in(holding, &hidden, new)?;
+        let rename = || Ok(rename_to_free(holding, &hidden, parent.handle(), name)?);
+        let renamed = self.writing(|| despite_modes(&[parent.handle()], rename));
+        renamed
+            .map(|()| stamp)
+            .inspect_err(|_| _ = fs::unlinkat(holding, &hidden, AtFlags::empty()))
+    }
+
+    /// Makes an inode that is there already hold `body`.
+    pub(in crate::backends) fn mend(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        body: &Body,
+        to: Option<&Attributes>,
+    ) -> io::Result<()> {
+        match body {
+            Body::File { size, .. } => {
+                self.update(route, stamp, body, std::slice::from_ref(&(0..*size)), to)
+            }
+            _ if !self.holds(route, stamp, body)? => {
+                Err(io::Error::other("the mirror has this GFID with other content"))
+            }
+            _ => to.map_or(Ok(()), |to| self.set_attributes(route, stamp, to)),
+        }
+    }
+
+    pub(super) fn update(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        body: &Body,
+        within: &[Range<u64>],
+        to: Option<&Attributes>,
+    ) -> io::Result<()> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.stx_mode.into()))
+        else {
+            return Err(Errno::INVAL.into());
+        };
+        let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
+        self.writing(|| {
+            let copy = uncached(reopen_copy(&handle, OFlags::RDWR)?);
+            let updated = content::update(&copy, *size, &**content, within, is_trusted);
+            // Also after a failure, since the next try would not write those blocks again.
+            let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };
+            let flushed = synced.and(close(copy.file));
+            // Where writes go to a server, one can report that an earlier one has failed.
+            let has_errno = updated.as_ref().is_err_and(|error| error.raw_os_error().is_some());
+            if flushed.is_err() || (has_errno && claimed.flushes_each_file) {
+                claimed.unflushed.add(stamp);
+            }
+            updated.and(flushed)?;
+            claimed.unflushed.remove(stamp)?;
+            to.map_or(Ok(()), |to| handle.set_attributes(&handle.stat()?, to))
+        })
+    }
+
+    /// Makes an inode, or leaves nothing.
+    fn make_in(&self, parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Stamp> {
+        let (mut is_made, flushes) = (false, self.claimed()?.flushes_each_file);
+        let result = self.writing(|| make_at(parent, name, new, flushes, &mut is_made));
+        if result.is_err() && is_made {
+            let is_directory = matches!(new.body, Body::Directory);
+            let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            fs::unlinkat(parent, name, flags).ok();
+        }
+        result
+    }
+}
+
+fn make_at(
+    parent: &Handle,
+    name: &[u8],
+    new: NewInode<'_>,
+    flushes: bool,
+    is_made: &mut bool,
+) -> io::Result<Stamp> {
+    let mut flags = OFlags::PATH;
+    match new.body {
+        Body::Directory => despite_modes(&[parent], || Ok(fs::mkdirat(parent, name, Mode::RWXU)?))?,
+        Body::Symlink(target) => fs::symlinkat(&target[..], parent, name)?,
+        Body::Special(device) => {
+            fs::mknodat(parent, name, FileType::from_raw_mode(new.mode), Mode::empty(), *device)?;
+        }
+        Body::File { .. } => flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
+    }
+    let mut handle = Handle::open(parent, name, flags)?;
+    *is_made = true;
+    if let Body::File { size, content, .. } = new.body {
+        let file = File::from(handle.fd);
+        content::fill(&file, *size, &**content)?;
+        if flushes {
+            file.sync_all()?;
+        }
+        handle = Handle::opened(file.into());
+    }
+    let stat = handle.stat()?;
+    new.attributes.map_or(Ok(()), |attributes| handle.set_attributes(&stat, attributes))?;
+    close(handle.fd).map(|()| stamp_of(&stat))
+}
+
+fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {
+    match fs::renameat_with(old, from, new, to, RenameFlags::NOREPLACE) {
+        // Not every file system knows the flag, and the mirror has no other writer.
+        Err(Errno::INVAL | Errno::NOSYS) => match stat_at(new, to) {
+            Err(Errno::NOENT) => fs::renameat(old, from, new, to),
+            taken => taken.and(Err(Errno::EXIST)),
+        },
+        result => result,
+    }
+}

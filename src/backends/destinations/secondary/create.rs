@@ -1,0 +1,80 @@
+//! Making an inode with a chosen GFID on a GlusterFS mount.
+
+use std::io;
+
+use rustix::fs::{self, AtFlags, FileType, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+use crate::disk::{Handle, if_there};
+use crate::mirror::{Attributes, Body, NewInode};
+
+/// Setting this on a directory makes the inode that the value describes.
+const NEW_FILE: &str = "glusterfs.gfid.newfile";
+
+/// Numbers are big-endian, and strings end in NUL.
+fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
+    let owned = new.attributes.filter(|it| it.uid != Attributes::ANY_OWNER);
+    let (uid, gid) = owned.map_or((0, 0), |it| (it.uid, it.gid));
+    let (kind, private) = match new.body {
+        Body::Directory => (FileType::Directory, 0o700),
+        Body::File { .. } => (FileType::RegularFile, 0o600),
+        Body::Symlink(_) => (FileType::Symlink, 0o777),
+        Body::Special(_) => (FileType::from_raw_mode(new.mode), 0),
+    };
+    // The sticky bit alone would pass for a link file's mode.
+    let mode = kind.as_raw_mode() | new.attributes.map_or(private, |it| it.mode & 0o777);
+    let numbers = |numbers: &[u32]| numbers.iter().flat_map(|it| it.to_be_bytes()).collect();
+    let string = |text: &[u8]| match text.contains(&0) {
+        true => Err(Errno::INVAL),
+        false => Ok([text, b"\0"].concat()),
+    };
+    let rest: Vec<u8> = match new.body {
+        Body::Directory => numbers(&[mode, 0]),
+        Body::File { .. } => numbers(&[mode, 0, 0]),
+        Body::Symlink(target) => string(target)?,
+        Body::Special(device) => numbers(&[mode, u32::try_from(*device).or(Err(Errno::INVAL))?, 0]),
+    };
+    let gfid = string(new.gfid.to_string().as_bytes())?;
+    Ok([numbers(&[uid, gid]), gfid, numbers(&[mode]), string(name)?, rest].concat())
+}
+
+/// Gives `name` to the inode `new.gfid`. Returns whether the volume had that already, as it can
+/// after a crash: a second inode with the same GFID would corrupt the volume.
+pub(super) fn place(
+    top: &Handle,
+    parent: &Handle,
+    name: &[u8],
+    new: &NewInode<'_>,
+) -> io::Result<bool> {
+    let by_gfid = format!(".gfid/{}", new.gfid);
+    let existing =
+        match (!new.is_unheld).then(|| Handle::open(top, by_gfid.as_bytes(), OFlags::PATH)) {
+            None | Some(Err(Errno::STALE)) => None,
+            Some(opened) => if_there(opened)?,
+        };
+    let Some(existing) = existing else {
+        fs::setxattr(parent.proc_path(), NEW_FILE, &request(name, new)?, XattrFlags::empty())?;
+        return Ok(false);
+    };
+    if !matches!(new.body, Body::Directory) {
+        fs::linkat(top, by_gfid, parent, name, AtFlags::empty())?;
+        return Ok(true);
+    }
+    if if_there(Handle::open(parent, name, OFlags::PATH))?.is_some() {
+        return Err(Errno::EXIST.into());
+    }
+    let path = existing.xattr(b"glusterfs.ancestry.path")?.unwrap_or_default();
+    let mut names = path.split(|&byte| matches!(byte, b'/' | 0)).filter(|name| !name.is_empty());
+    let old_name = names.next_back().ok_or(Errno::EXIST)?;
+    let mut old_parent = Handle::open(top, b".", OFlags::PATH)?;
+    for step in names {
+        old_parent = Handle::open(old_parent, step, OFlags::PATH | OFlags::DIRECTORY)?;
+    }
+    // A stale handle can lead to another directory.
+    let old = Handle::open(&old_parent, old_name, OFlags::PATH)?;
+    if crate::backends::gluster::mount::gfid_of(&old)? != new.gfid {
+        return Err(Errno::STALE.into());
+    }
+    fs::renameat(old_parent, old_name, parent, name)?;
+    Ok(true)
+}

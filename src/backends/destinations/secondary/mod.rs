@@ -1,0 +1,249 @@
+//! A GlusterFS volume as a destination: a [`Directory`] on a private mount, with the source's GFIDs.
+//!
+//! There, `syncfs` and a directory's `fsync` do nothing, so each file is flushed as it is written.
+
+mod create;
+mod graph;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use uuid::Uuid;
+
+use graph::Graph;
+
+use crate::backends::VolumeName;
+use crate::backends::destinations::abilities;
+use crate::backends::destinations::content;
+use crate::backends::destinations::directory::{Directory, Readable};
+use crate::backends::gluster::glusterd::{self, Store};
+use crate::backends::gluster::mount::{Access, Mount};
+use crate::backends::posix::close;
+use crate::disk::Handle;
+use crate::mirror::xattr::{ACLS, CAPABILITY};
+use crate::mirror::{
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
+    Route, Stamp, Tenancy,
+};
+
+/// While nothing is asked of the volume, a probe stands for this long.
+const PROBE_LIFE: Duration = Duration::from_secs(3);
+/// A call is a round trip through FUSE to the bricks.
+const EXTRA_CALLS: usize = 3;
+
+/// A volume that is written through a private mount, which `features.read-only` does not stop.
+///
+/// Once one of its bricks comes, goes or restarts, it must be opened again.
+#[derive(Debug)]
+pub struct GlusterDestination {
+    name: VolumeName,
+    tree: Directory,
+    graph: Graph,
+    id: Option<Uuid>,
+    /// When it was last found sound, unless it has been used since.
+    probed_at: Mutex<Option<Instant>>,
+    /// A directory that needs healing and is first reached by its GFID, as after a brick's crash,
+    /// is healed, but that mount can never list it again.
+    is_spoiled: AtomicBool,
+    mount: Mount,
+}
+
+fn named(name: &VolumeName) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("the volume {name}: {error}"))
+}
+
+impl GlusterDestination {
+    /// Mounts the volume, for as long as this exists.
+    pub fn open(name: &VolumeName) -> io::Result<Self> {
+        let server = name.host().unwrap_or("localhost");
+        let mount = Mount::start(&[server.into()], name.volume(), Access::Write)?;
+        let top = mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let graph = Graph::of(&mount).map_err(named(name))?;
+        graph.require_quorum().map_err(named(name))?;
+        // A mount does not tell its volume's ID.
+        let known = Store::of(name.volume()).describe().ok().filter(|it| graph.is_of(&it.shape));
+        let id = known.map(|it| it.shape.id).or_else(|| glusterd::ask_id(server, name.volume()));
+        let tree = Directory::on_mount(name.to_string().into(), top);
+        Ok(GlusterDestination {
+            name: name.clone(),
+            tree,
+            graph,
+            id,
+            probed_at: None.into(),
+            is_spoiled: false.into(),
+            mount,
+        })
+    }
+
+    /// An answer counts only if a probe follows it.
+    fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
+        let result = call(&self.tree);
+        *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        result
+    }
+
+    fn check_bricks(&self) -> io::Result<()> {
+        let mut probed_at = self.probed_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if probed_at.is_some_and(|at| at.elapsed() < PROBE_LIFE) {
+            return Ok(());
+        }
+        if self.is_spoiled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("a directory was healed, and needs a new mount"));
+        }
+        let graph = Graph::of(&self.mount)?;
+        graph.require_quorum()?;
+        if graph != self.graph {
+            return Err(io::Error::other("its bricks or its options have changed"));
+        }
+        self.tree.probe()?;
+        *probed_at = Some(Instant::now());
+        Ok(())
+    }
+}
+
+/// Completes an inode that has just been made.
+fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
+    let has_bytes = new.body.size() > 0;
+    if !has_bytes && new.attributes.is_none() {
+        return Ok(());
+    }
+    let mut handle =
+        Handle::open(parent, name, if has_bytes { OFlags::WRONLY } else { OFlags::PATH })?;
+    // It can have inherited nothing else. Before a write, the lookup's answer serves for all this.
+    let inherited = ACLS.map(Vec::from);
+    let inherited = if matches!(new.body, Body::Symlink(_)) { &[][..] } else { &inherited };
+    let mut before = handle.attributes(&handle.stat()?, inherited)?;
+    if let Body::File { size: size @ 1.., content, .. } = new.body {
+        let file = File::from(handle.fd);
+        content::fill(&file, *size, &**content)?;
+        // A write that the client still holds back would remove the capability when it arrives.
+        if new.attributes.is_some_and(|it| it.xattrs.contains_key(CAPABILITY)) {
+            file.sync_all()?;
+        }
+        (handle, before.mtime) = (Handle::opened(file.into()), (0, u32::MAX));
+    }
+    new.attributes.map_or(Ok(()), |attributes| handle.change_attributes(&before, attributes))?;
+    if has_bytes {
+        rustix::fs::fsync(&handle)?;
+    }
+    close(handle.fd)
+}
+
+impl Destination for GlusterDestination {
+    fn properties(&self) -> Properties {
+        Properties {
+            keeps_gfids: true,
+            copies_links: false,
+            may_lose_names: true,
+            extra_calls: EXTRA_CALLS,
+            volume: self.id,
+            layout: self.graph.layout(),
+        }
+    }
+
+    fn tenancy(&self) -> io::Result<Tenancy> {
+        self.using(Directory::tenancy)
+    }
+
+    fn claim(&self, owner: Owner) -> io::Result<()> {
+        self.using(|tree| tree.claim(owner))
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        abilities::try_out(self)
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.check_bricks().map_err(named(&self.name))
+    }
+
+    fn probe_space(&self) -> io::Result<()> {
+        self.using(Directory::probe_space)
+    }
+
+    fn look(&self, route: &Route) -> io::Result<Option<Held>> {
+        self.using(|tree| tree.look(route))
+    }
+
+    fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
+        let note = |error: &io::Error| {
+            let is_spoiled = Errno::from_io_error(error) == Some(Errno::OPNOTSUPP);
+            self.is_spoiled.fetch_or(is_spoiled, Ordering::Relaxed);
+        };
+        self.using(|tree| tree.list(route).inspect_err(note))
+    }
+
+    fn attributes(&self, route: &Route) -> io::Result<Attributes> {
+        self.using(|tree| tree.attributes(route))
+    }
+
+    fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
+        self.using(|tree| tree.holds(route, stamp, body))
+    }
+
+    fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
+        let stamp = new.gfid.into();
+        self.using(|tree| {
+            let (parent, name) = tree.parent_for_writing(route)?;
+            // A mount with GFID access hides this name.
+            if route.area == Area::Tree && route.path == b".gfid" {
+                return Err(Errno::PERM.into());
+            }
+            let was_there = create::place(self.mount.top()?, parent.handle(), name, &new)?;
+            let result = match new.body {
+                Body::Directory if was_there => return Ok(stamp),
+                _ if was_there => tree.mend(route, stamp, new.body, new.attributes),
+                _ => fill(parent.handle(), name, &new),
+            };
+            let is_directory = matches!(new.body, Body::Directory);
+            let kind = if is_directory { Kind::Directory } else { Kind::File };
+            result.map(|()| stamp).inspect_err(|_| {
+                if tree.remove(route, kind).is_err() && new.body.size() > 0 {
+                    tree.distrust(stamp);
+                }
+            })
+        })
+    }
+
+    fn rewrite(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        from: &Inode,
+        within: &[Range<u64>],
+    ) -> io::Result<()> {
+        self.using(|tree| tree.rewrite(route, stamp, from, within))
+    }
+
+    fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
+        self.using(|tree| tree.set_attributes(route, stamp, to))
+    }
+
+    fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.using(|tree| tree.rename(from, to))
+    }
+
+    fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
+        self.using(|tree| tree.link(from, to))
+    }
+
+    fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
+        self.using(|tree| tree.remove(route, kind))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.probe()
+    }
+}
+
+impl Readable for GlusterDestination {
+    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        self.using(|tree| tree.read(route, stamp))
+    }
+}

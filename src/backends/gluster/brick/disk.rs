@@ -1,0 +1,251 @@
+//! A brick on this host, and its layout there: GFID xattrs, handles, link files and times.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use hashbrown::HashSet;
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use uuid::Uuid;
+
+use super::{Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, xattrs};
+use crate::backends::gluster::georep;
+use crate::backends::posix::{FileContent, at, kind_of, refusal};
+use crate::disk::brick::{Claims, claims, gfid_of, is_link_file, open_handle};
+use crate::disk::{Handle, if_there, plain, stat_at};
+use crate::format::ROOT_GFID;
+use crate::format::brick::{
+    LINK_TO_XATTR, PRIVATE_FOLDER, VOLUME_ID_XATTR, handle_path, is_migration_mode,
+};
+use crate::journal::{Live, Position, open_changelog};
+use crate::mirror::{Content, Dirent, Kind, Node, local_tail, raced};
+
+/// With less room than this, a brick may fail to log what it has done.
+const RESERVE_BYTES: u64 = 256 << 10;
+const LISTABLE: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
+
+#[derive(Debug)]
+pub(crate) struct Disk {
+    pub path: PathBuf,
+    pub volume: Uuid,
+    pub(in crate::backends) top: Handle,
+}
+
+fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
+    Ok((gfid_of(&handle)? == Some(gfid)).then_some(handle))
+}
+
+fn entry(parent: &Handle, name: &[u8]) -> io::Result<Option<Entry>> {
+    let opened = match plain(name).and_then(|name| Handle::open(parent, name, OFlags::PATH)) {
+        Err(rustix::io::Errno::NAMETOOLONG) => None,
+        opened => if_there(opened)?,
+    };
+    let Some(handle) = opened else { return Ok(None) };
+    let stat = handle.stat()?;
+    if is_link_file(&handle, &stat)? {
+        return Ok(None);
+    }
+    let (gfid, mode) = (gfid_of(&handle)?, stat.stx_mode.into());
+    Ok(Some(Entry { gfid, kind: kind_of(mode), has_migration_mode: is_migration_mode(mode) }))
+}
+
+impl Disk {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let top = Handle::top(path).map_err(at(path))?;
+        let volume = top.xattr(VOLUME_ID_XATTR).map_err(at(path))?;
+        let Some(volume) = volume.and_then(|bytes| Uuid::from_slice(&bytes).ok()) else {
+            let why = if !rustix::process::geteuid().is_root() {
+                "only root can read a brick"
+            } else if top.names()?.is_empty() {
+                "it is empty, so it is not a brick (is its file system mounted?)"
+            } else {
+                "not a brick: it has no volume ID"
+            };
+            return Err(refusal(path, why));
+        };
+        let brick = Disk { path: path.into(), volume, top };
+        brick.probe().map(|_| brick)
+    }
+
+    /// Opens a brick that must be of `volume`.
+    pub fn open_of(volume: Uuid, path: &Path) -> io::Result<Self> {
+        let disk = Some(Disk::open(path)?).filter(|disk| disk.volume == volume);
+        disk.ok_or_else(|| refusal(path, "it holds a brick of another volume"))
+    }
+
+    /// Whether anything but directories and link files is left on it.
+    pub fn holds_files(&self) -> io::Result<bool> {
+        let mut names = self.top.names()?;
+        names.retain(|name| name != PRIVATE_FOLDER);
+        let mut stack = vec![(Handle::open(&self.top, b".", LISTABLE)?, names)];
+        while let Some((parent, names)) = stack.last_mut() {
+            let Some(name) = names.pop() else {
+                stack.pop();
+                continue;
+            };
+            match entry(parent, &name)? {
+                Some(entry) if entry.kind != Kind::Directory => return Ok(true),
+                Some(_) => {
+                    let directory = Handle::open(&*parent, &name, LISTABLE)?;
+                    let names = directory.names()?;
+                    stack.push((directory, names));
+                }
+                None => {}
+            }
+        }
+        Ok(false)
+    }
+
+    /// ext4 counts blocks as free that not even root can use, and none as available while root still
+    /// has plenty. Between the two, a changelog that stands at the end of a block tells which it is.
+    fn is_full(&self) -> bool {
+        let Ok(disk) = fs::fstatvfs(&self.top) else { return false };
+        let is_little = |blocks: u64| blocks.saturating_mul(disk.f_frsize) < RESERVE_BYTES;
+        let has_no_inodes = disk.f_files > 0 && disk.f_ffree == 0;
+        let log_bytes = || open_changelog(&self.path).metadata().map(|log| log.len());
+        is_little(disk.f_bfree)
+            || (is_little(disk.f_bavail)
+                && log_bytes().is_ok_and(|bytes| bytes.is_multiple_of(disk.f_frsize)))
+            || (has_no_inodes && log_bytes().is_err())
+    }
+
+    /// Lets the kernel follow the chain of handles. That fails for a lost handle, a deep tree or an
+    /// old kernel, and a stale handle can lead elsewhere, so `None` proves nothing.
+    fn directory_by_handle(&self, gfid: Uuid) -> io::Result<Option<Handle>> {
+        if gfid == ROOT_GFID {
+            return Ok(Some(Handle::open(&self.top, b".", LISTABLE)?));
+        }
+        let (path, flags) = (handle_path(gfid), LISTABLE | OFlags::CLOEXEC);
+        let opened = fs::openat2(&self.top, path, flags, Mode::empty(), ResolveFlags::BENEATH);
+        opened.ok().map_or(Ok(None), |fd| if_it_is(Handle::opened(fd), gfid))
+    }
+
+    /// `tried` is left with the directories that could not be found.
+    fn directory(
+        &self,
+        gfid: Uuid,
+        places: &Places,
+        tried: &mut HashSet<Uuid>,
+    ) -> io::Result<Option<Handle>> {
+        if let Some(directory) = self.directory_by_handle(gfid)? {
+            return Ok(Some(directory));
+        }
+        // Stale handles and places may go round in a circle.
+        if !tried.insert(gfid) {
+            return Ok(None);
+        }
+        let given = places.iter().filter(|(of, _)| *of == gfid).map(|(_, place)| place.clone());
+        let own = self.trace(gfid)?.into_iter().flat_map(|trace| trace.names);
+        let candidates = Vec::from_iter(BTreeSet::from_iter(given.chain(own)));
+        for siblings in candidates.chunk_by(|a, b| a.parent == b.parent) {
+            let Some(parent) = self.directory(siblings[0].parent, places, tried)? else { continue };
+            for place in siblings {
+                let opened = plain(&place.name).and_then(|it| Handle::open(&parent, it, LISTABLE));
+                if let Some(found) = if_there(opened)?.map_or(Ok(None), |it| if_it_is(it, gfid))? {
+                    tried.remove(&gfid);
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Brick for Disk {
+    /// An emptied or unmounted brick would say that everything has been deleted.
+    fn probe(&self) -> io::Result<Vitals> {
+        let now = fs::stat(&self.path).map_err(at(&self.path))?;
+        let held = fs::fstat(&self.top).map_err(at(&self.path))?;
+        let volume = self.top.xattr(VOLUME_ID_XATTR).map_err(at(&self.path))?;
+        if (now.st_dev, now.st_ino) != (held.st_dev, held.st_ino)
+            || volume.as_deref() != Some(self.volume.as_bytes())
+        {
+            return Err(refusal(&self.path, "the brick has been unmounted or replaced"));
+        }
+        if open_handle(&self.top, ROOT_GFID).map_err(at(&self.path))?.is_none() {
+            return Err(refusal(&self.path, "the brick is empty, or was never started"));
+        }
+        Ok(Vitals {
+            is_full: self.is_full(),
+            now_ms: jiff::Timestamp::now().as_millisecond(),
+            layout: xattrs::layout(&self.top).map_err(at(&self.path))?,
+        })
+    }
+
+    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+        let mut tried = HashSet::new();
+        let Some(handle) = self.directory(directory, places, &mut tried)? else {
+            return Ok(Inside::Lost(tried.into_iter().collect()));
+        };
+        Ok(match want {
+            Want::Entry(name) => Inside::Entry(entry(&handle, name)?),
+            Want::Names => Inside::Names(handle.names()?),
+            Want::Facts => Inside::Facts(xattrs::facts(&handle)?.into()),
+        })
+    }
+
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
+        Ok(claims(&self.top, gfid)?.map(|Claims { names, is_alive, .. }| {
+            let names = names.into_iter().map(|(parent, name)| Dirent::new(parent, name));
+            Trace { names: names.collect(), is_alive }
+        }))
+    }
+
+    fn open(&self, node: Node) -> io::Result<Option<Copy>> {
+        // By path first: opening a device or a FIFO would have effects.
+        let Some(mut handle) = open_handle(&self.top, node.gfid)? else { return Ok(None) };
+        // A symbolic link's link file is a regular file.
+        let is_file = kind_of(handle.stat()?.stx_mode.into()) == Kind::File;
+        if is_file {
+            handle = handle.reopen(OFlags::RDONLY | OFlags::NOATIME)?;
+        }
+        let facts = xattrs::facts(&handle)?;
+        let had_migration_mode = is_migration_mode(facts.attributes.mode);
+        let file = BrickFile { file: FileContent { file: handle.fd.into() }, had_migration_mode };
+        Ok(Some(Copy { facts, content: is_file.then(|| Box::new(file) as _) }))
+    }
+
+    fn may_blame(&self, gfid: Uuid) -> io::Result<bool> {
+        let in_heal_index = format!(".glusterfs/indices/xattrop/{gfid}");
+        Ok(if_there(stat_at(&self.top, in_heal_index.as_bytes()))?.is_some())
+    }
+
+    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+        Ok(Box::new(local_tail(&self.path, position)?.watch_for_failed_writes()))
+    }
+
+    fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
+        georep::mark(&self.top, self.volume, secondary)
+    }
+
+    fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()> {
+        georep::set_mark(&self.top, self.volume, secondary, time)
+    }
+}
+
+/// A file that a migration may begin to empty while it is read.
+struct BrickFile {
+    file: FileContent,
+    had_migration_mode: bool,
+}
+
+impl Content for BrickFile {
+    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
+        self.file.next_data(from)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        let file = &self.file.file;
+        let mode = stat_at(file, b"")?.stx_mode.into();
+        let points_elsewhere = || fs::fgetxattr(file, LINK_TO_XATTR, &mut [0u8; 0][..]).is_ok();
+        if is_migration_mode(mode) && (!self.had_migration_mode || points_elsewhere()) {
+            return Err(raced("it is moving to another brick"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! What GlusterFS keeps on this host: bricks, glusterd's store, mounts and gsyncd's marks.
+
+pub(crate) mod brick;
+pub(super) mod georep;
+pub(crate) mod glusterd;
+pub(super) mod mount;
+pub(super) mod options;

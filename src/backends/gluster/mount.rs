@@ -1,0 +1,195 @@
+//! A GlusterFS mount that nobody else sees, and that ends with this process however that ends.
+//!
+//! The client runs in a mount namespace of its own, and is reached through `/proc`.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Sender, bounded};
+use rustix::fs::OFlags;
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::thread::UnshareFlags;
+use uuid::Uuid;
+
+use crate::disk::{Handle, if_there};
+
+/// It stays empty outside the client's namespace.
+const MOUNT_POINT: &str = "/run/bricklog";
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// With any of these left out, an answer can be older than the last change by another client.
+const UNCACHED: [&str; 14] = [
+    "--attribute-timeout=0",
+    "--entry-timeout=0",
+    "--negative-timeout=0",
+    "--fopen-keep-cache=off",
+    "--direct-io-mode=enable",
+    "--use-readdirp=no",
+    "--xlator-option=*-md-cache.md-cache-timeout=0",
+    "--xlator-option=*-md-cache.pass-through=on",
+    "--xlator-option=*-quick-read.max-file-size=0",
+    "--xlator-option=*-open-behind.pass-through=on",
+    "--xlator-option=*-io-cache.pass-through=on",
+    "--xlator-option=*-read-ahead.pass-through=on",
+    "--xlator-option=*-readdir-ahead.pass-through=on",
+    "--xlator-option=*-nl-cache.pass-through=on",
+];
+
+/// A negative ID marks a client as internal. `features.read-only` lets it write, and its locks hold
+/// up no deletion, which a brick would never resume if the client died. This one is also exempt from
+/// `server.root-squash`, and is not served last. With gsyncd's -1, files are not sharded.
+const INTERNAL: &str = "--client-pid=-4";
+
+/// Names and metadata may be cached for a second, but no content.
+const SOLE_WRITER: [&str; 5] = [
+    "--fopen-keep-cache=off",
+    "--use-readdirp=no",
+    "--xlator-option=*-quick-read.max-file-size=0",
+    "--xlator-option=*-io-cache.pass-through=on",
+    "--xlator-option=*-nl-cache.pass-through=on",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::backends) enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Debug)]
+pub(in crate::backends) struct Mount {
+    volume: String,
+    top: OnceLock<Handle>,
+    child: Mutex<Child>,
+    /// Keeps the thread alive that started the client, which the kernel kills when that one ends.
+    _parent: Sender<()>,
+}
+
+pub(in crate::backends) fn gfid_of(handle: &Handle) -> io::Result<Uuid> {
+    let gfid = handle.xattr(b"glusterfs.gfid")?.and_then(|bytes| Uuid::from_slice(&bytes).ok());
+    gfid.ok_or_else(|| io::Error::other("the mount does not tell its GFID"))
+}
+
+fn log_file(volume: &str) -> String {
+    format!("/var/log/glusterfs/bricklog-{volume}.log")
+}
+
+#[allow(unsafe_code)]
+fn isolate(command: &mut Command) {
+    let parent = getpid();
+    let prepare = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() != Some(parent) {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        // SAFETY: only sharing the descriptor table could be unsound, and that is not asked for.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+        Ok(mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+    };
+    // SAFETY: between fork and exec, `prepare` only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(prepare) };
+}
+
+impl Mount {
+    /// Starts the client, and does not wait for it. It asks `servers` in turn for the volume.
+    pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
+        let mut command = Command::new("glusterfs");
+        command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING", INTERNAL]);
+        // Without the last two, the mount hides and refuses capabilities and labels. They also make it
+        // cache that no file has a label, unless an earlier option forbids that.
+        command.args(["--xlator-option=*-md-cache.cache-selinux=off", "--capability", "--selinux"]);
+        // After a remove-brick, a name can lie on a brick that it does not hash to, with no link to it.
+        command.arg("--xlator-option=*-dht.lookup-optimize=off");
+        command.arg("--xlator-option=*-dht.lookup-unhashed=on");
+        command.args(servers.iter().map(|server| format!("--volfile-server={server}")));
+        command
+            .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);
+        match access {
+            Access::Read => command.arg("--read-only").args(UNCACHED),
+            Access::Write => command.args(SOLE_WRITER),
+        };
+        // In a group of its own, Ctrl-C does not end it before the work has stopped.
+        command.arg(MOUNT_POINT).process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        isolate(&mut command);
+        let ((started, child), (parent, released)) = (bounded(1), bounded(0));
+        std::thread::Builder::new().spawn(move || {
+            started.send(std::fs::create_dir_all(MOUNT_POINT).and_then(|()| command.spawn())).ok();
+            released.recv().ok();
+        })?;
+        let child = child.recv().map_err(io::Error::other)?.map_err(|error| {
+            io::Error::other(format!("{volume} cannot be mounted: running `glusterfs`: {error}"))
+        })?;
+        let (volume, top) = (volume.into(), OnceLock::new());
+        Ok(Mount { volume, top, child: child.into(), _parent: parent })
+    }
+
+    fn child(&self) -> MutexGuard<'_, Child> {
+        self.child.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.child().try_wait(), Ok(None))
+    }
+
+    /// The volume's top, once the client has connected.
+    pub fn top(&self) -> io::Result<&Handle> {
+        let began = Instant::now();
+        loop {
+            if let Some(top) = self.top.get() {
+                return Ok(top);
+            }
+            let path = format!("/proc/{}/root{MOUNT_POINT}", self.child().id());
+
+            if let Some(top) = Handle::top(path.as_ref()).ok().filter(Handle::is_on_fuse) {
+                return Ok(self.top.get_or_init(|| top));
+            }
+            if !self.is_running() || began.elapsed() > START_TIMEOUT {
+                self.child().kill().ok();
+                return Err(io::Error::other(format!(
+                    "{} cannot be mounted: is it started, and is glusterd running? See {}",
+                    self.volume,
+                    log_file(&self.volume)
+                )));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// One of the files in which the client describes itself.
+    pub fn graph_file(&self, name: &str) -> io::Result<Option<String>> {
+        let path = format!(".meta/graphs/active/{name}");
+        let Some(file) = if_there(Handle::open(self.top()?, path.as_bytes(), OFlags::RDONLY))?
+        else {
+            return Ok(None);
+        };
+        let mut text = Vec::new();
+        std::fs::File::from(file.fd).read_to_end(&mut text)?;
+        Ok(Some(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    /// The IDs of the bricks that the client knows of.
+    pub fn brick_ids(&self) -> io::Result<Vec<String>> {
+        let names = Handle::open(self.top()?, b".meta/graphs/active/.", OFlags::PATH)?.names()?;
+        let prefix = format!("{}-client-", self.volume);
+        let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
+        Ok(names.filter(|name| name.starts_with(&prefix)).collect())
+    }
+
+    /// Whether the client is connected to the brick with this ID, if it knows of one.
+    pub fn reaches(&self, brick: &str) -> io::Result<Option<bool>> {
+        let text = self.graph_file(&format!("{brick}/private"))?;
+        Ok(text.map(|text| text.lines().any(|line| line == "connected = 1")))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let mut child = self.child();
+        child.kill().and_then(|()| child.wait()).ok();
+    }
+}

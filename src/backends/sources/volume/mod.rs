@@ -1,0 +1,201 @@
+//! A GlusterFS volume as a source.
+//!
+//! A [`Brick`] says what is on its disk. A [`set`] of replicas weighs its bricks' words, and the
+//! volume finds a name or a file among its sets. What they cannot prove is asked of the mount.
+
+mod client;
+mod file;
+mod given;
+mod health;
+mod names;
+mod open;
+mod pair;
+mod replicas;
+mod set;
+mod shards;
+mod verdict;
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use client::Client;
+use health::Health;
+pub(crate) use pair::Pair;
+use set::{Member, Set};
+
+use crate::backends::gluster::brick::{Brick, Disk, Facts};
+use crate::backends::remote::Host;
+use crate::disk::Handle;
+use crate::format::brick::{SHARD_GFID, sharded_file};
+use crate::journal::{Live, Position};
+use crate::mirror::{
+    Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet, Source,
+};
+
+/// A volume with the bricks that it had when it was opened. It needs root.
+///
+/// Once its bricks change, or one comes into or goes out of reach, it must be opened again.
+pub struct GlusterSource(Arc<Volume>);
+
+struct Volume {
+    id: Uuid,
+    name: Option<String>,
+    sets: Vec<Set>,
+    /// The other hosts that could be reached.
+    hosts: Vec<Host>,
+    client: Option<Client>,
+    health: Health,
+}
+
+/// Whether every name has a brick to go to.
+fn covers_all(layouts: &[Option<RangeInclusive<u32>>]) -> bool {
+    let mut ranges: Vec<_> = layouts.iter().flatten().map(|it| (*it.start(), *it.end())).collect();
+    ranges.sort_unstable();
+    let extend = |next: u64, &(start, end): &(u32, u32)| {
+        (u64::from(start) <= next).then_some(next.max(u64::from(end) + 1))
+    };
+    ranges.iter().try_fold(0, extend) == Some(1 << 32)
+}
+
+impl Volume {
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.sets.iter().flat_map(|set| &set.members)
+    }
+
+    /// A file that moves can be missed on both its sets in one pass, but not in two.
+    fn passes(&self) -> usize {
+        self.sets.len().min(2)
+    }
+
+    fn client(&self) -> io::Result<&Client> {
+        self.client.as_ref().ok_or_else(|| io::Error::other("it takes the mount; use --volume"))
+    }
+
+    /// Whether the mount can stand in for a replica that gives an error for this inode. If that one
+    /// holds a change that another has missed, the mount sees no blame, and serves the stale copy.
+    fn can_spare_a_replica(&self, gfid: Uuid) -> bool {
+        let replicated = self.sets.iter().filter(|set| set.members.len() > 1 && !set.is_dispersed);
+        let mut bricks = replicated.flat_map(Set::readable);
+        self.client.is_some() && bricks.all(|(_, brick)| matches!(brick.may_blame(gfid), Ok(false)))
+    }
+
+    fn use_client_time(&self, facts: &mut Facts) {
+        if let Some(mtime) = facts.client_mtime.filter(|_| self.health.has_client_times()) {
+            facts.attributes.mtime = mtime;
+        }
+    }
+}
+
+impl GlusterSource {
+    /// The bricks whose hosts run a bricklog that cannot tell all that this one asks.
+    pub(crate) fn outdated_bricks(&self) -> impl Iterator<Item = &Path> {
+        let bricks = self.0.sets.iter().flat_map(Set::readable);
+        bricks.filter(|(_, brick)| brick.is_outdated()).map(|(member, _)| &*member.name)
+    }
+
+    /// Whether `path` lies on a mount of this volume, where a mirror would feed on itself.
+    pub(crate) fn is_mounted_at(&self, path: &Path) -> bool {
+        let existing = path.ancestors().find_map(|folder| Handle::top(folder).ok());
+        let info = existing.and_then(|it| it.xattr(b"trusted.glusterfs.pathinfo").ok().flatten());
+        let names = |info: &[u8], member: &Member| {
+            // On another host, the same path can be another volume's.
+            let name = member.name.as_os_str().as_encoded_bytes();
+            let colon = memchr::memmem::find(name, b":/").filter(|_| !member.name.is_absolute());
+            let (host, path) = colon.map_or((&[][..], name), |at| (&name[..at], &name[at + 1..]));
+            memchr::memmem::find(info, &[b"<POSIX(", path, b"):", host].concat()).is_some()
+        };
+        info.is_some_and(|info| self.0.members().any(|member| names(&info, member)))
+    }
+}
+
+impl Source for GlusterSource {
+    fn volume(&self) -> Uuid {
+        self.0.id
+    }
+
+    fn name(&self) -> Option<String> {
+        self.0.name.clone()
+    }
+
+    fn replica_sets(&self) -> Vec<ReplicaSet> {
+        let names = |set: &Set| set.members.iter().map(|member| member.name.clone()).collect();
+        self.0
+            .sets
+            .iter()
+            .map(|set| ReplicaSet { bricks: names(set), needed: set.needed })
+            .collect()
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.0.probe()
+    }
+
+    fn revision(&self) -> Option<u64> {
+        self.0.health.revision()
+    }
+
+    fn condition(&self, brick: &Path) -> Condition {
+        self.0.condition(brick)
+    }
+
+    fn log_settings(&self) -> Option<LogSettings> {
+        self.0.health.log_settings()
+    }
+
+    fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
+        match self.0.members().find(|member| member.name == brick) {
+            Some(member) => member.brick.as_ref().ok().map(|it| it.log(position)).transpose(),
+            None => {
+                let disk = Disk::open_of(self.0.id, brick).ok().filter(|_| brick.is_absolute());
+                let emptied = disk.filter(|disk| matches!(disk.holds_files(), Ok(false)));
+                Ok(emptied.and_then(|disk| disk.log(position).ok()))
+            }
+        }
+    }
+
+    fn has_trash(&self) -> bool {
+        self.0.health.has_trash()
+    }
+
+    fn tells_security_xattrs(&self) -> bool {
+        self.outdated_bricks().next().is_none()
+    }
+
+    /// `features.ctime` decides which of each inode's two mtimes clients see.
+    fn outlook(&self) -> u64 {
+        (!self.0.health.has_client_times()).into()
+    }
+
+    fn changed_at(&self, version: u128) -> Option<u64> {
+        Some(version as u64 / 1_000_000_000)
+    }
+
+    fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
+        self.0.answer(dirent, hints, &[])
+    }
+
+    fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
+        let name = Some(&dirent.name).filter(|_| dirent.parent == SHARD_GFID)?;
+        sharded_file(name)
+    }
+
+    fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        self.0.names_of(gfid)
+    }
+
+    fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
+        self.0.names_in(directory, hints)
+    }
+
+    fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
+        if node.kind != Kind::Directory {
+            return self.0.open_file(node);
+        }
+        let attributes = self.0.directory_attributes(node.gfid, hints)?;
+        Ok(attributes.map(|attributes| Inode { attributes, body: Body::Directory }))
+    }
+}
