@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::Batch;
+use tracing::debug_span;
+
+use super::{Batch, View};
 use crate::journal::{Event, Finding, JournalError, Piece};
 
 /// How long a live batch gathers records, so that short-lived files can still fold away.
@@ -18,10 +20,39 @@ pub(crate) struct Draft {
     weight_bytes: usize,
 }
 
+/// What a batch nets out to, and what was found on the way.
+pub(crate) struct Planned<V> {
+    pub view: V,
+    pub findings: Vec<Finding>,
+    pub records: u64,
+}
+
+/// Why a draft takes no more for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cut {
+    Full,
+    CaughtUp,
+    End,
+}
+
 impl Draft {
-    pub fn add_piece(&mut self, piece: Piece) {
-        self.weight_bytes += piece.size_bytes() + OVERHEAD_BYTES;
-        self.pieces.push(piece);
+    pub(super) fn fill(
+        &mut self,
+        events: &mut impl Iterator<Item = Result<Event, JournalError>>,
+        limit_bytes: usize,
+    ) -> Result<Cut, JournalError> {
+        while self.weight_bytes < limit_bytes.max(1) {
+            match events.next().transpose()? {
+                Some(Event::Piece(piece)) => {
+                    self.weight_bytes += piece.size_bytes() + OVERHEAD_BYTES;
+                    self.pieces.push(piece);
+                }
+                Some(Event::Finding(finding)) => self.add_finding(finding),
+                Some(Event::CaughtUp) => return Ok(Cut::CaughtUp),
+                None => return Ok(Cut::End),
+            }
+        }
+        Ok(Cut::Full)
     }
 
     pub fn add_finding(&mut self, finding: Finding) {
@@ -33,15 +64,18 @@ impl Draft {
         self.weight_bytes
     }
 
-    pub fn parse(self) -> (Batch, Vec<Finding>) {
+    pub fn plan<V: View>(self) -> Planned<V> {
         let (mut batch, mut findings) = (Batch::for_log_of(self.weight_bytes), self.findings);
+        let parsing = debug_span!("parse").entered();
         for piece in self.pieces {
             findings.extend(piece.parse(
                 #[inline(always)]
                 |record| batch.push(piece.origin(), &record),
             ));
         }
-        (batch, findings)
+        drop(parsing);
+        let records = batch.records();
+        Planned { view: debug_span!("plan", records).in_scope(|| V::new(batch)), findings, records }
     }
 }
 
@@ -55,14 +89,12 @@ pub(super) fn drafts(
     let mut failure = None;
     std::iter::from_fn(move || {
         let (mut draft, started) = (Draft::default(), Instant::now());
-        while failure.is_none() && draft.weight_bytes() < limit_bytes.max(1) {
-            match events.next() {
-                Some(Ok(Event::Piece(piece))) => draft.add_piece(piece),
-                Some(Ok(Event::Finding(finding))) => draft.add_finding(finding),
-                Some(Ok(Event::CaughtUp)) if started.elapsed() >= LINGER => return Some(Ok(draft)),
-                Some(Ok(Event::CaughtUp)) => {}
-                Some(Err(error)) => failure = Some(error),
-                None => break,
+        while failure.is_none() {
+            match draft.fill(&mut events, limit_bytes) {
+                Ok(Cut::CaughtUp) if started.elapsed() >= LINGER => return Some(Ok(draft)),
+                Ok(Cut::CaughtUp) => {}
+                Ok(Cut::Full | Cut::End) => break,
+                Err(error) => failure = Some(error),
             }
         }
         if draft.weight_bytes() > 0 { Some(Ok(draft)) } else { failure.take().map(Err) }

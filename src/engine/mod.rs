@@ -3,9 +3,15 @@
 //! Records are gathered into bounded [`Batch`]es. A batch has two views: the [`Ordered`]
 //! operations that it nets out to, and the names and inodes that it [`Touched`]. [`Replay`]
 //! computes the one that a sink asks for, and dispatches it.
+//!
+//! The sync worker's batches are made by the same code, from a feed of live logs that can resume.
 
 mod batch;
 mod batcher;
+#[cfg(feature = "sync")]
+mod cursor;
+#[cfg(feature = "sync")]
+mod feed;
 mod fold;
 mod id;
 mod merge;
@@ -24,4 +30,9 @@ pub use retry::Backoff;
 pub use sink::{ErrorClass, Sink, SinkError};
 pub use stop::Stop;
 #[cfg(feature = "sync")]
-pub(crate) use {batcher::Draft, pool::Pool};
+pub(crate) use {
+    batcher::{Draft, Planned},
+    cursor::{Cursor, OpenPrefix},
+    feed::{Feed, LogReader, Mode, Silent},
+    pool::Pool,
+};

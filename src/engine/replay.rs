@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 
 use tracing::{debug_span, info_span};
 
-use super::batcher::{Draft, drafts};
+use super::batcher::{Draft, Planned, drafts};
 use super::pool::Pool;
 use super::retry::{Failed, Retrier};
 use super::{Backoff, ErrorClass, Sink, SinkError, Stop, View};
-use crate::journal::{Event, Finding, JournalError, map_in_order};
+use crate::journal::{Event, JournalError, map_in_order};
 
 /// More batches than this at once would cost memory and gain nothing: dispatch is the limit.
 const MAX_BATCHES_IN_FLIGHT: usize = 6;
@@ -69,12 +69,6 @@ pub enum ReplayError {
     Sink(#[from] SinkError),
 }
 
-struct Planned<V> {
-    view: V,
-    findings: Vec<Finding>,
-    records: u64,
-}
-
 impl Default for Replay {
     fn default() -> Self {
         Replay { batch_bytes: 2 << 20, backoff: Backoff::default(), stop: Stop::default() }
@@ -89,13 +83,7 @@ impl Replay {
         sink: &S,
     ) -> Result<Summary, ReplayError> {
         let span = info_span!("replay");
-        let plan = |draft: Result<Draft, JournalError>| {
-            let (batch, findings) =
-                debug_span!(parent: &span, "parse").in_scope(|| draft.map(Draft::parse))?;
-            let records = batch.records();
-            let view = debug_span!(parent: &span, "plan", records).in_scope(|| S::View::new(batch));
-            Ok::<_, JournalError>(Planned { view, findings, records })
-        };
+        let plan = |draft: Result<Draft, JournalError>| span.in_scope(|| draft.map(Draft::plan));
         let in_flight = rayon::current_num_threads().min(MAX_BATCHES_IN_FLIGHT - 1);
         let in_flight = NonZeroUsize::MIN.saturating_add(in_flight);
         let events = events.take_while(|_| !self.stop.is_requested());

@@ -7,6 +7,8 @@
 mod outbox;
 mod outlet;
 mod paths;
+mod v1;
 
 pub(crate) use outbox::Outbox;
 pub use outlet::{Event, Outlet, Receipt, Resumed};
+pub(crate) use v1::OUTBOX;

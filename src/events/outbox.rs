@@ -5,45 +5,30 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use hashbrown::HashSet;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::paths::Namer;
+use super::paths::PathFinder;
 use super::{Event, Outlet, Receipt};
 use crate::atlas::Paths;
 use crate::engine::{Operation, Ordered, View};
 use crate::format::{Change, Record, brick};
 use crate::journal::Gap;
-use crate::mirror::state::{State, StateError};
+use crate::mirror::store::Store;
 use crate::mirror::{Halt, Source};
 use crate::sinks::{LineFormat, push_json_bytes};
 
-const NOTE: &str = "outbox";
 const ID_KEY: &[u8] = b",\"id\":\"";
 const ID_END: &[u8] = b"\"}";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct Outbox {
     /// Each ID is this and a number.
-    series: Uuid,
-    next_number: u64,
+    pub(super) series: Uuid,
+    pub(super) next_number: u64,
     /// The outlet's name, and how far it had got.
-    to: OsString,
-    receipt: Receipt,
-    #[serde(with = "packed")]
-    lines: Vec<u8>,
-}
-
-mod packed {
-    use serde::{Deserialize, Deserializer, Serializer, de, ser};
-
-    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_bytes(&zstd::bulk::compress(bytes, -1).map_err(ser::Error::custom)?)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
-        zstd::decode_all(<&[u8]>::deserialize(from)?).map_err(de::Error::custom)
-    }
+    pub(super) to: OsString,
+    pub(super) receipt: Receipt,
+    pub(super) lines: Vec<u8>,
 }
 
 fn is_internal(path: &[u8]) -> bool {
@@ -51,19 +36,10 @@ fn is_internal(path: &[u8]) -> bool {
 }
 
 impl Outbox {
-    pub fn load(state: &State) -> Result<Self, StateError> {
-        let new = || Outbox {
-            series: Uuid::new_v4(),
-            next_number: 1,
-            to: OsString::new(),
-            receipt: Receipt::default(),
-            lines: vec![],
-        };
-        Ok(state.note(NOTE)?.unwrap_or_else(new))
-    }
-
-    pub fn store(&self, state: &mut State) -> Result<(), StateError> {
-        state.set_note(NOTE, self)
+    /// That of a new stream.
+    pub fn new() -> Self {
+        let (to, receipt, lines) = Default::default();
+        Outbox { series: Uuid::new_v4(), next_number: 1, to, receipt, lines }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,30 +91,30 @@ impl Outbox {
     pub fn add_changes(
         &mut self,
         changes: &Ordered,
-        state: &mut State,
+        store: &mut Store,
         source: &dyn Source,
     ) -> Result<(), Halt> {
-        let (mut namer, mut writer) =
-            (Namer::new(changes, state, source), LineFormat::Jsonl.writer());
+        let (mut path_finder, mut writer) =
+            (PathFinder::new(changes, store, source), LineFormat::Jsonl.writer());
         let mut write = |Operation { record, origin }: &Operation<'_>, paths: &Paths| {
             writer.write_with_paths(&mut self.lines, origin, record, Some(paths));
             self.lines.truncate(self.lines.len() - "}\n".len());
             self.push_id();
         };
-        let (mut written, mut wholes) = (HashSet::new(), Vec::new());
+        let (mut written, mut sharded) = (HashSet::new(), Vec::new());
         for operation in changes.iter() {
-            let (record, paths) = (operation.record, namer.paths(&operation.record)?);
+            let (record, paths) = (operation.record, path_finder.paths(&operation.record)?);
             if !paths.new_path.iter().chain([&paths.path]).all(|path| is_internal(path)) {
                 written.extend(matches!(record.change, Change::Data).then_some(record.gfid));
                 write(&operation, &paths);
             } else if let Some(name) = paths.path.strip_prefix(b"/.shard/") {
                 let whole = |gfid| Record { gfid, change: Change::Data, ..record };
                 let whole = brick::sharded_file(name).map(whole);
-                wholes.extend(whole.map(|record| Operation { record, ..operation }));
+                sharded.extend(whole.map(|record| Operation { record, ..operation }));
             }
         }
-        for whole in wholes.into_iter().filter(|it| written.insert(it.record.gfid)) {
-            let paths = namer.paths(&whole.record)?;
+        for whole in sharded.into_iter().filter(|it| written.insert(it.record.gfid)) {
+            let paths = path_finder.paths(&whole.record)?;
             // Otherwise the shard went with its file.
             if paths.path.starts_with(b"/") || !matches!(source.claims(whole.record.gfid), Ok(None))
             {

@@ -10,11 +10,11 @@ use crate::atlas::Paths;
 use crate::engine::{Ordered, View};
 use crate::format::gfid::unnamed;
 use crate::format::{Change, Entry, Place, ROOT_GFID, Record};
-use crate::mirror::state::State;
+use crate::mirror::store::Store;
 use crate::mirror::{Dirent, Halt, Source};
 
-pub(super) struct Namer<'a> {
-    state: &'a mut State,
+pub(super) struct PathFinder<'a> {
+    store: &'a mut Store,
     source: &'a dyn Source,
     /// The first name that each inode loses in this batch, and therefore has until then.
     ahead: HashMap<Uuid, Place<'a>>,
@@ -22,8 +22,8 @@ pub(super) struct Namer<'a> {
     known: HashMap<Uuid, Vec<u8>>,
 }
 
-impl<'a> Namer<'a> {
-    pub fn new(changes: &'a Ordered, state: &'a mut State, source: &'a dyn Source) -> Self {
+impl<'a> PathFinder<'a> {
+    pub fn new(changes: &'a Ordered, store: &'a mut Store, source: &'a dyn Source) -> Self {
         let mut ahead = HashMap::new();
         for Record { gfid, change, .. } in changes.iter().map(|it| it.record) {
             if let Change::Entry(
@@ -33,7 +33,7 @@ impl<'a> Namer<'a> {
                 ahead.entry(gfid).or_insert(entry.place());
             }
         }
-        Namer { state, source, ahead, known: HashMap::new() }
+        PathFinder { store, source, ahead, known: HashMap::new() }
     }
 
     /// The paths of the next record.
@@ -46,11 +46,11 @@ impl<'a> Namer<'a> {
             entry.new_place().map(|it| self.target(record.gfid, it.into())).transpose()?;
         let new_path = new_place.as_ref().map(|it| self.path_to(it)).transpose()?;
         let paths = Paths { path: self.path_to(&place)?, new_path };
-        self.hear(record.gfid, entry, place, new_place)?;
+        self.update_names(record.gfid, entry, place, new_place)?;
         Ok(paths)
     }
 
-    fn hear(
+    fn update_names(
         &mut self,
         gfid: Uuid,
         entry: &Entry<'_>,
@@ -60,19 +60,19 @@ impl<'a> Namer<'a> {
         if self.known.contains_key(&gfid) {
             self.known.clear();
         }
-        let is_there = self.state.child(&place)? == Some(gfid);
+        let is_there = self.store.child(&place)? == Some(gfid);
         // Each brick tells of a directory's life, and one may be a batch behind another.
         let starts_anew = matches!(entry, Entry::Mkdir { .. } | Entry::Rename { .. }) && !is_there;
         if starts_anew || matches!(entry, Entry::Rmdir { .. }) {
-            self.state.forget(gfid)?;
+            self.store.forget(gfid)?;
         }
         let is_removal = matches!(entry, Entry::Unlink { .. } | Entry::Rmdir { .. });
         if is_there && (is_removal || new_place.is_some()) {
-            self.state.detach(&place, gfid);
+            self.store.detach(&place, gfid);
         }
         let place = new_place.unwrap_or(place);
         if !is_removal && !place.parent.is_nil() {
-            self.state.displace(&place, gfid)?;
+            self.store.displace(&place, gfid)?;
         }
         Ok(())
     }
@@ -84,7 +84,7 @@ impl<'a> Namer<'a> {
         }
         let has_name = |it: &Dirent| it.name == logged.name;
         for claim in self.claims(gfid)?.into_iter().filter(has_name) {
-            if self.state.child(&claim)? != Some(gfid) {
+            if self.store.child(&claim)? != Some(gfid) {
                 return Ok(claim);
             }
         }
@@ -95,7 +95,7 @@ impl<'a> Namer<'a> {
         if gfid == ROOT_GFID {
             return Ok(b"/".into());
         }
-        let place = match self.state.place_of(gfid)? {
+        let place = match self.store.place_of(gfid)? {
             None => self.ask(gfid)?,
             told => told,
         };
@@ -128,13 +128,13 @@ impl<'a> Namer<'a> {
 
     fn directory_place(&mut self, gfid: Uuid) -> Result<Option<Dirent>, Halt> {
         let told =
-            self.state.place_of(gfid)?.or_else(|| self.ahead.get(&gfid).copied().map(Dirent::from));
+            self.store.place_of(gfid)?.or_else(|| self.ahead.get(&gfid).copied().map(Dirent::from));
         if told.is_some() {
             return Ok(told);
         }
         let Some(place) = self.ask(gfid)? else { return Ok(None) };
-        if self.state.child(&place)?.is_none() {
-            self.state.displace(&place, gfid)?;
+        if self.store.child(&place)?.is_none() {
+            self.store.displace(&place, gfid)?;
         }
         Ok(Some(place))
     }

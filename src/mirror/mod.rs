@@ -4,39 +4,39 @@
 //! out as a command, so doing the work twice, late or in another order gives the same result.
 //! [`worker`](crate::worker) drives this; the traits here are what a new back end implements.
 
+mod context;
 mod counters;
 mod destination;
+pub(crate) mod due;
+mod ends;
 mod exclude;
-mod keeper;
 mod long_copies;
 mod model;
-mod recovery;
-mod retry;
-mod round;
+pub(crate) mod pending;
+pub(crate) mod recovery;
+pub(crate) mod round;
 mod rules;
+pub(crate) mod runtime;
 mod scope;
 mod source;
-mod spread;
-pub(crate) mod state;
+pub(crate) mod store;
 mod survey;
 mod transfer;
 mod verify;
 mod walk;
-mod warm;
 mod warnings;
 pub(crate) mod xattr;
 
+pub(crate) use context::Mirror;
 pub(crate) use counters::Counters;
 pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
 pub(crate) use destination::{OWN_FOLDER, OWNER_FILE};
+pub(crate) use ends::{Ends, Halt};
 pub(crate) use exclude::Excludes;
-pub(crate) use keeper::{Ends, Halt, Mirror};
 pub(crate) use model::is_raced;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
-pub(crate) use retry::Tally;
-pub(crate) use round::Work;
 pub(crate) use rules::Rules;
 pub use rules::Tuning;
 pub use scope::Abilities;
@@ -44,6 +44,7 @@ pub(crate) use scope::Scope;
 pub(crate) use source::local_tail;
 pub use source::{Answer, Condition, Hints, LogSettings, ReplicaSet, Source};
 pub(crate) use transfer::fresh_holding_name;
-pub(crate) use verify::Comparison;
+pub(crate) use verify::Verifier;
 pub use verify::{Difference, Mismatch};
+pub(crate) use walk::Walker;
 pub(crate) use warnings::Warnings;

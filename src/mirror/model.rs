@@ -1,4 +1,4 @@
-//! What sources, destinations and the state say to one another.
+//! The types that sources, destinations and the index have in common.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -147,6 +147,28 @@ pub struct Held {
     pub links: u64,
     /// A file's size.
     pub size: u64,
+}
+
+/// The parent of the names in [`Area::Holding`]. No inode has this GFID.
+pub(crate) const HOLDING: Uuid = Uuid::nil();
+
+/// What the index knows of an inode's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Indexed {
+    pub kind: Kind,
+    pub stamp: Stamp,
+    /// The source's version of the content that was copied, where that is certain.
+    pub version: Option<u128>,
+}
+
+/// A copy that has been made or brought up to date.
+pub(crate) struct Transferred {
+    pub record: Indexed,
+    pub parts: Vec<Part>,
+    /// Where it was made, if it is a new inode.
+    pub new_name: Option<Dirent>,
+    /// The content is there, and this kept its metadata from following.
+    pub attributes_error: Option<io::Error>,
 }
 
 impl Attributes {

@@ -1,11 +1,19 @@
-//! How a mirror is kept.
+//! The settings of a mirror, and how much of its work runs at once.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::runtime::Runtime;
 use super::{Abilities, Counters, Excludes, Properties, Scope, Warnings};
 use crate::engine::{Backoff, Stop};
+
+/// Each takes a thread and a few descriptors.
+const MAX_CALLS_IN_FLIGHT: usize = 512;
+/// Neighbouring inputs tend to share a directory, in which the kernel makes one name at a time. So
+/// the threads take turns among several lanes of this many inputs.
+const LANE_INPUTS: usize = 128;
+const LANES: usize = 16;
 
 /// Sizes and waits. The defaults suit any volume; tests shrink them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,4 +64,67 @@ pub(crate) struct Rules {
     pub knows_security_xattrs: bool,
     pub counters: Arc<Counters>,
     pub warnings: Arc<Warnings>,
+    pub runtime: Arc<dyn Runtime>,
+}
+
+/// The settings that the planner goes by.
+pub(super) struct Policy<'a> {
+    pub excludes: &'a Excludes,
+    pub ignores_deletes: bool,
+    pub keeps_gfids: bool,
+}
+
+impl Rules {
+    pub(super) fn policy(&self) -> Policy<'_> {
+        let Rules { ref excludes, ignores_deletes, destination, .. } = *self;
+        Policy { excludes, ignores_deletes, keeps_gfids: destination.keeps_gfids }
+    }
+
+    /// Runs `work` on each input, many at once. The results keep their order.
+    pub(super) fn map<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&I) -> O + Sync,
+    ) -> Vec<O> {
+        self.spread(self.jobs.get().min(inputs.len() / 4), inputs, work)
+    }
+
+    /// Like `map`, for work that waits for the destination.
+    pub(super) fn map_wide<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&I) -> O + Sync,
+    ) -> Vec<O> {
+        match self.destination.extra_calls {
+            0 => self.map(inputs, work),
+            _ => self.spread(self.width().min(inputs.len()), inputs, work),
+        }
+    }
+
+    /// How many calls to the destination may be in flight.
+    pub(super) fn width(&self) -> usize {
+        let wide = self.jobs.get().saturating_mul(self.destination.extra_calls.saturating_add(1));
+        wide.min(MAX_CALLS_IN_FLIGHT).max(self.jobs.get())
+    }
+
+    fn spread<I: Sync, O: Send>(
+        &self,
+        threads: usize,
+        inputs: &[I],
+        work: impl Fn(&I) -> O + Sync,
+    ) -> Vec<O> {
+        let length = (inputs.len() / threads.max(1) / 8).clamp(1, LANE_INPUTS);
+        let chunks: Vec<_> = inputs.chunks(length).map(|it| (it, Mutex::new(Vec::new()))).collect();
+        let (mut numbers, lane) = (Vec::from_iter(0..chunks.len()), LANE_INPUTS / length);
+        if threads > 1 {
+            numbers.sort_by_key(|number| (number / (lane * LANES), number % lane));
+        }
+        self.runtime.run_all(threads, numbers, &|number| {
+            let (inputs, outputs) = &chunks[number];
+            let results = inputs.iter().map(&work).collect();
+            *outputs.lock().unwrap_or_else(PoisonError::into_inner) = results;
+        });
+        let outputs = chunks.into_iter().map(|(_, outputs)| outputs.into_inner());
+        outputs.flat_map(|it| it.unwrap_or_else(PoisonError::into_inner)).collect()
+    }
 }

@@ -3,7 +3,6 @@
 use std::io;
 
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
 use super::xattr::{ACLS, CAPABILITY, LABEL, is_security_xattr, is_user_xattr};
 use super::{Attributes, Destination, Kind, Route, Rules, Stamp};
@@ -48,8 +47,8 @@ impl Default for Abilities {
     }
 }
 
-/// What is mirrored of each inode, besides its mode and its mtime. It is stored by position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What is mirrored of each inode, besides its mode and its mtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Scope {
     pub owners: bool,
     pub user_xattrs: bool,

@@ -2,78 +2,69 @@
 //!
 //! An inode that has since been renamed on the source is then moved, and no GFID is made twice.
 
-use super::state::{Depth, Record};
-use super::{Dirent, Halt, Kind, Mirror, Node};
+use uuid::Uuid;
+
+use super::context::Mirror;
+use super::ends::Halt;
+use super::model::{Dirent, Indexed, Kind, Node};
+use super::pending::{Demand, Needs, Task};
+use super::store::v1::SURVEYED;
 use crate::format::ROOT_GFID;
 
-/// The note that says that the destination has been surveyed.
-const SURVEYED: &str = "surveyed";
-const TRUSTED_BEFORE: &str = "trusted before";
+/// The directories of the destination whose names are still to be learnt.
+pub(super) struct Survey(Vec<Uuid>);
 
-impl Mirror {
-    pub(super) fn resume_survey(&mut self) -> Result<(), Halt> {
-        if self.rules.destination.keeps_gfids && self.state.note::<()>(SURVEYED)?.is_none() {
-            self.unsurveyed.push(ROOT_GFID);
+impl Survey {
+    /// A survey that was cut off begins again.
+    pub fn resume(mirror: &mut Mirror) -> Result<Self, Halt> {
+        if !mirror.rules.destination.keeps_gfids || mirror.store.note(&SURVEYED)?.is_some() {
+            return Ok(Survey(Vec::new()));
         }
-        self.trusted_before = self.state.note::<Option<u64>>(TRUSTED_BEFORE)?.flatten();
-        Ok(())
-    }
-
-    /// Until the first walk has ended, a copy is not read if its size and mtime are right and its
-    /// original has not changed since `time`.
-    pub fn trust_before(&mut self, time: Option<u64>) -> Result<(), Halt> {
-        if std::mem::replace(&mut self.trusted_before, time) != time {
-            self.state.set_note(TRUSTED_BEFORE, &time)?;
-        }
-        Ok(())
-    }
-
-    /// No other work may be done while this holds.
-    pub fn is_surveying(&self) -> bool {
-        !self.unsurveyed.is_empty()
+        mirror.store.pending.hold_since(Task::Survey, Some(0));
+        Ok(Survey(vec![ROOT_GFID]))
     }
 
     /// Learns the names of one more directory, and returns how many it has.
-    pub fn survey(&mut self) -> Result<usize, Halt> {
-        let Some(directory) = self.unsurveyed.pop() else { return Ok(0) };
-        let Some(route) = self.state.route_of(directory)? else { return Ok(0) };
-        let names = self.ends.destination.list(&route).map_err(Halt::Destination)?;
-        let Mirror { ends, rules, .. } = &*self;
+    pub fn step(&mut self, mirror: &mut Mirror) -> Result<usize, Halt> {
+        let count = self.0.pop().map_or(Ok(0), |directory| self.learn(mirror, directory))?;
+        if self.0.is_empty() {
+            mirror.store.set_note(&SURVEYED, &())?;
+            mirror.store.pending.finish(&Task::Survey);
+            if !mirror.store.children(ROOT_GFID)?.is_empty() {
+                mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, 0));
+            }
+        }
+        Ok(count)
+    }
+
+    fn learn(&mut self, mirror: &mut Mirror, directory: Uuid) -> Result<usize, Halt> {
+        let Mirror { ends, rules, store, may_have_unindexed, .. } = mirror;
+        let Some(route) = store.route_of(directory)? else { return Ok(0) };
+        // What cannot be read is passed over, unless the whole destination is out of order. The
+        // listing of its directory meets it again, and parks it.
+        let mut pass_over = || {
+            *may_have_unindexed = true;
+            ends.probe()
+        };
+        let names = ends.destination.list(&route).or_else(|_| pass_over().map(|()| Vec::new()))?;
         let found = rules.map_wide(&names, |name| ends.destination.look(&route.join(name)));
         for (name, held) in names.iter().zip(found) {
-            let held = match held {
-                Ok(held) => held,
-                // The walk meets it again, and parks it.
-                Err(_) => self.ends.probe().map(|()| None)?,
-            };
-            let Some(held) = held else { continue };
-            let (node, path) =
-                (Node { gfid: held.stamp.gfid(), kind: held.kind }, route.join(name));
+            let Some(held) = held.or_else(|_| pass_over().map(|()| None))? else { continue };
+            let (gfid, kind) = (held.stamp.gfid(), held.kind);
             let place = Dirent::new(directory, &name[..]);
-            let is_second_name = self.state.place_of(node.gfid)?.is_some_and(|it| it != place);
-            if self.rules.excludes.match_node(&path.path, node)
-                || (node.kind == Kind::Directory && (is_second_name || node.gfid == ROOT_GFID))
+            let is_second_name = store.place_of(gfid)?.is_some_and(|it| it != place);
+            if rules.excludes.match_node(&route.join(name).path, Node { gfid, kind })
+                || (kind == Kind::Directory && (is_second_name || gfid == ROOT_GFID))
             {
                 continue;
             }
-            self.learn(node, &place)?;
-        }
-        if self.unsurveyed.is_empty() {
-            self.state.set_note(SURVEYED, &())?;
-            if !self.state.children(ROOT_GFID)?.is_empty() {
-                self.begin_sweep()?;
+            store.set_record(gfid, Indexed { kind, stamp: held.stamp, version: None })?;
+            store.add_name(&place, gfid)?;
+            if kind == Kind::Directory {
+                self.0.push(gfid);
+                store.pending.add(Task::Listing(gfid), Demand::since(Needs::DIFFERING_NAMES, 0));
             }
         }
         Ok(names.len())
-    }
-
-    fn learn(&mut self, Node { gfid, kind }: Node, place: &Dirent) -> Result<(), Halt> {
-        self.state.set_record(gfid, Record { kind, stamp: gfid.into(), version: None })?;
-        self.state.add_name(place, gfid)?;
-        if kind == Kind::Directory {
-            self.unsurveyed.push(gfid);
-            self.mark_unlisted(gfid, Depth::Unknown, 0)?;
-        }
-        Ok(())
     }
 }

@@ -8,10 +8,10 @@ use std::sync::{Arc, LazyLock};
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use super::state::{HOLDING, Record};
+use super::model::{HOLDING, Indexed, Transferred};
 use super::{
-    Area, Body, Content, Counters, Destination, Dirent, Ends, Halt, Inode, Kind, Mirror, NewInode,
-    Node, Part, Route, Rules, Stamp, raced,
+    Area, Body, Content, Counters, Destination, Dirent, Ends, Inode, Kind, NewInode, Node, Part,
+    Route, Rules, Stamp, raced,
 };
 use crate::engine::Stop;
 
@@ -21,23 +21,16 @@ const CHEAP_COPY_BYTES: u64 = 1 << 20;
 /// One inode whose content is to be made equal.
 pub(super) struct Transfer {
     pub node: Node,
-    /// Where the mirror has it.
-    pub holder: Option<(Route, Stamp)>,
+    /// Where the mirror has a copy of it.
+    pub copy: Option<(Route, Stamp)>,
     /// A name of its own at which a new copy can be made. Without one, that is made in holding.
     pub free: Option<(Dirent, Route)>,
+    /// Then it is written in place, since its names could not all be replaced in one step.
     pub has_several_names: bool,
+    /// As [`NewInode::is_unheld`].
     pub is_unheld: bool,
-    /// The parts that the holder is known to have.
+    /// The parts that that copy is known to have.
     pub parts: Vec<Part>,
-}
-
-pub(super) struct Transferred {
-    pub record: Record,
-    pub parts: Vec<Part>,
-    /// The name of a new copy.
-    pub staged: Option<Dirent>,
-    /// The content is there, and this kept its metadata from following.
-    pub attributes_error: Option<io::Error>,
 }
 
 /// A name in holding that nothing else has.
@@ -115,17 +108,17 @@ impl Transfer {
         inode: &mut Inode,
         rules: &Rules,
     ) -> io::Result<Transferred> {
-        if let Some((route, _)) = &self.holder {
+        if let Some((route, _)) = &self.copy {
             inode.attributes = rules.with_kept_xattrs(to, route, &inode.attributes)?;
         }
         let inode @ Inode { attributes, body } = &*inode;
-        let record = |stamp| Record { kind: self.node.kind, stamp, version: body.version() };
+        let record = |stamp| Indexed { kind: self.node.kind, stamp, version: body.version() };
         let parts = || body.parts().unwrap_or_default().to_vec();
-        if let Some((route, stamp)) = &self.holder {
+        if let Some((route, stamp)) = &self.copy {
             let kept = |error| Transferred {
                 record: record(*stamp),
                 parts: parts(),
-                staged: None,
+                new_name: None,
                 attributes_error: error,
             };
             let is_in_place = self.has_several_names
@@ -137,7 +130,7 @@ impl Transfer {
                     .rewrite(route, *stamp, inode, &self.ranges_in_doubt(body))
                     .map(|()| kept(None));
             }
-            // A FIFO and a socket hold the same nothing, and no mode can turn one into the other.
+            // A FIFO and a socket are both empty, but no chmod can turn one into the other.
             let is_same_type = self.node.kind != Kind::Special
                 || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
             // An archived object or a damaged file cannot be read, but it can be replaced.
@@ -147,7 +140,8 @@ impl Transfer {
                 answer => answer,
             };
             if is_same_type && holds()? {
-                // That would write an object's name, which only a round may do.
+                // In an object store this would write the object anew at its name, which may
+                // have changed hands during a long copy. A round sets its metadata instead.
                 let set = (!rules.destination.copies_links)
                     .then(|| to.set_attributes(route, *stamp, attributes));
                 return Ok(kept(set.and_then(Result::err)));
@@ -155,7 +149,7 @@ impl Transfer {
         }
         let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
         let new = NewInode {
-            basis: self.holder.as_ref(),
+            basis: self.copy.as_ref(),
             is_unheld: self.is_unheld,
             ..NewInode::bare(self.node.gfid, attributes.mode, body)
         };
@@ -185,28 +179,8 @@ impl Transfer {
         Ok(Transferred {
             record: record(stamp),
             parts: parts(),
-            staged: Some(name),
+            new_name: Some(name),
             attributes_error,
         })
-    }
-}
-
-impl Mirror {
-    pub(super) fn record_transfer(&mut self, gfid: Uuid, done: &Transferred) -> Result<(), Halt> {
-        let Some(staged) = &done.staged else {
-            if self.state.record(gfid)?.is_some_and(|record| record.stamp == done.record.stamp) {
-                self.state.set_record(gfid, done.record)?;
-                self.state.set_parts(gfid, &done.parts)?;
-            }
-            return Ok(());
-        };
-        // The old copy's names in the tree are replaced by the new one. One in holding is not.
-        if let Some(old) = self.state.place_of(gfid)?.filter(|old| old.parent == HOLDING) {
-            let route = Route::top(Area::Holding).join(&old.name);
-            self.has_litter |= self.ends.destination.remove(&route, done.record.kind).is_err();
-        }
-        self.state.set_record(gfid, done.record)?;
-        self.state.set_parts(gfid, &done.parts)?;
-        Ok(self.state.add_name(staged, gfid)?)
     }
 }

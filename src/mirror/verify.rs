@@ -7,7 +7,7 @@ use std::{fmt, io};
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use super::state::Item;
+use super::pending::Task;
 use super::{
     Answer, Area, Attributes, Dirent, Ends, Halt, Held, Kind, Node, Route, Rules, Stamp, raced,
 };
@@ -57,17 +57,17 @@ pub enum Mismatch {
 }
 
 /// A name to compare; `None` is the top.
-type Visit = Option<Arc<Trail>>;
+type Visit = Option<Arc<Lineage>>;
 
 /// A name, and the directories that lead to it.
 #[derive(Debug)]
-struct Trail {
+struct Lineage {
     dirent: Dirent,
     above: Visit,
 }
 
 #[derive(Default)]
-struct Seen {
+struct Compared {
     mismatches: Vec<Mismatch>,
     gfid: Option<Uuid>,
     /// The copy, unless it is a directory.
@@ -76,7 +76,7 @@ struct Seen {
     children: BTreeSet<Vec<u8>>,
 }
 
-pub(crate) struct Comparison<'a> {
+pub(crate) struct Verifier<'a> {
     ends: &'a Ends,
     rules: &'a Rules,
     /// For files with several names: the first copy seen of each, and the first file of each copy.
@@ -86,20 +86,20 @@ pub(crate) struct Comparison<'a> {
     pub lists_all_missing: bool,
 }
 
-fn trails(visit: &Visit) -> impl Iterator<Item = &Trail> {
-    std::iter::successors(visit.as_deref(), |trail| trail.above.as_deref())
+fn upwards(visit: &Visit) -> impl Iterator<Item = &Lineage> {
+    std::iter::successors(visit.as_deref(), |step| step.above.as_deref())
 }
 
 fn route_of(visit: &Visit) -> Route {
-    let mut names: Vec<&[u8]> = trails(visit).map(|trail| &trail.dirent.name[..]).collect();
+    let mut names: Vec<&[u8]> = upwards(visit).map(|step| &step.dirent.name[..]).collect();
     names.reverse();
     Route { area: Area::Tree, path: names.join(&b'/') }
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> Verifier<'a> {
     pub fn new(ends: &'a Ends, rules: &'a Rules) -> Self {
         let (copies, originals) = Default::default();
-        Comparison { ends, rules, copies, originals, lists_all_missing: false }
+        Verifier { ends, rules, copies, originals, lists_all_missing: false }
     }
 
     /// Compares everything, or only what `earlier` found and what has since appeared below it.
@@ -122,30 +122,31 @@ impl<'a> Comparison<'a> {
             let mut chunk = pending.split_off(pending.len().saturating_sub(CHUNK_NAMES));
             chunk.reverse();
             let results = self.rules.map_wide(&chunk, |(visit, descends)| {
-                let mut seen = Seen::default();
-                if let Err(error) = self.compare(visit, *descends, &mut seen) {
-                    seen.mismatches.push(Mismatch::Unreadable(error.to_string()));
+                let mut outcome = Compared::default();
+                if let Err(error) = self.compare(visit, *descends, &mut outcome) {
+                    outcome.mismatches.push(Mismatch::Unreadable(error.to_string()));
                 }
-                seen
+                outcome
             });
             self.ends.probe()?;
             if self.rules.stop.is_requested() {
                 return Err(Halt::Stopped);
             }
             let (first_child, mut differences) = (pending.len(), Vec::new());
-            for ((visit, _), mut seen) in chunk.into_iter().zip(results) {
-                self.compare_links(&mut seen);
-                let parent = seen.gfid.unwrap_or_default();
-                let trail =
-                    |name| Trail { dirent: Dirent::new(parent, name), above: visit.clone() };
+            for ((visit, _), mut outcome) in chunk.into_iter().zip(results) {
+                self.compare_links(&mut outcome);
+                let parent = outcome.gfid.unwrap_or_default();
+                let step =
+                    |name| Lineage { dirent: Dirent::new(parent, name), above: visit.clone() };
                 pending.extend(
-                    std::mem::take(&mut seen.children)
+                    std::mem::take(&mut outcome.children)
                         .into_iter()
-                        .map(|name| (Some(trail(name).into()), true)),
+                        .map(|name| (Some(step(name).into()), true)),
                 );
                 compared += 1;
-                if !seen.mismatches.is_empty() {
-                    let (path, Seen { mismatches, gfid, .. }) = (route_of(&visit).path, seen);
+                if !outcome.mismatches.is_empty() {
+                    let (path, Compared { mismatches, gfid, .. }) =
+                        (route_of(&visit).path, outcome);
                     differences.push(Difference { path, mismatches, visit, gfid });
                 }
             }
@@ -155,22 +156,22 @@ impl<'a> Comparison<'a> {
         Ok(compared)
     }
 
-    fn compare_links(&mut self, seen: &mut Seen) {
-        let Some((gfid, held)) = seen.gfid.zip(seen.file) else { return };
-        let is_split =
-            seen.has_several_names && *self.copies.entry(gfid).or_insert(held.stamp) != held.stamp;
+    fn compare_links(&mut self, outcome: &mut Compared) {
+        let Some((gfid, held)) = outcome.gfid.zip(outcome.file) else { return };
+        let is_split = outcome.has_several_names
+            && *self.copies.entry(gfid).or_insert(held.stamp) != held.stamp;
         let is_joined = held.links > 1 && *self.originals.entry(held.stamp).or_insert(gfid) != gfid;
-        seen.mismatches.extend((is_split || is_joined).then_some(Mismatch::HardLinks));
+        outcome.mismatches.extend((is_split || is_joined).then_some(Mismatch::HardLinks));
     }
 
-    fn compare(&self, visit: &Visit, descends: bool, seen: &mut Seen) -> io::Result<()> {
+    fn compare(&self, visit: &Visit, descends: bool, outcome: &mut Compared) -> io::Result<()> {
         let Ends { source, destination } = self.ends;
         let hints = |gfid| {
-            let below = trails(visit).find(|trail| trail.dirent.parent == gfid);
-            below.map_or(visit, |below| &below.above).as_ref().map(|trail| trail.dirent.clone())
+            let below = upwards(visit).find(|step| step.dirent.parent == gfid);
+            below.map_or(visit, |below| &below.above).as_ref().map(|step| step.dirent.clone())
         };
         let answer = match visit {
-            Some(trail) => source.lookup(&trail.dirent, &hints)?,
+            Some(step) => source.lookup(&step.dirent, &hints)?,
             None => Answer::Present(Node { gfid: ROOT_GFID, kind: Kind::Directory }),
         };
         let (route, excludes) = (route_of(visit), &self.rules.excludes);
@@ -181,14 +182,14 @@ impl<'a> Comparison<'a> {
         let (node, held) = match (answer, destination.look(&route)?) {
             (Answer::Present(node), Some(held)) if node.kind == held.kind => (node, held),
             (Answer::Present(node), held) => {
-                seen.gfid = Some(node.gfid);
-                seen.mismatches.push(if held.is_some() {
+                outcome.gfid = Some(node.gfid);
+                outcome.mismatches.push(if held.is_some() {
                     Mismatch::Type
                 } else {
                     Mismatch::Missing
                 });
                 if self.lists_all_missing && node.kind == Kind::Directory {
-                    seen.children.extend(source.list(node.gfid, &hints)?.unwrap_or_default());
+                    outcome.children.extend(source.list(node.gfid, &hints)?.unwrap_or_default());
                 }
                 return Ok(());
             }
@@ -197,31 +198,32 @@ impl<'a> Comparison<'a> {
                     self.rules.ignores_deletes
                         || excludes.match_path(&route.path, held.kind == Kind::Directory)
                 };
-                seen.mismatches
+                outcome
+                    .mismatches
                     .extend(held.filter(|&held| !is_left(held)).map(|_| Mismatch::Extra));
                 return Ok(());
             }
         };
-        seen.gfid = Some(node.gfid);
+        outcome.gfid = Some(node.gfid);
         let is_other = self.rules.destination.keeps_gfids && held.stamp != node.gfid.into();
-        seen.mismatches.extend(is_other.then_some(Mismatch::Gfid));
+        outcome.mismatches.extend(is_other.then_some(Mismatch::Gfid));
         let lost = || raced("it changed during the comparison");
         let mut inode = source.open(node, &hints)?.ok_or_else(lost)?;
         if node.kind != Kind::Directory {
-            seen.file = Some(held);
-            seen.has_several_names =
+            outcome.file = Some(held);
+            outcome.has_several_names =
                 source.claims(node.gfid)?.is_some_and(|names| names.len() != 1);
             let is_equal = destination.holds(&route, held.stamp, &inode.body)?;
-            seen.mismatches.extend((!is_equal).then_some(Mismatch::Content));
+            outcome.mismatches.extend((!is_equal).then_some(Mismatch::Content));
         } else if descends {
-            seen.children.extend(source.list(node.gfid, &hints)?.ok_or_else(lost)?);
-            seen.children.extend(destination.list(&route)?);
+            outcome.children.extend(source.list(node.gfid, &hints)?.ok_or_else(lost)?);
+            outcome.children.extend(destination.list(&route)?);
         }
         let mut copy = destination.attributes(&route)?;
         for attributes in [&mut inode.attributes, &mut copy] {
             self.rules.limit_to_scope(node.kind, attributes);
         }
-        seen.mismatches.extend(mismatches(&inode.attributes, &copy));
+        outcome.mismatches.extend(mismatches(&inode.attributes, &copy));
         Ok(())
     }
 }
@@ -246,9 +248,9 @@ impl Difference {
     }
 
     /// What must be reconciled to mend it.
-    pub(crate) fn items(&self) -> impl Iterator<Item = Item> + use<> {
-        let name = self.visit.as_ref().map(|trail| Item::Name(trail.dirent.clone()));
-        name.into_iter().chain(self.gfid.map(Item::Inode))
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = Task> + use<> {
+        let name = self.visit.as_ref().map(|step| Task::Name(step.dirent.clone()));
+        name.into_iter().chain(self.gfid.map(Task::Inode))
     }
 }
 

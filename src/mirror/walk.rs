@@ -1,229 +1,181 @@
-//! Work that comes from the trees and not from the log.
+//! Work that comes from the trees and not from the log: the survey, listings and the comparison.
 //!
-//! A directory that is new to the mirror is *unlisted* until both sides of it have been compared,
-//! so the first sync is no more than an unlisted top. A gap starts a *sweep* through every inode in
-//! the state. That goes by GFID, so no rename can carry anything past it. Both resume.
+//! A directory that is new to the mirror gets a listing, so the first sync is no more than a listing
+//! of the top. A gap starts a comparison, which goes through every inode in the index. It goes by
+//! GFID, so that no rename can carry anything past it. Both go on after a restart.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::state::{Cause, Depth, Item, Needs};
-use super::{Dirent, Halt, Kind, Mirror, Work, raced};
+use super::context::Mirror;
+use super::ends::Halt;
+use super::model::{Dirent, Kind, raced};
+use super::pending::{Demand, Group, Needs, Queue, Task};
+use super::round::{self, Work};
+use super::store::v1::TRUSTED_BEFORE;
+use super::survey::Survey;
 
-/// The note that holds the last GFID swept and what is asked of each, while a sweep is open.
-const SWEEP: &str = "sweep";
-/// The note that holds the time from which another sweep is owed, once the open one has ended.
-const NEXT_SWEEP: &str = "next sweep";
 const MAX_LISTED_AT_ONCE: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Extent {
-    Everything,
-    Directories,
-}
-
-/// Directories that are being listed, and those of their names that are still to be looked at.
-#[derive(Default)]
-pub(super) struct Listing {
-    directories: Vec<Uuid>,
+pub(crate) struct Walker {
+    survey: Survey,
+    /// The listings that are running, and those of their names that are still to be looked at.
+    listings: Vec<Task>,
     names: Vec<Dirent>,
-    /// The last directory that was taken up.
-    cursor: Uuid,
 }
 
-impl Listing {
-    pub fn is_open(&self) -> bool {
-        !self.directories.is_empty()
-    }
-}
-
-impl Mirror {
-    /// Starts a sweep, or starts the open one again.
-    pub fn begin_sweep(&mut self) -> Result<(), Halt> {
-        self.begin_sweep_from(0)
-    }
-
-    fn begin_sweep_from(&mut self, since: u64) -> Result<(), Halt> {
-        self.walk_since = since;
-        self.state.set_note(NEXT_SWEEP, &None::<u64>)?;
-        Ok(self.state.set_note(SWEEP, &Some((Uuid::nil(), Extent::Everything)))?)
-    }
-
-    /// Makes good a gap that began at `since`. An open sweep is left to end first, and the marks then
-    /// move up to `since`. Were it started again, it would never end while gaps keep coming.
-    pub fn sweep_for_gap(&mut self, since: u64) -> Result<(), Halt> {
-        if since == 0 || !self.is_walking()? {
-            return self.begin_sweep();
+impl Walker {
+    /// With `trusted_before`, this is a takeover. Until its walk has ended, a copy is not read if
+    /// its size and mtime are right and its original has not changed since that time.
+    pub fn resume(mirror: &mut Mirror, trusted_before: Option<u64>) -> Result<Self, Halt> {
+        if trusted_before.is_some() {
+            mirror.store.set_note(&TRUSTED_BEFORE, &trusted_before)?;
         }
-        let owed = self.next_sweep()?.map_or(since, |owed| owed.min(since));
-        self.walk_since = self.walk_since.min(since);
-        Ok(self.state.set_note(NEXT_SWEEP, &Some(owed))?)
+        mirror.trusted_before = mirror.store.note(&TRUSTED_BEFORE)?.flatten();
+        let walker =
+            Walker { survey: Survey::resume(mirror)?, listings: Vec::new(), names: Vec::new() };
+        walker.end_takeover_if_done(mirror).map(|()| walker)
     }
 
-    fn next_sweep(&self) -> Result<Option<u64>, Halt> {
-        Ok(self.state.note::<Option<u64>>(NEXT_SWEEP)?.flatten())
-    }
-
-    /// Starts a sweep of the directories' own metadata.
-    pub fn begin_directory_sweep(&mut self) -> Result<(), Halt> {
-        let extent = self.sweep_cursor()?.map_or(Extent::Directories, |(_, extent)| extent);
-        self.walk_since = 0;
-        Ok(self.state.set_note(SWEEP, &Some((Uuid::nil(), extent)))?)
-    }
-
-    fn sweep_cursor(&self) -> Result<Option<(Uuid, Extent)>, Halt> {
-        Ok(self.state.note::<Option<_>>(SWEEP)?.flatten())
-    }
-
-    pub fn is_sweeping(&self) -> Result<bool, Halt> {
-        Ok(self.sweep_cursor()?.is_some() || self.next_sweep()?.is_some())
-    }
-
-    /// While this holds, the mirror is complete only up to `walk_since`.
-    pub fn is_walking(&self) -> Result<bool, Halt> {
-        Ok(self.has_open_walk()? || self.next_sweep()?.is_some())
-    }
-
-    fn has_open_walk(&self) -> Result<bool, Halt> {
-        Ok(self.is_surveying()
-            || self.sweep_cursor()?.is_some()
-            || self.listing.is_open()
-            || !self.state.unlisted_after(Uuid::nil(), 1)?.is_empty())
+    /// Whether more is ready at once.
+    pub fn is_open(&self, mirror: &Mirror) -> bool {
+        !self.listings.is_empty() || mirror.store.pending.count(Group::Walk) > 0
     }
 
     /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
-    pub fn walk(&mut self) -> Result<usize, Halt> {
-        let count = if self.is_surveying() { self.survey() } else { self.list_or_sweep() }?;
-        self.note_if_walked().map(|()| count)
+    pub fn step(&mut self, mirror: &mut Mirror) -> Result<usize, Halt> {
+        if mirror.store.pending.has(&Task::Survey) {
+            return self.survey.step(mirror);
+        }
+        let (limit, mut work, mut count) =
+            (mirror.rules.tuning.walk_items.max(1), Work::default(), 0);
+        // In turns: a busy volume always has another new directory to list.
+        if self.listings.is_empty() {
+            count = compare_some(mirror, limit)?;
+            self.begin_listings(mirror, limit, &mut work)?;
+        }
+        let entries = self.listings.iter().filter_map(|task| mirror.store.pending.get(task));
+        let since = entries.map(|entry| entry.demand.cause.since).min().unwrap_or(0);
+        let demand = Demand::since(Needs::Metadata, since);
+        for name in self.names.drain(self.names.len().saturating_sub(limit)..).rev() {
+            work.touch(Task::Name(name), &demand);
+        }
+        count += work.len();
+        round::run(mirror, work)?;
+        if self.names.is_empty() {
+            let pending = &mut mirror.store.pending;
+            for task in self.listings.drain(..) {
+                // Otherwise its directory has been forgotten, and any entry is for a new copy.
+                if pending.is_running(&task) {
+                    pending.finish(&task);
+                }
+            }
+        }
+        self.end_takeover_if_done(mirror).map(|()| count)
     }
 
-    pub(super) fn note_if_walked(&mut self) -> Result<(), Halt> {
-        if !self.has_open_walk()? {
-            self.walk_since = u64::MAX;
-            self.trust_before(None)?;
-            self.next_sweep()?.map_or(Ok(()), |since| self.begin_sweep_from(since))?;
-        } else if self.has_failures()
-            && self.next_sweep()?.is_some()
-            && self.sweep_cursor()?.is_none()
-        {
-            // What keeps the walk open may be a directory that only the next sweep will find gone.
-            self.begin_sweep_from(self.walk_since)?;
+    fn end_takeover_if_done(&self, mirror: &mut Mirror) -> Result<(), Halt> {
+        if !self.is_open(mirror) && mirror.trusted_before.take().is_some() {
+            mirror.store.set_note(&TRUSTED_BEFORE, &None)?;
         }
         Ok(())
     }
 
-    fn list_or_sweep(&mut self) -> Result<usize, Halt> {
-        let cause = Arc::new(Cause { since: self.walk_since, logged: None });
-        let (limit, mut work) = (self.rules.tuning.walk_items.max(1), Work::default());
-        let mut swept = 0;
-        // In turns: a busy volume always has another new directory to list.
-        if !self.listing.is_open() {
-            swept = self.sweep(&cause)?;
-            self.begin_listing(&mut work, &cause)?;
-        }
-        let names = &mut self.listing.names;
-        for dirent in names.drain(names.len().saturating_sub(limit)..).rev() {
-            work.touch(Item::Name(dirent), Needs::Metadata, &cause);
-        }
-        let count = swept + work.len();
-        self.reconcile(work)?;
-        if self.listing.names.is_empty() {
-            for directory in std::mem::take(&mut self.listing.directories) {
-                if !self.relisted.contains(&directory) {
-                    self.state.mark_listed(directory);
-                }
-                self.resolve(&Item::Listing(directory))?;
-            }
-            self.relisted.clear();
-        }
-        Ok(count)
-    }
-
-    fn begin_listing(&mut self, work: &mut Work, cause: &Arc<Cause>) -> Result<(), Halt> {
-        let limit = self.rules.tuning.walk_items.max(1);
-        // In turns, so that one that keeps failing cannot hold up the one that would explain it.
-        let mut unlisted = self.state.unlisted_after(self.listing.cursor, limit.div_ceil(4))?;
-        if unlisted.is_empty() {
-            unlisted = self.state.unlisted_after(Uuid::nil(), limit.div_ceil(4))?;
-        }
-        for some in unlisted.chunks((4 * self.rules.width()).min(MAX_LISTED_AT_ONCE)) {
-            let listed = self.rules.map_wide(some, |&(it, depth)| self.differing_names(it, depth));
-            for (&(directory, _), names) in some.iter().zip(listed) {
-                self.listing.cursor = directory;
-                work.touch(Item::Inode(directory), Needs::Metadata, cause);
+    /// Lists directories until about `limit` of their names have to be looked at.
+    fn begin_listings(
+        &mut self,
+        mirror: &mut Mirror,
+        limit: usize,
+        work: &mut Work,
+    ) -> Result<(), Halt> {
+        let (pending, most) = (&mirror.store.pending, limit.div_ceil(4));
+        let directory = |task: &Task| if let Task::Listing(it) = task { Some(*it) } else { None };
+        let failed = pending.due(Queue::FailedListings, mirror.rules.runtime.now_ms());
+        // The oldest first, so that the marks move even if newer ones never stop coming.
+        let new = pending.of(Group::Walk).filter_map(|(task, _)| directory(task)).take(most);
+        let directories: Vec<Uuid> = failed.filter_map(directory).take(most).chain(new).collect();
+        for some in directories.chunks((4 * mirror.rules.width()).min(MAX_LISTED_AT_ONCE)) {
+            let start = |&gfid: &Uuid| (gfid, mirror.store.pending.start(&Task::Listing(gfid)));
+            let started: Vec<(Uuid, Demand)> = some.iter().map(start).collect();
+            let listed = mirror
+                .rules
+                .map_wide(&started, |(gfid, demand)| names_to_ask(mirror, *gfid, demand.needs));
+            for ((gfid, demand), names) in started.into_iter().zip(listed) {
+                work.touch(Task::Inode(gfid), &Demand::since(Needs::Metadata, demand.cause.since));
                 match names? {
                     Ok(names) => {
-                        self.listing.directories.push(directory);
-                        let names = names.into_iter().map(|it| Dirent::new(directory, it));
-                        self.listing.names.extend(names);
+                        self.listings.push(Task::Listing(gfid));
+                        self.names.extend(names.into_iter().map(|name| Dirent::new(gfid, name)));
                     }
-                    Err(error) => {
-                        let item = Item::Listing(directory);
-                        self.enqueue(&item, Needs::Metadata, cause)?;
-                        self.fail(&item, Needs::Metadata, cause, None, &error)?;
-                        self.state.mark_listed(directory);
-                    }
+                    Err(error) => mirror.fail(&Task::Listing(gfid), None, &error)?,
                 }
             }
-            if self.listing.names.len() >= limit {
+            if self.names.len() >= limit {
                 break;
             }
         }
-        self.listing.names.reverse();
+        self.names.reverse();
         Ok(())
     }
+}
 
-    fn differing_names(
-        &self,
-        directory: Uuid,
-        depth: Depth,
-    ) -> Result<io::Result<BTreeSet<Vec<u8>>>, Halt> {
-        let (record, route) = (self.state.record(directory)?, self.state.route_of(directory)?);
-        let (mut known, mut waiting) = (BTreeSet::new(), BTreeSet::new());
-        for (name, child) in self.state.children(directory)? {
-            // What it waits for may be older than whatever made it wait.
-            waiting.extend(self.waiting(&Item::Inode(child))?.map(|_| name.clone()));
-            known.insert(name);
-        }
-        let hints = |gfid| self.state.place_of(gfid).ok().flatten();
-        let compare = || {
-            let destination = &self.ends.destination;
-            let lost = || raced("the directory is not where it was");
-            let (record, route) = record.zip(route).ok_or_else(lost)?;
-            destination.look(&route)?.filter(|held| held.stamp == record.stamp).ok_or_else(lost)?;
-            let there = self.ends.source.list(directory, &hints)?.ok_or_else(lost)?;
-            let sides: [BTreeSet<_>; 3] = [
-                there.into_iter().collect(),
-                destination.list(&route)?.into_iter().collect(),
-                known,
-            ];
-            let is_settled =
-                |name| sides.iter().all(|it| it.contains(name)) && !waiting.contains(name);
-            let names = sides.iter().flatten();
-            Ok(names.filter(|name| depth == Depth::All || !is_settled(*name)).cloned().collect())
-        };
-        Ok(compare())
+/// Those of a directory's names that a round has to look at.
+fn names_to_ask(
+    Mirror { store, ends, .. }: &Mirror,
+    directory: Uuid,
+    needs: Needs,
+) -> Result<io::Result<BTreeSet<Vec<u8>>>, Halt> {
+    let (Some(record), Some(route)) = (store.record(directory)?, store.route_of(directory)?) else {
+        // The mirror has no copy of it, and a new one gets a listing of its own.
+        return Ok(Ok(BTreeSet::new()));
+    };
+    let (mut indexed, mut pending) = (BTreeSet::new(), BTreeSet::new());
+    for (name, child) in store.children(directory)? {
+        // This listing may stand for an older change to the child than the child's own entry does.
+        pending.extend(store.pending.has(&Task::Inode(child)).then(|| name.clone()));
+        indexed.insert(name);
     }
+    let hints = |gfid| store.place_of(gfid).ok().flatten();
+    let compare = || {
+        let lost = || raced("the directory is not where it was");
+        ends.destination.look(&route)?.filter(|it| it.stamp == record.stamp).ok_or_else(lost)?;
+        let originals = ends.source.list(directory, &hints)?.ok_or_else(lost)?;
+        let copies = ends.destination.list(&route)?;
+        let sides = [BTreeSet::from_iter(originals), BTreeSet::from_iter(copies), indexed];
+        let is_settled = |name| sides.iter().all(|it| it.contains(name)) && !pending.contains(name);
+        let names = sides.iter().flatten();
+        Ok(names.filter(|name| needs >= Needs::ALL_NAMES || !is_settled(*name)).cloned().collect())
+    };
+    Ok(compare())
+}
 
-    fn sweep(&mut self, cause: &Arc<Cause>) -> Result<usize, Halt> {
-        let Some((cursor, extent)) = self.sweep_cursor()? else { return Ok(0) };
-        let inodes = self.state.inodes_after(cursor, self.rules.tuning.walk_items.max(1))?;
-        let mut work = Work::default();
-        for &(gfid, record) in &inodes {
-            if extent == Extent::Everything || record.kind == Kind::Directory {
-                work.touch(Item::Inode(gfid), Needs::Content, cause);
-            }
-            // The names that the state knows are asked about through their inodes.
-            if extent == Extent::Everything && record.kind == Kind::Directory {
-                self.mark_unlisted(gfid, Depth::Unknown, cause.since)?;
-            }
+/// Takes the comparison, if there is one, through its next `limit` inodes. Returns how many.
+fn compare_some(mirror: &mut Mirror, limit: usize) -> Result<usize, Halt> {
+    let pending = &mut mirror.store.pending;
+    let Demand { needs, cause } = match pending.get(&Task::Comparison) {
+        None => return Ok(0),
+        Some(entry) if pending.is_running(&Task::Comparison) => entry.demand.clone(),
+        Some(_) => pending.start(&Task::Comparison),
+    };
+    let inodes = mirror.store.inodes_after(mirror.store.pending.compared_to(), limit)?;
+    let mut work = Work::default();
+    for &(gfid, record) in &inodes {
+        let is_directory = record.kind == Kind::Directory;
+        if needs >= Needs::EVERYTHING || is_directory {
+            work.touch(Task::Inode(gfid), &Demand::new(Needs::Content, &cause));
         }
-        self.reconcile(work)?;
-        self.state.set_note(SWEEP, &inodes.last().map(|&(gfid, _)| (gfid, extent)))?;
-        Ok(inodes.len())
+        // The names that the index has are asked about through their inodes.
+        if needs >= Needs::EVERYTHING && is_directory {
+            let demand = Demand::new(Needs::DIFFERING_NAMES, &cause);
+            mirror.store.pending.add(Task::Listing(gfid), demand);
+        }
     }
+    round::run(mirror, work)?;
+    match inodes.last() {
+        Some(&(gfid, _)) => mirror.store.pending.compare_from(gfid),
+        None => mirror.store.pending.finish(&Task::Comparison),
+    }
+    Ok(inodes.len())
 }

@@ -3,12 +3,27 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::session::Connection;
-use super::settings::resolve;
-use super::{Primary, Settings, SyncError};
+use super::error::SyncError;
+use super::settings::{Primary, Settings, resolve};
 use crate::backends::{Directory, GlusterSource, Opened, Pair, Target};
+use crate::events::Outlet;
 use crate::format::Escaped;
 use crate::mirror::{Ends, Source};
+
+/// Both ends of the work, opened.
+pub(super) enum Connection {
+    /// With the stock geo-replication pair, if one is taken over.
+    Mirror(Ends, Option<Pair>),
+    Stream(Arc<dyn Source>, Arc<dyn Outlet>),
+}
+
+impl Connection {
+    pub fn source(&self) -> &dyn Source {
+        match self {
+            Connection::Mirror(Ends { source, .. }, _) | Connection::Stream(source, _) => &**source,
+        }
+    }
+}
 
 impl Settings {
     /// Refuses places that lie in one another.

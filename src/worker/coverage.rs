@@ -3,22 +3,20 @@
 //! Every change reaches a write quorum, so any `needed` logs that are whole for a time hold every
 //! change of that time. Only a hole that lacks such a cover takes a comparison of the trees.
 
-use serde::{Deserialize, Serialize};
-
 /// A file holds records from a second after its name, and the bricks' clocks differ a little.
 const SLACK_SECONDS: u64 = 2;
 const KEPT_HOLES: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Hole {
-    from: u64,
-    to: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hole {
+    pub from: u64,
+    pub to: u64,
     /// A hole that has been made good is kept while it still disqualifies its log as a cover.
-    is_open: bool,
+    pub is_open: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Holes(Vec<Hole>);
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Holes(pub Vec<Hole>);
 
 impl Holes {
     pub fn add(&mut self, from: u64, to: u64) {

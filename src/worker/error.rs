@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::format::Escaped;
 use crate::mirror::Halt;
-use crate::mirror::state::StateError;
+use crate::mirror::store::StoreError;
 
 /// A reason to stop. One item's failure is not: that is parked.
 #[derive(Debug, thiserror::Error)]
@@ -50,13 +50,14 @@ impl SyncError {
         }
     }
 
-    pub(super) fn of_state(state: &Path, error: impl Into<StateError>) -> Self {
+    pub(super) fn of_state(state: &Path, error: impl Into<StoreError>) -> Self {
         match error.into() {
-            StateError::Corrupt(reason) => SyncError::Corrupt { state: state.into(), reason },
-            StateError::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            StoreError::Corrupt(reason) => SyncError::Corrupt { state: state.into(), reason },
+            StoreError::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 SyncError::refused(state, "permission denied (only root can read the state)")
             }
-            StateError::Io(error) => {
+            StoreError::Flush(error) => SyncError::of_halt(state, Halt::Destination(error)),
+            StoreError::Io(error) => {
                 SyncError::Outage(format!("{}: {error}", Escaped::path(state)))
             }
         }
@@ -64,7 +65,7 @@ impl SyncError {
 
     pub(super) fn of_halt(state: &Path, halt: Halt) -> Self {
         match halt {
-            Halt::State(error) => SyncError::of_state(state, error),
+            Halt::Store(error) => SyncError::of_state(state, error),
             Halt::Stopped => SyncError::Stopped,
             outage => SyncError::Outage(outage.to_string()),
         }

@@ -3,32 +3,34 @@
 use uuid::Uuid;
 
 use super::admit::{admit, admit_stream, stored_identity};
-use super::folder::{DATABASE, FAILURES, IDENTITY, Identity, SCOPE, SNAPSHOT};
-use super::{Settings, StateFolder, SyncError};
+use super::error::SyncError;
+use super::folder::{DATABASE, FAILURES, IDENTITY, SCOPE, SNAPSHOT, StateFolder};
+use super::identity::Identity;
+use super::settings::Settings;
+use super::v1::STATE_ID;
 use crate::events::Outlet;
-use crate::mirror::state::{State, StateError};
+use crate::mirror::store::{Store, StoreError};
 use crate::mirror::{Abilities, Ends, Halt, Owner, Rules, Source};
 
-/// The note that ties a database to its identity file.
-const STATE_ID: &str = "state";
 /// A database up to this size is checked whole at every start.
 const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
 
 /// Opens the state, or makes one, and claims the destination. The folder must be locked.
-pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(State, Rules), SyncError> {
+pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(Store, Rules), SyncError> {
     let (identity, mut abilities) = (admit(settings, ends)?, None);
     let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
-    let state = open_or_create(settings, ends.source.volume(), identity, |owner| {
+    let store = open_or_create(settings, ends.source.volume(), identity, |owner| {
         ends.destination.claim(owner).map_err(SyncError::of_destination)?;
         abilities = find_abilities(settings, ends, is_established)?;
         Ok(())
     })?;
-    let (rules, folder) = (settings.rules(ends, abilities)?, StateFolder::new(&settings.state));
+    let folder = StateFolder::new(&settings.state);
+    let rules = settings.rules(ends, abilities.unwrap_or_else(|| folder.abilities()))?;
     rules.warn_of_shortcomings();
     if folder.read(SCOPE).ok().map(Option::unwrap_or_default) != Some(rules.scope) {
         folder.write(SCOPE, &rules.scope)?;
     }
-    Ok((state, rules))
+    Ok((store, rules))
 }
 
 /// `None` if an existing mirror cannot be tried now. When it is full, removals must still go on.
@@ -55,7 +57,7 @@ pub(super) fn establish_stream(
     settings: &Settings,
     source: &dyn Source,
     outlet: &dyn Outlet,
-) -> Result<State, SyncError> {
+) -> Result<Store, SyncError> {
     open_or_create(settings, source.volume(), admit_stream(settings, source, outlet)?, |_| Ok(()))
 }
 
@@ -72,13 +74,13 @@ fn open_or_create(
     volume: Uuid,
     stored: Option<Identity>,
     claim: impl FnOnce(Owner) -> Result<(), SyncError>,
-) -> Result<State, SyncError> {
+) -> Result<Store, SyncError> {
     let folder = StateFolder::new(&settings.state);
     let opened = match &stored {
         Some(identity) if identity.is_established => {
             match open(&folder, identity, settings.adopt) {
-                Err(StateError::Corrupt(_)) if settings.adopt => None,
-                state => Some(state.map_err(|error| folder.error(error))?),
+                Err(StoreError::Corrupt(_)) if settings.adopt => None,
+                store => Some(store.map_err(|error| folder.error(error))?),
             }
         }
         _ => None,
@@ -87,40 +89,40 @@ fn open_or_create(
         Identity { is_established: opened.is_some(), ..Identity::of(settings, volume) };
     identity.state = stored.as_ref().map_or(identity.state, |stored| stored.state);
     if opened.is_none() {
-        [SNAPSHOT, FAILURES].into_iter().try_for_each(|name| folder.remove(name))?;
+        [SNAPSHOT.0, FAILURES.0].into_iter().try_for_each(|name| folder.remove(name))?;
         folder.write(IDENTITY, &identity)?;
     }
     claim(Owner { volume, state: identity.state })?;
-    let state = opened.map_or_else(|| create(&folder, &identity), Ok)?;
+    let store = opened.map_or_else(|| create(&folder, &identity), Ok)?;
     let is_new = !std::mem::replace(&mut identity.is_established, true);
     if is_new || stored.as_ref() != Some(&identity) {
         folder.write(IDENTITY, &identity)?;
     }
-    Ok(state)
+    Ok(store)
 }
 
-fn open(folder: &StateFolder, identity: &Identity, checks_all: bool) -> Result<State, StateError> {
+fn open(folder: &StateFolder, identity: &Identity, checks_all: bool) -> Result<Store, StoreError> {
     let path = folder.path.join(DATABASE);
     let size = match path.metadata() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => 0,
         metadata => metadata?.len(),
     };
     if size == 0 {
-        return Err(StateError::Corrupt(format!("`{DATABASE}` is lost or empty")));
+        return Err(StoreError::Corrupt(format!("`{DATABASE}` is lost or empty")));
     }
-    let state = State::open(&path, checks_all || size <= QUICKLY_CHECKED_BYTES)?;
-    if state.note(STATE_ID)? != Some(identity.state) {
-        return Err(StateError::Corrupt(format!("`{DATABASE}` is from another state")));
+    let store = Store::open(&path, checks_all || size <= QUICKLY_CHECKED_BYTES)?;
+    if store.note(&STATE_ID)? != Some(identity.state) {
+        return Err(StoreError::Corrupt(format!("`{DATABASE}` is from another state")));
     }
-    Ok(state)
+    Ok(store)
 }
 
-fn create(folder: &StateFolder, identity: &Identity) -> Result<State, SyncError> {
+fn create(folder: &StateFolder, identity: &Identity) -> Result<Store, SyncError> {
     folder.remove(DATABASE)?;
     let create = || {
-        let mut state = State::open(&folder.path.join(DATABASE), false)?;
-        state.set_note(STATE_ID, &identity.state)?;
-        state.commit().map(|()| state)
+        let mut store = Store::open(&folder.path.join(DATABASE), false)?;
+        store.set_note(&STATE_ID, &identity.state)?;
+        store.commit().map(|()| store)
     };
     create().map_err(|error| folder.error(error))
 }

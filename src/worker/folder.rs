@@ -1,31 +1,34 @@
 //! The files of a state folder.
 
-use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self};
+use std::io;
+use std::marker::PhantomData;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::settings::OwnEnds;
-use super::{Primary, Settings, SyncError};
-use crate::backends::{Ssh, Target, VolumeName};
+use super::error::SyncError;
+use super::identity::Identity;
+use super::request::Request;
+use super::settings::{OwnEnds, Primary, Settings};
+use super::snapshot::{Failure, Snapshot};
+use super::v1;
+use crate::backends::Target;
 use crate::disk::replace_durably;
-use crate::mirror::Scope;
-use crate::mirror::state::{StateError, seal, unseal};
+use crate::mirror::Abilities;
+use crate::mirror::store::{StoreError, seal, unseal};
+use crate::schema::Layout;
 
 /// Starts every file but the database, which is of the version that `identity` says.
 const HEADING: &[u8] = b"bricklog state 1\n";
-pub(super) const IDENTITY: &str = "identity";
+pub(super) const IDENTITY: StateFile<v1::Identity> = StateFile("identity", PhantomData);
+pub(super) const SNAPSHOT: StateFile<v1::Snapshot> = StateFile("status", PhantomData);
+pub(super) const FAILURES: StateFile<Vec<v1::Failure>> = StateFile("failures", PhantomData);
+pub(super) const SCOPE: StateFile<v1::Scope> = StateFile("scope", PhantomData);
 pub(super) const DATABASE: &str = "index.redb";
-pub(super) const SNAPSHOT: &str = "status";
-pub(super) const FAILURES: &str = "failures";
-pub(super) const SCOPE: &str = "scope";
-pub(super) const REQUESTS: &str = "requests";
+const REQUESTS: &str = "requests";
 const LOCK: &str = "lock";
 
 /// A worker's state, as any process sees it, whether the worker runs or not.
@@ -34,49 +37,11 @@ pub struct StateFolder {
     pub(super) path: PathBuf,
 }
 
-/// What a state belongs to, and the settings of its last worker.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
-    pub state: Uuid,
-    pub volume: Uuid,
-    /// Whether the database and the destination have been set up for it.
-    pub is_established: bool,
-    /// Its name, unless its bricks were listed.
-    pub name: Option<VolumeName>,
-    pub bricks: Vec<OsString>,
-    pub to: OsString,
-    pub takes_events: bool,
-    pub has_own_ends: bool,
-    pub ssh: Ssh,
-    pub exclude: Vec<String>,
-    pub ignore_deletes: bool,
-}
+/// A file of the folder, and its layout.
+pub(super) struct StateFile<L>(pub &'static str, PhantomData<L>);
 
-impl Identity {
-    /// A new one, not yet established.
-    pub fn of(settings: &Settings, volume: Uuid) -> Self {
-        let (name, bricks) = match &settings.primary {
-            Primary::Volume(name) => (Some(name.clone()), Vec::new()),
-            Primary::Bricks(bricks) => (None, bricks.iter().map(Into::into).collect()),
-        };
-        Identity {
-            state: Uuid::new_v4(),
-            volume,
-            is_established: false,
-            name,
-            bricks,
-            to: settings.to.to_os_string(),
-            takes_events: settings.takes_events(),
-            has_own_ends: settings.own_ends.is_some(),
-            ssh: settings.ssh.clone(),
-            exclude: settings.exclude.clone(),
-            ignore_deletes: settings.ignore_deletes,
-        }
-    }
-}
-
-pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StateError> {
-    Ok([HEADING, &seal(HEADING, value)?].concat())
+pub(super) fn encode<L: Layout>(value: &L::Value) -> Result<Vec<u8>, StoreError> {
+    Ok([HEADING, &seal::<L>(HEADING, value)?].concat())
 }
 
 impl StateFolder {
@@ -93,7 +58,7 @@ impl StateFolder {
 
     /// Whether a worker has yet to make it.
     pub fn is_missing(&self) -> bool {
-        matches!(self.path.join(IDENTITY).try_exists(), Ok(false))
+        matches!(self.path.join(IDENTITY.0).try_exists(), Ok(false))
     }
 
     /// The settings with which it was last used.
@@ -103,9 +68,10 @@ impl StateFolder {
             identity.has_own_ends.then_some(OwnEnds { takes_events: identity.takes_events });
         let Identity { name, bricks, to, ssh, exclude, ignore_deletes, .. } = identity;
         let listed = || Primary::Bricks(bricks.into_iter().map(Into::into).collect());
+        let name = name.map(|name| name.parse()).transpose().map_err(SyncError::unfit)?;
         let primary = name.map_or_else(listed, Primary::Volume);
         let to = Target::parse(&to).map_err(SyncError::unfit)?;
-        let scope = self.read::<Scope>(SCOPE)?.unwrap_or_default();
+        let scope = self.read(SCOPE)?.unwrap_or_default();
         Ok(Settings {
             no_xattrs: !scope.user_xattrs,
             no_acls: !scope.acls,
@@ -118,9 +84,52 @@ impl StateFolder {
         })
     }
 
-    /// Which metadata the last worker mirrored. A worker mends the file if it is damaged.
-    pub(super) fn scope(&self) -> Scope {
-        self.read(SCOPE).ok().flatten().unwrap_or_default()
+    /// The parked items, oldest first.
+    pub fn failures(&self) -> Result<Vec<Failure>, SyncError> {
+        self.identity()?;
+        Ok(self.read(FAILURES)?.unwrap_or_default())
+    }
+
+    pub(super) fn snapshot(&self) -> Result<Snapshot, SyncError> {
+        self.identity()?;
+        // A read can overlap a write. If it stays unreadable, nothing is claimed until it is rewritten.
+        for _ in 0..5 {
+            match self.read(SNAPSHOT) {
+                Err(SyncError::Corrupt { .. }) => std::thread::sleep(Duration::from_millis(5)),
+                snapshot => return Ok(snapshot?.unwrap_or_default()),
+            }
+        }
+        Ok(Snapshot::default())
+    }
+
+    /// What the last worker found that the destination can hold. A worker mends a damaged file.
+    pub(super) fn abilities(&self) -> Abilities {
+        self.read(SCOPE).ok().flatten().unwrap_or_default().abilities()
+    }
+
+    /// Leaves a request for the worker, and returns its file's name.
+    pub(super) fn add_request(&self, request: &Request) -> Result<PathBuf, SyncError> {
+        let name = Path::new(REQUESTS).join(Uuid::new_v4().to_string());
+        fs::create_dir_all(self.path.join(REQUESTS)).map_err(|error| self.error(error))?;
+        self.write_as::<v1::Request>(&name, request).map(|()| name)
+    }
+
+    /// The requests that are not in `taken`, which they are added to.
+    pub(super) fn new_requests(&self, taken: &mut Vec<PathBuf>) -> Vec<Request> {
+        let mut requests = Vec::new();
+        for entry in fs::read_dir(self.path.join(REQUESTS)).into_iter().flatten().flatten() {
+            let name = Path::new(REQUESTS).join(entry.file_name());
+            if Uuid::try_parse_ascii(entry.file_name().as_encoded_bytes()).is_ok()
+                && !taken.contains(&name)
+            {
+                match self.read_as::<v1::Request>(&name) {
+                    Ok(request) => requests.extend(request),
+                    Err(error) => tracing::warn!(%error, "a request is dropped"),
+                }
+                taken.push(name);
+            }
+        }
+        requests
     }
 
     pub(super) fn identity(&self) -> Result<Identity, SyncError> {
@@ -129,7 +138,7 @@ impl StateFolder {
         self.read(IDENTITY)?.ok_or_else(missing)
     }
 
-    pub(super) fn error(&self, error: impl Into<StateError>) -> SyncError {
+    pub(super) fn error(&self, error: impl Into<StoreError>) -> SyncError {
         SyncError::of_state(&self.path, error)
     }
 
@@ -151,11 +160,15 @@ impl StateFolder {
         Err(SyncError::Busy { state: self.path.clone() })
     }
 
-    pub(super) fn read<T: DeserializeOwned>(
+    pub(super) fn read<L: Layout>(
         &self,
-        name: impl AsRef<Path>,
-    ) -> Result<Option<T>, SyncError> {
-        let bytes = match fs::read(self.path.join(&name)) {
+        file: StateFile<L>,
+    ) -> Result<Option<L::Value>, SyncError> {
+        self.read_as::<L>(file.0.as_ref())
+    }
+
+    fn read_as<L: Layout>(&self, name: &Path) -> Result<Option<L::Value>, SyncError> {
+        let bytes = match fs::read(self.path.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
                 return Err(SyncError::refused(&self.path, error));
@@ -163,7 +176,7 @@ impl StateFolder {
             bytes => bytes.map_err(|error| self.error(error))?,
         };
         let value = match bytes.strip_prefix(HEADING) {
-            Some(sealed) => unseal(HEADING, sealed).ok(),
+            Some(sealed) => unseal::<L>(HEADING, sealed).ok(),
             None if bytes
                 .strip_prefix(b"bricklog state ")
                 .is_some_and(|it| it.first().is_some_and(u8::is_ascii_digit)) =>
@@ -175,18 +188,22 @@ impl StateFolder {
             }
             None => None,
         };
-        let damaged = || StateError::Corrupt(format!("`{}` is damaged", name.as_ref().display()));
+        let damaged = || StoreError::Corrupt(format!("`{}` is damaged", name.display()));
         value.map(Some).ok_or_else(|| self.error(damaged()))
     }
 
     /// Replaces a file in one step, durably.
-    pub(super) fn write(
+    pub(super) fn write<L: Layout>(
         &self,
-        name: impl AsRef<Path>,
-        value: &impl Serialize,
+        file: StateFile<L>,
+        value: &L::Value,
     ) -> Result<(), SyncError> {
+        self.write_as::<L>(file.0.as_ref(), value)
+    }
+
+    fn write_as<L: Layout>(&self, name: &Path, value: &L::Value) -> Result<(), SyncError> {
         let path = self.path.join(name);
-        let bytes = encode(value).map_err(|error| self.error(error))?;
+        let bytes = encode::<L>(value).map_err(|error| self.error(error))?;
         replace_durably(&path.with_extension("new"), &path, &bytes)
             .map_err(|error| self.error(error))
     }

@@ -1,11 +1,12 @@
 //! Keeping a stock geo-replication pair ready to take the work back.
 
+use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Settings;
 use super::progress::Progress;
+use super::settings::Settings;
 use crate::backends::Pair;
 use crate::format::brick::SHARD_FOLDER;
 use crate::mirror::{Area, Destination, Route, Warnings};
@@ -20,6 +21,8 @@ pub(super) struct Handover {
     /// Why gsyncd would lose writes if it went on from our marks.
     hazard: Option<&'static str>,
     warnings: Arc<Warnings>,
+    /// The marks that have been set.
+    marks: Vec<(OsString, u64)>,
 }
 
 /// A sharded volume denies its clients this name, where any other has it or lacks it.
@@ -39,7 +42,8 @@ impl Handover {
             is_sharded(secondary)?.then_some(SHARDS)
         };
         let warnings = settings.warnings.clone();
-        let handover = Handover { pair, checked_at: Instant::now(), hazard, warnings };
+        let handover =
+            Handover { pair, checked_at: Instant::now(), hazard, warnings, marks: Vec::new() };
         handover.may_move_marks().map(|_| handover)
     }
 
@@ -64,11 +68,13 @@ impl Handover {
     }
 
     /// Moves gsyncd's marks up to these bricks' complete checkpoints, unless that would lose writes.
-    pub fn move_marks<'a>(&self, bricks: impl Iterator<Item = &'a Progress>) -> io::Result<()> {
-        let marks: Vec<_> = bricks.filter_map(|it| Some((&it.brick, it.marks.complete?))).collect();
-        if marks.is_empty() || !self.may_move_marks()? {
+    pub fn move_marks(&mut self, bricks: &[Progress]) -> io::Result<()> {
+        let marks = bricks.iter().filter_map(|it| Some((it.brick.clone(), it.marks.complete?)));
+        let before = std::mem::replace(&mut self.marks, marks.collect());
+        let moved: Vec<_> = self.marks.iter().filter(|mark| !before.contains(mark)).collect();
+        if moved.is_empty() || !self.may_move_marks()? {
             return Ok(());
         }
-        marks.into_iter().try_for_each(|(brick, time)| self.pair.set_mark(brick.as_ref(), time))
+        moved.into_iter().try_for_each(|(brick, time)| self.pair.set_mark(brick.as_ref(), *time))
     }
 }

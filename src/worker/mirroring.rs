@@ -1,378 +1,305 @@
-//! A session that keeps a mirror.
+//! The consumer that keeps a mirror.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::feed::{Feed, Intake, Start};
 use super::handover::Handover;
-use super::progress::{Marks, Progress};
+use super::logs::{Intake, Logs};
+use super::progress::Progress;
 use super::redo::Redo;
-use super::requests::Request;
-use super::revision::{REVISION, UNSEEN};
-use super::session::{PROGRESS, Report, Session};
-use super::{Failure, Settings, Walk};
+use super::request::Request;
+use super::revision::UNSEEN;
+use super::session::{Consumer, Report, Session, stored_logs};
+use super::settings::Settings;
+use super::v1::{MIRRORED_SCOPE, OUTLOOK, REDO, REDO_TASKS, RULES, UNINDEXED_UNTIL};
 use crate::backends::Pair;
-use crate::engine::{Touch, Touched, View};
+use crate::engine::{Mode, Planned, Silent, Touch, Touched, View};
 use crate::format::Escaped;
-use crate::journal::{Finding, GapCause, Origin};
-use crate::mirror::state::{Cause, Item, Needs, State};
-use crate::mirror::{Counters, Ends, Halt, Mirror, Properties, Rules, Scope, Tuning, Work};
+use crate::journal::{Finding, Origin};
+use crate::mirror::pending::{Cause, Demand, Group, Needs, Task};
+use crate::mirror::round::{self, Work};
+use crate::mirror::store::Store;
+use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Walker, due, recovery};
 
-const RULES: &str = "rules";
-/// The note that holds the [`Scope`] within which the mirror is complete, or is being made so.
-const SCOPE: &str = "scope";
-/// The note that holds the source's [`outlook`](crate::mirror::Source::outlook).
-const OUTLOOK: &str = "outlook";
-const REDO: &str = "redo";
-/// The note that holds the time up to which copies may have been made and not recorded.
-const STRAYS_UNTIL: &str = "strays until";
+/// How many times its usual slice a walk may run, after a long batch.
 const MAX_WALK_SLICES: u32 = 100;
 
-pub(super) struct Mirroring {
+struct Mirroring {
     mirror: Mirror,
-    feed: Feed,
+    walker: Walker,
     redo: Option<Redo>,
-    strays_until: Option<u64>,
-    outlook: u64,
+    /// Up to this time, copies may have been made that the index lacks.
+    unindexed_until: Option<u64>,
     handover: Option<Handover>,
-    tuning: Tuning,
-    committed_at: Instant,
-    /// Whether a position has moved since the last commit.
-    has_moved: bool,
-    /// The bricks as they were last committed.
-    durable: Vec<Progress>,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
-    counters: Arc<Counters>,
     /// Why only part of the work can go on.
     stall: Option<String>,
 }
 
+pub(super) fn open(
+    settings: &Settings,
+    ends: Ends,
+    (store, rules): (Store, Rules),
+    pair: Option<Pair>,
+) -> Result<Session, Halt> {
+    let (mut stored, now) = (stored_logs(&store)?, ends.source.now());
+    let (is_first, mut redo) = (stored.progress.is_none(), stored_redo(&store)?);
+    // Only a clean stop removes the points to rewind to.
+    let has_crashed = redo.is_some();
+    let tasks_to_redo =
+        redo.as_mut().zip(stored.progress.as_mut()).map(|(redo, it)| redo.rewind(now, it));
+    // The logs' positions are taken before the first look at the volume.
+    let logs = Logs::open(ends.source.clone(), stored, Mode::EarlyAndAgain, false)
+        .map_err(Halt::Source)?;
+    let mut mirror = recovery::open(ends, store, rules)?;
+    tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
+
+    let has_new_rules = note_settings(&mut mirror, settings, is_first, &logs)?;
+    let unindexed_until = match mirror.store.note(&UNINDEXED_UNTIL)? {
+        _ if is_first => None,
+        Some(until) if !has_crashed && !has_new_rules => until,
+        _ => Some(now),
+    };
+    mirror.may_have_unindexed = unindexed_until.is_some();
+    let mark =
+        pair.as_ref().filter(|_| is_first).map(Pair::mark).transpose().map_err(Halt::Source)?;
+    let walker = Walker::resume(&mut mirror, mark.flatten())?;
+    let Properties { keeps_gfids, may_lose_names, .. } = mirror.rules.destination;
+    let redo = (may_lose_names || keeps_gfids)
+        .then(|| redo.unwrap_or_else(|| Redo::new(now, &logs.bricks, &mirror.store.pending)));
+    let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
+    let handover = handover.transpose().map_err(Halt::Destination)?;
+    let mirroring =
+        Mirroring { mirror, walker, redo, unindexed_until, handover, walked: 0, stall: None };
+    Session::begin(settings, mirroring, logs)
+}
+
+fn stored_redo(store: &Store) -> Result<Option<Redo>, Halt> {
+    let Some(mut redo) = store.note(&REDO)?.flatten() else { return Ok(None) };
+    (redo.older.tasks, redo.newer.tasks) = store.note(&REDO_TASKS)?.unwrap_or_default();
+    Ok(Some(redo))
+}
+
+/// Asks again for a task whose result the destination may have lost.
+fn do_again(mirror: &mut Mirror, task: Task) -> Result<(), Halt> {
+    match task {
+        Task::Listing(top) => return mirror.list_tree(top, 0, |_| true),
+        Task::Comparison => compare(mirror, 0, "the destination may have lost recent work"),
+        _ => mirror.store.pending.add(task, Demand::since(Needs::Content, 0)),
+    }
+    Ok(())
+}
+
+/// Stores what decides how the mirror looks, and compares the trees if that has changed. Returns
+/// whether the change can have left copies that the index lacks.
+fn note_settings(
+    mirror: &mut Mirror,
+    settings: &Settings,
+    is_first: bool,
+    logs: &Logs,
+) -> Result<bool, Halt> {
+    let Rules { scope, knows_security_xattrs, destination, .. } = mirror.rules;
+    let scope = if knows_security_xattrs { scope } else { scope.without_security_xattrs() };
+    let rules = (settings.exclude.clone(), (settings.ignore_deletes, destination.layout));
+    let has_new_rules =
+        !logs.undrained.is_empty() || mirror.store.note(&RULES)?.as_ref() != Some(&rules);
+    if is_first {
+        mirror.store.set_note(&OUTLOOK, &logs.source.outlook())?;
+    } else if has_new_rules {
+        compare(mirror, 0, "the bricks or the settings have changed");
+    } else if scope.outdates(mirror.store.note(&MIRRORED_SCOPE)?.unwrap_or_default()) {
+        compare(mirror, 0, "other metadata is mirrored from now on");
+    }
+    mirror.store.set_note(&RULES, &rules)?;
+    mirror.store.set_note(&MIRRORED_SCOPE, &scope)?;
+    Ok(has_new_rules)
+}
+
+fn compare(mirror: &mut Mirror, since: u64, why: &str) {
+    tracing::info!("{why}; comparing the trees");
+    mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
+}
+
+fn work_of(touched: &Touched, silent: Vec<Silent>) -> Work {
+    let needs = |is_data| if is_data { Needs::Content } else { Needs::Metadata };
+    let mut work = Work::default();
+    for Silent { gfid, is_data, since } in silent {
+        work.touch(Task::Inode(gfid), &Demand::since(needs(is_data), since));
+    }
+    let mut last: Option<(&Arc<Origin>, Demand)> = None;
+    for touch in touched.iter() {
+        let (task, is_data, origin) = match touch {
+            Touch::Name { place, origin } => (Task::Name(place.into()), false, origin),
+            Touch::Inode { gfid, data, origin, .. } => (Task::Inode(gfid), data, origin),
+        };
+        last.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
+        let (_, demand) = last.get_or_insert_with(|| {
+            let logged = Some((origin.brick.as_os_str().into(), origin.file.clone().into()));
+            let cause = Arc::new(Cause { since: origin.opened_at.unwrap_or(0), logged });
+            (origin, Demand { cause, ..Demand::default() })
+        });
+        demand.needs = needs(is_data);
+        work.touch(task, demand);
+    }
+    work
+}
+
 impl Mirroring {
-    pub fn open(
-        settings: &Settings,
-        rules: Rules,
-        ends: Ends,
-        state: State,
-        pair: Option<Pair>,
-    ) -> Result<Self, Halt> {
-        let (mut stored, now) = (state.note::<Vec<Progress>>(PROGRESS)?, ends.source.now());
-        let (is_first, mut durable) = (stored.is_none(), stored.clone().unwrap_or_default());
-        let mut redo = state.note::<Option<Redo>>(REDO)?.flatten();
-        let mut strays_until =
-            state.note(STRAYS_UNTIL)?.filter(|_| redo.is_none()).unwrap_or(Some(now));
-        let is_in_doubt =
-            redo.as_mut().zip(stored.as_mut()).is_some_and(|(redo, it)| redo.rewind(now, it));
-        let revision = state.note(REVISION)?.flatten();
-        // The logs' positions are taken before the first look at the volume.
-        let feed =
-            Feed::open(&*ends.source, stored, revision, Start::Mirror).map_err(Halt::Source)?;
-        // A brick that has left may have set the others' marks back.
-        for brick in feed.progress() {
-            durable
-                .iter_mut()
-                .filter(|it| it.brick == brick.brick)
-                .for_each(|it| it.marks = brick.marks);
-        }
-        let Properties { keeps_gfids, may_lose_names, layout, .. } = rules.destination;
-        let redo = (may_lose_names || keeps_gfids)
-            .then(|| redo.unwrap_or_else(|| Redo::new(now, feed.progress())));
-        let scope = match rules.knows_security_xattrs {
-            true => rules.scope,
-            false => rules.scope.without_security_xattrs(),
-        };
-        let has_new_scope = scope.outdates(state.note::<Scope>(SCOPE)?.unwrap_or_default());
-        let mut mirror = Mirror::open(ends, state, rules)?;
-        let rules = (settings.exclude.clone(), settings.ignore_deletes, layout);
-        if is_first {
-            let mark = pair.as_ref().map(Pair::mark).transpose().map_err(Halt::Source)?;
-            mirror.trust_before(mark.flatten())?;
-            strays_until = None;
-        } else if !feed.undrained.is_empty() || mirror.state.note(RULES)?.as_ref() != Some(&rules) {
-            tracing::info!("the bricks or the settings have changed; comparing the trees");
-            mirror.begin_sweep()?;
-            strays_until = Some(now);
-        } else if has_new_scope {
-            tracing::info!("other metadata is mirrored from now on; comparing the trees");
-            mirror.begin_sweep()?;
-        } else if is_in_doubt {
-            tracing::info!("the destination may have lost recent work; comparing the trees");
-            mirror.begin_sweep()?;
-        }
-        mirror.state.set_note(RULES, &rules)?;
-        mirror.state.set_note(SCOPE, &scope)?;
-        mirror.state.set_note(PROGRESS, &feed.progress())?;
-        mirror.state.set_note(REVISION, &feed.revision)?;
-        mirror.state.set_note(REDO, &redo)?;
-        mirror.state.set_note(STRAYS_UNTIL, &strays_until)?;
-        mirror.may_have_strays = strays_until.is_some();
-        let is_known = |brick: &Progress| durable.iter().any(|it| it.brick == brick.brick);
-        let has_new_brick = !is_first && !feed.progress().iter().all(is_known);
-        let stored_outlook = mirror.state.note(OUTLOOK)?.unwrap_or(0);
-        let outlook = if is_first { mirror.ends.source.outlook() } else { stored_outlook };
-        mirror.state.set_note(OUTLOOK, &outlook)?;
-        let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
-        let mut session = Mirroring {
-            mirror,
-            strays_until,
-            outlook,
-            feed,
-            redo,
-            handover: handover.transpose().map_err(Halt::Destination)?,
-            tuning: settings.tuning,
-            committed_at: Instant::now(),
-            has_moved: false,
-            durable,
-            walked: 0,
-            counters: settings.counters.clone(),
-            stall: None,
-        };
-        // Or a crash before the first commit would pass for a clean stop, and forget a new brick.
-        if session.redo.is_some() || has_new_brick {
-            session.mirror.commit()?;
-        }
-        Ok(session)
-    }
-
-    /// Compares the trees, which makes good whatever the logs lack so far. Apart from their holes,
-    /// they lack nothing from before `since`.
-    fn sweep(&mut self, since: u64) -> Result<(), Halt> {
-        let holes = self.feed.bricks.iter().filter_map(|it| it.progress.holes.open_since());
-        let since = holes.fold(since, u64::min);
-        self.feed.close_holes();
-        self.mirror.sweep_for_gap(since)
-    }
-
-    /// Returns whether the logs hold more.
-    fn apply_batch(&mut self) -> Result<bool, Halt> {
-        let source = self.mirror.ends.source.clone();
-        let (mut intake, read_before) = (Intake::default(), self.feed.read_by_all());
-        self.feed.read(&*source, self.tuning.batch_bytes, &mut intake).map_err(Halt::Source)?;
-        if self.feed.confirm(&*source, &mut intake).map_err(Halt::Source)? {
-            tracing::warn!("{UNSEEN}");
-            self.counters.gaps.add(1);
-            intake.has_gap = true;
-        }
-        let (batch, findings) = intake.draft.parse();
-        self.counters.records.add(batch.records());
-        self.counters
-            .gaps
-            .add(findings.iter().filter(|it| matches!(it, Finding::Gap(_))).count() as u64);
-        add_touches(&mut intake.work, &Touched::new(batch));
-        if intake.has_gap {
-            tracing::warn!("changes may be missing from the logs; comparing the trees");
-            // Once a clock has gone back, no time says what the comparison stands for.
-            let is_timeless = findings
-                .iter()
-                .any(|it| matches!(it, Finding::Gap(gap) if gap.cause == GapCause::ClockWentBack));
-            self.sweep(if is_timeless { 0 } else { read_before })?;
-        }
-        if std::mem::replace(&mut self.outlook, source.outlook()) != self.outlook {
-            tracing::info!("the volume shows its files differently now; comparing the trees");
-            self.mirror.state.set_note(OUTLOOK, &self.outlook)?;
-            self.mirror.begin_sweep()?;
-        }
-        if intake.has_drained {
-            // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
-            self.mirror.begin_directory_sweep()?;
-        }
-        self.mirror.is_caught_up = intake.reached_end;
-        self.mirror.reconcile(intake.work)?;
-        self.mirror.read_through = self.feed.read_through();
-        self.has_moved |= intake.has_moved;
-        Ok(!intake.reached_end)
+    /// A comparison makes good whatever the logs lack so far.
+    fn make_good(&mut self, since: u64, logs: &mut Logs) {
+        logs.close_holes();
+        self.mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
     }
 
     /// Returns whether the walk goes on. It gets as long as the log has had, or a busy log would
     /// bring new directories faster than they are listed.
     fn walk(&mut self, logs_turn: Duration) -> Result<bool, Halt> {
-        let (began, shortest) = (Instant::now(), self.tuning.walk_slice);
+        let (runtime, mirror) = (self.mirror.rules.runtime.clone(), &mut self.mirror);
+        let (began_ms, shortest) = (runtime.now_ms(), mirror.rules.tuning.walk_slice);
         let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
-        while self.mirror.is_walking()? {
-            let is_unlogged = self.mirror.walk_since == 0 || self.mirror.is_sweeping()?;
-            self.redo.iter_mut().filter(|_| is_unlogged).for_each(Redo::note_walk);
-            self.walked += self.mirror.walk()? as u64;
-            let must_yield = self.mirror.is_saturated() || self.mirror.is_heavy();
-            if (must_yield || began.elapsed() >= slice) && self.mirror.is_walking()? {
+        loop {
+            let pending = &mirror.store.pending;
+            if pending.has(&Task::Comparison) || pending.oldest(Group::Walk) == Some(0) {
+                self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+            }
+            self.walked += self.walker.step(mirror)? as u64;
+            if !self.walker.is_open(mirror) {
+                self.walked = 0;
+                return Ok(false);
+            }
+            let is_over = Duration::from_millis(runtime.now_ms() - began_ms) >= slice;
+            if is_over || mirror.copies.is_saturated() || mirror.store.is_heavy() {
                 return Ok(true);
             }
         }
-        self.walked = 0;
-        Ok(false)
-    }
-
-    /// The marks that a commit would store.
-    fn marks(&mut self) -> Result<Vec<Marks>, Halt> {
-        let tally = self.mirror.tally()?;
-        let walk_since = self.mirror.is_walking()?.then_some(self.mirror.walk_since);
-        let held = [tally.active_since, walk_since, self.feed.draining_since()];
-        let parked = tally.oldest_parked.map_or(u64::MAX, |oldest| oldest.cause.since);
-        let marks = |Progress { position, marks, holes, .. }: &Progress| {
-            let active =
-                held.into_iter().flatten().chain(holes.open_since()).min().unwrap_or(u64::MAX);
-            let up_to = |limit| position.epoch().min(Some(limit)).filter(|&time| time > 0);
-            let complete = marks.complete.max(up_to(active.min(parked)));
-            Marks { passed: marks.passed.max(up_to(active)), complete }
-        };
-        Ok(self.feed.bricks.iter().map(|brick| marks(&brick.progress)).collect())
-    }
-
-    fn commit_if_due(&mut self) -> Result<(), Halt> {
-        let moves_mark = !self.marks()?.iter().eq(self.durable.iter().map(|brick| &brick.marks));
-        let has_changes = self.has_moved || moves_mark || self.mirror.state.changed_rows() > 0;
-        if (moves_mark && self.mirror.is_caught_up)
-            || (has_changes && self.committed_at.elapsed() >= self.tuning.commit_interval)
-            || self.mirror.is_heavy()
-        {
-            self.commit()?;
-        }
-        Ok(())
     }
 }
 
-impl Session for Mirroring {
-    fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
-        self.mirror.ends.probe()?;
+impl Consumer for Mirroring {
+    fn store(&self) -> &Store {
+        &self.mirror.store
+    }
+
+    fn store_mut(&mut self) -> &mut Store {
+        &mut self.mirror.store
+    }
+
+    fn prepare(&mut self) -> Result<bool, Halt> {
+        self.mirror.ends.destination.probe().map_err(Halt::Destination)?;
         self.handover.iter_mut().try_for_each(Handover::require_stopped).map_err(Halt::Source)?;
-        if self.mirror.is_surveying() {
-            self.walk(Duration::ZERO)?;
-            return self.commit_if_due().map(|()| true);
-        }
-        self.mirror.finish_copies()?;
-        if self.mirror.is_saturated() {
-            return self.commit_if_due().map(|()| false);
-        }
-        self.mirror.is_caught_up |= !reads_logs;
-        let began = Instant::now();
-        let has_backlog = reads_logs && self.apply_batch()?;
-        let mut bricks = self.feed.sets.iter().flat_map(|set| &set.bricks);
-        let full_brick = bricks.find(|it| self.mirror.ends.source.condition(it).is_full);
-        self.stall = match full_brick {
-            Some(brick) => {
-                Some(format!("{} is full, so its log may have holes", Escaped::path(brick)))
-            }
-            None => self.mirror.fullness()?.map(|why| format!("the destination: {why}")),
-        };
-        if full_brick.is_some() {
-            self.sweep(0)?;
-        }
-        self.mirror.tidy()?;
-        self.mirror.retry_due()?;
-        let is_walking = self.stall.is_none() && self.walk(began.elapsed())?;
-        if self.mirror.has_warm_files() && !has_backlog {
-            self.mirror.revisit_warm()?;
-        }
-        self.commit_if_due()?;
-        Ok(has_backlog || is_walking)
+        due::finish_long_copies(&mut self.mirror)?;
+        Ok(!self.mirror.store.pending.has(&Task::Survey) && !self.mirror.copies.is_saturated())
     }
 
-    fn has_read(&mut self, time: u64) -> Result<bool, Halt> {
-        Ok(self.mirror.is_caught_up || self.mirror.read_through > time)
-    }
-
-    fn has_settled(&mut self, time: u64, hurries: bool) -> Result<bool, Halt> {
-        // Rather than wait for the other replicas' logs to cover a hole.
-        if hurries && self.feed.close_holes() {
-            self.mirror.begin_sweep()?;
+    fn consume(&mut self, intake: Intake, logs: &mut Logs) -> Result<(), Halt> {
+        let Planned { view, findings, records } = intake.draft.plan::<Touched>();
+        let gaps = findings.iter().filter(|it| matches!(it, Finding::Gap(_))).count() as u64;
+        self.mirror.rules.counters.records.add(records);
+        self.mirror.rules.counters.gaps.add(gaps + u64::from(intake.may_lack_a_log));
+        if intake.may_lack_a_log {
+            tracing::warn!("{UNSEEN}");
         }
-        let tally = self.mirror.tally()?;
-        let is_active = tally.active_since.is_some_and(|since| since <= time) || tally.retrying > 0;
-        Ok(!is_active && !self.mirror.is_walking()?)
-    }
-
-    fn take(&mut self, request: Request) -> Result<(), Halt> {
-        let Request::Repair(items) = request else { return self.mirror.retry_all() };
-        let cause = Arc::default();
-        items.iter().try_for_each(|item| self.mirror.enqueue(item, Needs::Reread, &cause))
-    }
-
-    fn commit(&mut self) -> Result<(), Halt> {
-        for (marks, brick) in self.marks()?.into_iter().zip(&mut self.feed.bricks) {
-            brick.progress.marks = marks;
+        if let Some(since) = intake.missing_since {
+            tracing::warn!("changes may be missing from the logs; comparing the trees");
+            self.make_good(since, logs);
         }
-        let progress = self.feed.progress();
-        self.mirror.state.set_note(PROGRESS, &progress)?;
-        self.mirror.state.set_note(REVISION, &self.feed.revision)?;
-        // Each stray was made for a change from before that time, and is met again with it.
-        let is_past =
-            |time: &mut u64| progress.iter().all(|it| it.marks.complete > Some(*time + 1));
-        if self.strays_until.take_if(is_past).is_some() {
-            self.mirror.state.set_note(STRAYS_UNTIL, &self.strays_until)?;
-            self.mirror.may_have_strays = false;
+        let (mirror, outlook) = (&mut self.mirror, logs.source.outlook());
+        if mirror.store.note(&OUTLOOK)?.unwrap_or(0) != outlook {
+            mirror.store.set_note(&OUTLOOK, &outlook)?;
+            compare(mirror, 0, "the volume shows its files differently now");
         }
-        if let Some(redo) = &mut self.redo {
-            redo.note_commit(self.mirror.ends.source.now(), &progress);
-            self.mirror.state.set_note(REDO, &self.redo)?;
+        if intake.has_drained {
+            // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
+            mirror.store.pending.add(Task::Comparison, Demand::since(Needs::DIRECTORIES, 0));
         }
-        self.mirror.commit()?;
-        if let Some(handover) = &self.handover {
-            let moved = progress.iter().filter(|it| !self.durable.contains(it));
-            handover.move_marks(moved).map_err(Halt::Source)?;
-        }
-        (self.durable, self.committed_at, self.has_moved) = (progress, Instant::now(), false);
+        mirror.is_caught_up = logs.is_caught_up;
+        round::run(mirror, work_of(&view, intake.silent))?;
+        mirror.read_through = logs.read_through();
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), Halt> {
-        self.commit()?;
-        self.mirror.state.set_note(REDO, &None::<Redo>)?;
-        Ok(self.mirror.state.commit()?)
-    }
-
-    fn wait(&mut self) -> Result<(), Halt> {
-        // Records come in bursts, and a round costs less for each when it has many.
-        const LINGER: Duration = Duration::from_millis(25);
-        const SOON: Duration = Duration::from_millis(250);
-        if self.mirror.long_copies() > 0 {
-            self.mirror.wait_for_copy(LINGER);
-            return Ok(());
+    fn work(
+        &mut self,
+        logs: &mut Logs,
+        logs_turn: Duration,
+        has_backlog: bool,
+    ) -> Result<bool, Halt> {
+        if self.mirror.store.pending.has(&Task::Survey) {
+            return self.walk(Duration::ZERO).map(|_| true);
+        } else if self.mirror.copies.is_saturated() {
+            return Ok(false);
         }
-        let is_retry_near = self.mirror.time_to_next_retry()?.is_some_and(|time| time < SOON);
-        if !is_retry_near && !self.mirror.has_warm_files() {
-            self.feed.wait();
+        self.mirror.is_caught_up = !has_backlog;
+        let mut bricks = logs.sets.iter().flat_map(|set| &set.bricks);
+        let full_brick = bricks.find(|brick| logs.source.condition(brick).is_full);
+        self.stall = full_brick
+            .map(|it| format!("{} is full, so its log may have holes", Escaped::path(it)));
+        if self.stall.is_some() {
+            self.make_good(0, logs);
+        } else {
+            self.stall = self.mirror.fullness()?.map(|why| format!("the destination: {why}"));
         }
-        std::thread::sleep(LINGER);
-        Ok(())
+        round::clear_leftovers(&mut self.mirror)?;
+        due::retry(&mut self.mirror)?;
+        let is_walking = self.stall.is_none() && self.walk(logs_turn)?;
+        if !has_backlog {
+            due::revisit(&mut self.mirror)?;
+        }
+        Ok(is_walking)
     }
 
-    fn report(&mut self) -> Result<Report<'_>, Halt> {
-        let is_first = self.durable.iter().all(|brick| brick.marks.passed.is_none());
-        let walk = Walk { is_first, is_sweep: self.mirror.is_sweeping()?, items: self.walked };
-        Ok(Report {
-            tally: self.mirror.tally()?,
-            walk: self.mirror.is_walking()?.then_some(walk),
-            source: &*self.mirror.ends.source,
-            feed: &self.feed,
-            durable: &self.durable,
-            rewound: self.redo.as_ref().map_or(&[], Redo::oldest),
-            stall: self.stall.clone(),
-        })
+    fn must_commit(&mut self) -> bool {
+        self.mirror.store.is_heavy()
     }
 
-    fn failures(&self) -> Result<Vec<Failure>, Halt> {
-        let mut failures = Vec::new();
-        self.mirror.state.scan_waiting(None, |_, waiting| {
-            failures.extend(Failure::of(waiting));
-            true
-        })?;
-        Ok(failures)
-    }
-}
+    fn commit(&mut self, bricks: &[Progress], is_last: bool) -> Result<(), Halt> {
+        let (Mirror { store, may_have_unindexed, ends, .. }, until) =
+            (&mut self.mirror, &mut self.unindexed_until);
+        // A crash can leave copies that the index never recorded. Once the marks pass the crash,
+        // their records have been replayed, and each copy has been adopted or removed.
+        let now = ends.source.now();
+        *until = until.or(may_have_unindexed.then_some(now));
+        until.take_if(|time| bricks.iter().all(|brick| brick.marks.complete > Some(*time + 1)));
+        *may_have_unindexed = until.is_some();
+        store.set_note(&UNINDEXED_UNTIL, until)?;
 
-fn add_touches(work: &mut Work, touched: &Touched) {
-    let mut last: Option<(&Arc<Origin>, Arc<Cause>)> = None;
-    for touch in touched.iter() {
-        let (item, needs, origin) = match touch {
-            Touch::Name { place, origin } => (Item::Name(place.into()), Needs::Metadata, origin),
-            Touch::Inode { gfid, data, origin, .. } => {
-                (Item::Inode(gfid), if data { Needs::Content } else { Needs::Metadata }, origin)
-            }
-        };
-        last.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
-        let (_, cause) = last.get_or_insert_with(|| {
-            let logged = Some((origin.brick.as_os_str().into(), origin.file.clone().into()));
-            (origin, Arc::new(Cause { since: origin.opened_at.unwrap_or(0), logged }))
-        });
-        work.touch(item, needs, cause);
+        self.redo.iter_mut().for_each(|redo| redo.note_commit(now, bricks, &store.pending));
+        let redo = self.redo.clone().filter(|_| !is_last);
+        store.set_note(&REDO, &redo)?;
+        store.set_note(
+            &REDO_TASKS,
+            &redo.map(|it| (it.older.tasks, it.newer.tasks)).unwrap_or_default(),
+        )?;
+        store.commit()?;
+        self.handover.iter_mut().try_for_each(|it| it.move_marks(bricks)).map_err(Halt::Source)
+    }
+
+    fn has_been_given(&mut self, time: u64, logs: &mut Logs) -> bool {
+        let has_read = logs.is_caught_up || logs.read_through() > time;
+        // A single run does not wait for the other replicas' logs to cover a hole.
+        if let Some(since) = logs.holes_since().filter(|_| has_read) {
+            self.make_good(since, logs);
+        }
+        has_read
+    }
+
+    fn take(&mut self, request: Request) {
+        let pending = &mut self.mirror.store.pending;
+        let Request::Repair(tasks) = request else { return pending.hurry_all() };
+        self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+        for task in tasks {
+            pending.add(task.clone(), Demand::since(Needs::Reread, 0));
+            pending.hurry(&task);
+        }
+    }
+
+    fn wait_for_background(&mut self, time: Duration) -> bool {
+        (!self.mirror.copies.is_empty()).then(|| self.mirror.copies.wait(time)).is_some()
+    }
+
+    fn report(&self) -> Report<'_> {
+        let rewinds_to = self.redo.as_ref().map_or(&[][..], |redo| &redo.older.progress);
+        Report { stall: self.stall.as_deref(), rewinds_to, walked: self.walked }
     }
 }

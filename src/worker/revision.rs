@@ -1,19 +1,15 @@
 //! Noticing a brick that has come and gone between two looks at the volume, with its log.
 
-use serde::{Deserialize, Serialize};
-
 use crate::mirror::Source;
 
-/// The name of the note that holds the last [`Revision`] that was seen.
-pub(super) const REVISION: &str = "revision";
 pub(super) const UNSEEN: &str =
     "the volume was changed more than once unwatched, so a brick may have come and gone";
 
 /// The volume's definition at one look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Revision {
-    number: u64,
-    bricks: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Revision {
+    pub number: u64,
+    pub bricks: usize,
 }
 
 impl Revision {

@@ -1,32 +1,43 @@
-//! The worker's loops.
+//! The worker's loop: it opens a session, steps it, and opens another after each outage.
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::require_marks;
-use super::establish::reserve;
-use super::publisher::Publisher;
-use super::session::{Connection, Session};
-use super::settings::OwnEnds;
-use super::{Settings, StateFolder, SyncError, Totals};
+use super::admit::{admit, admit_stream, require_logs, require_marks};
+use super::connect::Connection;
+use super::error::SyncError;
+use super::establish::{establish, establish_stream, reserve};
+use super::folder::StateFolder;
+use super::reporter::Reporter;
+use super::session::Session;
+use super::settings::{OwnEnds, Settings};
+use super::snapshot::Totals;
+use super::{mirroring, streaming};
+use crate::engine::Backoff;
 use crate::events::Outlet;
-use crate::mirror::{Destination, Ends, Halt, Source};
+use crate::mirror::pending::Group;
+use crate::mirror::{Abilities, Destination, Ends, Halt, Source};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// The pauses between tries to open a session.
+const OUTAGE_BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    longest: Duration::from_secs(4),
+    retries: u32::MAX,
+};
 
-type Connect = Box<dyn Fn(&Settings) -> Result<Connection, SyncError> + Send>;
+type Connect = Box<dyn FnMut(&Settings) -> Result<Connection, SyncError> + Send>;
 
 /// Keeps one mirror or one stream of events. While it exists, it is its state's only writer.
 pub struct Worker {
     settings: Settings,
     folder: StateFolder,
-    /// Called after each outage.
+    /// Opens both ends anew, after an outage.
     connect: Connect,
-    session: Option<Box<dyn Session>>,
-    publisher: Publisher,
+    session: Option<Session>,
+    reporter: Reporter,
+    /// The requests that the session has taken up and not yet finished.
     requests: Vec<PathBuf>,
     /// Last, so that the database is closed before another worker can start.
     _lock: File,
@@ -88,56 +99,55 @@ impl Worker {
     }
 
     fn start(settings: Settings, first: Connection, connect: Connect) -> Result<Self, SyncError> {
-        let admitted = match first.admit(&settings) {
+        let admitted = match check(&first, &settings) {
             outage @ Err(SyncError::Outage(_)) => outage,
             admitted => admitted.map(Ok)?,
         };
         let (folder, volume) = (StateFolder::new(&settings.state), first.source().volume());
         let lock = folder.lock()?;
-        // The stream would begin when the outage ends, and not now.
+        // A new stream would begin when the outage ends, and not now.
         let may_wait = !settings.from_now || folder.snapshot().is_ok_and(|it| !it.sets.is_empty());
-        let (session, outage) = match admitted.and_then(|()| first.open(&settings)) {
+        let (session, outage) = match admitted.and_then(|()| open_session(first, &settings)) {
             Err(outage @ SyncError::Outage(_)) if may_wait => {
                 reserve(&settings, volume).map(|()| (None, Some(outage)))?
             }
             session => (Some(session?), None),
         };
-        let publisher = Publisher::new(folder.clone(), settings.counters.clone());
-        let requests = Vec::new();
+        let (reporter, requests) = (Reporter::new(&settings), Vec::new());
         let mut worker =
-            Worker { settings, folder, connect, session, publisher, requests, _lock: lock };
+            Worker { settings, folder, connect, session, reporter, requests, _lock: lock };
         match outage {
-            Some(outage) => worker.publisher.pause(&outage),
-            None => worker.with_session(|_, _| Ok(()))?,
+            Some(outage) => worker.reporter.pause(&outage),
+            None => worker.with_session(|_| Ok(()))?,
         }
         Ok(worker)
     }
 
-    /// Runs `work`, and publishes the result. An error ends the session; the next call opens one.
+    /// Runs `work`, and reports the result. An error ends the session; the next call opens one.
     fn with_session<T>(
         &mut self,
-        work: impl FnOnce(&mut dyn Session, &mut Vec<PathBuf>) -> Result<T, Halt>,
+        work: impl FnOnce(&mut Session) -> Result<T, Halt>,
     ) -> Result<T, SyncError> {
         let attempt = || {
             let mut session = match self.session.take() {
                 Some(session) => session,
                 None => {
-                    self.requests.clear();
-                    (self.connect)(&self.settings)?.open(&self.settings)?
+                    self.reporter.hurry();
+                    open_session((self.connect)(&self.settings)?, &self.settings)?
                 }
             };
             // An outage must not be taken for leave to start afresh.
             self.settings.adopt = false;
-            let value = work(&mut *session, &mut self.requests)
-                .and_then(|value| self.publisher.publish(&mut *session).map(|()| value))
+            let value = work(&mut session)
                 .map_err(|halt| SyncError::of_halt(&self.settings.state, halt))?;
-            self.session = Some(session);
+            self.reporter.report(self.session.insert(session));
             Ok(value)
         };
         let result = { attempt }();
         result.inspect_err(|error| {
+            self.requests.clear();
             if !matches!(error, SyncError::Stopped) {
-                self.publisher.pause(error);
+                self.reporter.pause(error);
             }
         })
     }
@@ -149,28 +159,28 @@ impl Worker {
     }
 
     fn advance(&mut self, reads_logs: bool) -> Result<bool, SyncError> {
-        let folder = self.folder.clone();
-        let (is_busy, served) = self.with_session(|session, requests| {
-            folder.take_requests(session, requests)?;
-            let is_busy = session.step(reads_logs)?;
-            if requests.is_empty() || !session.has_settled(0, false)? {
-                return Ok((is_busy, Vec::new()));
-            }
-            session.commit().map(|()| (is_busy, std::mem::take(requests)))
+        let new_requests = self.folder.new_requests(&mut self.requests);
+        let (is_busy, has_settled) = self.with_session(|session| {
+            new_requests.into_iter().for_each(|request| session.consumer.take(request));
+            Ok((session.step(reads_logs)?, session.pending().has_settled(0)))
         })?;
-        served.iter().try_for_each(|name| folder.remove(name))?;
+        if has_settled && !self.requests.is_empty() {
+            self.reporter.hurry();
+            self.with_session(|session| session.commit(false))?;
+            self.requests.drain(..).try_for_each(|name| self.folder.remove(name))?;
+        }
         Ok(is_busy)
     }
 
     /// Follows the volume until a stop is requested. Through an outage it pauses, and resumes by
     /// itself. It fails only if the state is corrupt, or if the last commit fails.
     pub fn run(&mut self) -> Result<(), SyncError> {
-        let (stop, mut pause, mut reason) = (self.settings.stop.clone(), FIRST_PAUSE, None);
+        let (stop, mut failures, mut reason) = (self.settings.stop.clone(), 0, None);
         while !stop.is_requested() {
-            match self.step().and_then(|is_busy| self.rest_unless(is_busy)) {
+            match self.step().map(|is_busy| self.rest_unless(is_busy)) {
                 Ok(()) if reason.take().is_some() => {
                     tracing::info!("resumed");
-                    pause = FIRST_PAUSE;
+                    failures = 0;
                 }
                 Ok(()) | Err(SyncError::Stopped) => {}
                 Err(error @ SyncError::Corrupt { .. }) => return Err(error),
@@ -178,8 +188,8 @@ impl Worker {
                     if reason.replace(error.to_string()) != reason {
                         tracing::warn!("paused: {error}");
                     }
-                    stop.sleep(pause);
-                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    stop.sleep(OUTAGE_BACKOFF.wait(failures));
+                    failures = failures.saturating_add(1);
                 }
             }
         }
@@ -188,28 +198,36 @@ impl Worker {
 
     /// Applies every change that was finished when it was called, and makes it durable.
     pub fn run_once(&mut self) -> Result<Outcome, SyncError> {
-        let began = self.with_session(|session, _| Ok(session.report()?.source.now()))?;
+        // A file's second write in an interval is not logged. Only a new session, which reads the
+        // open changelogs from their starts, looks at such a file again.
+        if self.session.take_if(|session| session.has_read).is_some() {
+            self.requests.clear();
+        }
+        let began = self.with_session(|session| Ok(session.logs.source.now()))?;
         let mut has_read_all = false;
         self.run_until(true, |session, _| {
-            has_read_all = has_read_all || session.has_read(began)?;
-            Ok(has_read_all && session.has_settled(began, true)?)
+            has_read_all |= session.consumer.has_been_given(began, &mut session.logs);
+            has_read_all && session.pending().has_settled(began)
         })
     }
 
     /// Does what has been requested, and leaves the logs alone.
     pub(super) fn serve_requests(&mut self) -> Result<(), SyncError> {
-        self.run_until(false, |_, requests| Ok(requests.is_empty())).map(drop)
+        self.run_until(false, |_, has_requests| !has_requests).map(drop)
     }
 
     fn run_until(
         &mut self,
         reads_logs: bool,
-        mut is_done: impl FnMut(&mut dyn Session, &mut Vec<PathBuf>) -> Result<bool, Halt>,
+        mut is_done: impl FnMut(&mut Session, bool) -> bool,
     ) -> Result<Outcome, SyncError> {
         loop {
-            let is_busy = self.advance(reads_logs)?;
-            let (is_done, stall) = self.with_session(|session, requests| {
-                Ok((is_done(session, requests)?, session.report()?.stall))
+            let (is_busy, has_requests) = (self.advance(reads_logs)?, !self.requests.is_empty());
+            let (is_done, stall) = self.with_session(|session| {
+                Ok((
+                    is_done(session, has_requests),
+                    session.consumer.report().stall.map(String::from),
+                ))
             })?;
             if is_done {
                 return self.finish();
@@ -220,24 +238,52 @@ impl Worker {
             if let Some(error) = stopped.or(stall.map(SyncError::Outage)) {
                 return self.finish().and(Err(error));
             }
-            self.rest_unless(is_busy)?;
+            self.rest_unless(is_busy);
         }
     }
 
-    fn rest_unless(&mut self, is_busy: bool) -> Result<(), SyncError> {
-        if is_busy { Ok(()) } else { self.with_session(|session, _| session.wait()) }
+    fn rest_unless(&mut self, is_busy: bool) {
+        self.session.iter_mut().filter(|_| !is_busy).for_each(Session::wait);
     }
 
+    /// Commits, and notes that the work has ended in good order.
     fn finish(&mut self) -> Result<Outcome, SyncError> {
         if self.session.is_none() {
             return Ok(Outcome::default());
         }
-        let totals = self.publisher.totals();
-        self.with_session(|session, _| {
-            session.finish()?;
-            let report = session.report()?;
-            let records = report.feed.bricks.iter().map(|brick| brick.total_records).sum();
-            Ok(Outcome { records, parked: report.tally.parked.values().sum(), totals })
+        let totals = self.reporter.totals();
+        self.reporter.hurry();
+        self.with_session(|session| {
+            session.commit(true)?;
+            let records = session.logs.feed.readers.iter().map(|it| it.total_records).sum();
+            Ok(Outcome { records, parked: session.pending().count(Group::Parked) as u64, totals })
         })
+    }
+}
+
+/// Makes every check that changes nothing.
+fn check(connection: &Connection, settings: &Settings) -> Result<(), SyncError> {
+    require_logs(connection.source())?;
+    match connection {
+        Connection::Mirror(ends, _) => {
+            settings.rules(ends, Abilities::default()).and(admit(settings, ends))
+        }
+        Connection::Stream(source, outlet) => admit_stream(settings, &**source, &**outlet),
+    }
+    .map(drop)
+}
+
+/// The state's folder must be locked.
+fn open_session(connection: Connection, settings: &Settings) -> Result<Session, SyncError> {
+    match connection {
+        Connection::Mirror(ends, pair) => {
+            let established = establish(settings, &ends)?;
+            let session = mirroring::open(settings, ends, established, pair);
+            session.map_err(|halt| SyncError::of_halt(&settings.state, halt))
+        }
+        Connection::Stream(source, outlet) => {
+            let store = establish_stream(settings, &*source, &*outlet)?;
+            streaming::open(settings, source, outlet, store)
+        }
     }
 }

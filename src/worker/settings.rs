@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::{StateFolder, SyncError};
+use super::error::SyncError;
 use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
+use crate::mirror::runtime::{Runtime, System};
 use crate::mirror::{Abilities, Counters, Ends, Excludes, Rules, Scope, Tuning, Warnings};
 
 /// The volume to mirror.
@@ -59,6 +60,7 @@ pub struct Settings {
     pub stop: Stop,
     pub(super) counters: Arc<Counters>,
     pub(super) warnings: Arc<Warnings>,
+    pub(crate) runtime: Arc<dyn Runtime>,
     /// Set where an embedding program brings both ends, so that `primary` and `to` are only names.
     pub(super) own_ends: Option<OwnEnds>,
 }
@@ -90,6 +92,7 @@ impl Settings {
             stop: Stop::default(),
             counters: Arc::default(),
             warnings: Arc::default(),
+            runtime: Arc::new(System),
             own_ends: None,
         }
     }
@@ -98,14 +101,7 @@ impl Settings {
         self.own_ends.map_or_else(|| self.to.takes_events(), |ends| ends.takes_events)
     }
 
-    /// Without `abilities`, those count that the last worker found.
-    pub(super) fn rules(
-        &self,
-        ends: &Ends,
-        abilities: Option<Abilities>,
-    ) -> Result<Rules, SyncError> {
-        let abilities =
-            abilities.unwrap_or_else(|| StateFolder::new(&self.state).scope().abilities());
+    pub(super) fn rules(&self, ends: &Ends, abilities: Abilities) -> Result<Rules, SyncError> {
         let mut excludes = Excludes::default();
         for pattern in &self.exclude {
             let shown = Escaped(pattern.as_bytes());
@@ -118,6 +114,7 @@ impl Settings {
         Ok(Rules {
             counters: self.counters.clone(),
             warnings: self.warnings.clone(),
+            runtime: self.runtime.clone(),
             abilities,
             knows_security_xattrs: ends.source.tells_security_xattrs(),
             scope: Scope::new(!self.no_owner, !self.no_xattrs, !self.no_acls, abilities),

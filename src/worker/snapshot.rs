@@ -4,23 +4,20 @@
 //! understates the progress, and never overstates it.
 
 use std::ffi::OsString;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::folder::{FAILURES, SNAPSHOT};
 use super::progress::Progress;
-use super::{StateFolder, SyncError};
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::journal::{Backlog, Utc};
-use crate::mirror::state::Waiting;
+use crate::mirror::pending::Entry;
 
 /// How late a rollover, or the work on one, may be before that is remarked on.
 pub(super) const SLACK_SECONDS: u64 = 5;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Snapshot {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Snapshot {
     pub paused: Option<String>,
     pub walk: Option<Walk>,
     pub rollover_seconds: Option<u64>,
@@ -33,14 +30,15 @@ pub(super) struct Snapshot {
     pub sets: Vec<(usize, Vec<BrickSnapshot>)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct BrickSnapshot {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BrickSnapshot {
     /// Its position is how far the work has been done, which may be ahead of the last commit.
     pub progress: Progress,
     /// How far back a restart may set it.
     pub rereads_from: Option<u64>,
     /// Why it is known to be down or out of reach, or, on another host, to be silent.
     pub outage: Option<String>,
+    /// How many seconds its clock was ahead of ours when it was last within reach.
     pub clock_lead: i64,
     /// For a brick on another host.
     pub backlog: Option<Backlog>,
@@ -100,7 +98,7 @@ pub struct Failure {
 
 impl BrickSnapshot {
     pub fn interval(&self, rollover_seconds: Option<u64>) -> u64 {
-        rollover_seconds.or(self.progress.interval()).unwrap_or(USUAL_ROLLOVER_SECONDS)
+        rollover_seconds.or(self.progress.cursor.interval()).unwrap_or(USUAL_ROLLOVER_SECONDS)
     }
 
     /// Why the brick counts as silent, if `log` is how its changelogs stood at `seen_at`.
@@ -115,9 +113,9 @@ impl BrickSnapshot {
 }
 
 impl Failure {
-    pub(super) fn of(waiting: Waiting) -> Option<Self> {
-        let trouble = waiting.trouble.filter(|_| waiting.is_parked)?;
-        let (brick, changelog) = waiting.cause.logged.clone().unzip();
+    pub(super) fn of(entry: &Entry) -> Option<Self> {
+        let (trouble, cause) = (entry.trouble.clone()?, entry.whole_demand().cause);
+        let (brick, changelog) = cause.logged.clone().unzip();
         Some(Failure {
             path: trouble.path,
             gfid: trouble.gfid,
@@ -125,27 +123,7 @@ impl Failure {
             message: trouble.message,
             brick,
             changelog,
-            since: waiting.cause.since,
+            since: cause.since,
         })
-    }
-}
-
-impl StateFolder {
-    pub(super) fn snapshot(&self) -> Result<Snapshot, SyncError> {
-        self.identity()?;
-        // A read can overlap a write. If it stays unreadable, nothing is claimed until it is rewritten.
-        for _ in 0..5 {
-            match self.read(SNAPSHOT) {
-                Err(SyncError::Corrupt { .. }) => std::thread::sleep(Duration::from_millis(5)),
-                snapshot => return Ok(snapshot?.unwrap_or_default()),
-            }
-        }
-        Ok(Snapshot::default())
-    }
-
-    /// The parked items, oldest first.
-    pub fn failures(&self) -> Result<Vec<Failure>, SyncError> {
-        self.identity()?;
-        Ok(self.read(FAILURES)?.unwrap_or_default())
     }
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::error::SyncError;
+use super::folder::StateFolder;
 use super::progress::quorum_time;
-use super::snapshot::{BrickSnapshot, SLACK_SECONDS, Snapshot};
-use super::{Failure, StateFolder, SyncError, Totals, Walk};
+use super::snapshot::{BrickSnapshot, Failure, SLACK_SECONDS, Snapshot, Totals, Walk};
 use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Backlog, Tail, Utc, now};
 
@@ -152,7 +153,7 @@ impl BrickStatus {
         let (backlog, unreadable) = match path.is_absolute() {
             false => (brick.backlog.unwrap_or_default(), None),
             true => {
-                let mut tail = Tail::of_brick(path, 0, progress.position.clone());
+                let mut tail = Tail::of_brick(path, 0, progress.cursor.position.clone());
                 let unreadable = tail.refresh().err();
                 (tail.backlog(), unreadable)
             }
@@ -160,7 +161,7 @@ impl BrickStatus {
         let Backlog { files: backlog_files, bytes: closed_bytes, last_rollover, .. } = backlog;
         // A worker that starts reads the open file from its start, but has then nothing to do.
         let read_bytes =
-            if last_rollover == progress.position.epoch() { brick.open_bytes } else { 0 };
+            if last_rollover == progress.cursor.position.epoch() { brick.open_bytes } else { 0 };
         let open_bytes = backlog.open_bytes.unwrap_or(0);
         let backlog_bytes = closed_bytes + open_bytes.saturating_sub(read_bytes.max(HEADER_BYTES));
 

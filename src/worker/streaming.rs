@@ -1,4 +1,4 @@
-//! A session that publishes events.
+//! The consumer that publishes events.
 //!
 //! Only closed changelogs are published. A brick logs a file's first write in an interval and no
 //! later one, so an event from the open changelog could come before the writes that it stands for.
@@ -6,78 +6,59 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::feed::{Feed, Intake, Start};
-use super::progress::{Marks, Progress};
-use super::requests::Request;
-use super::revision::{REVISION, UNSEEN};
-use super::session::{PROGRESS, Report, Session};
-use super::{Failure, Settings, SyncError};
-use crate::engine::{Ordered, View};
-use crate::events::{Outbox, Outlet};
+use super::error::SyncError;
+use super::logs::{Intake, Logs};
+use super::progress::Progress;
+use super::request::Request;
+use super::revision::UNSEEN;
+use super::session::{Consumer, Report, Session, stored_logs};
+use super::settings::Settings;
+use crate::engine::{Mode, Ordered, Planned};
+use crate::events::{OUTBOX, Outbox, Outlet};
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Finding, Gap};
-use crate::mirror::state::State;
-use crate::mirror::{Counters, Halt, Source, Tally};
+use crate::mirror::pending::Task;
+use crate::mirror::store::Store;
+use crate::mirror::{Counters, Halt, Source};
 
-/// How long the other bricks are given to roll over too, so that what they logged alike comes once.
-const LINGER: Duration = Duration::from_millis(500);
-const IDLE_PAUSE: Duration = Duration::from_millis(50);
-
-pub(super) struct Streaming {
-    source: Arc<dyn Source>,
+struct Streaming {
     outlet: Arc<dyn Outlet>,
-    state: State,
-    feed: Feed,
+    store: Store,
     outbox: Outbox,
-    durable: Vec<Progress>,
+    /// Whether the outbox differs from the stored one. Only stored events are published, so that a
+    /// restart publishes the very same ones.
+    is_outbox_changed: bool,
     counters: Arc<Counters>,
-    batch_bytes: usize,
-    is_caught_up: bool,
     stall: Option<String>,
 }
 
-impl Streaming {
-    pub fn open(
-        settings: &Settings,
-        source: Arc<dyn Source>,
-        outlet: Arc<dyn Outlet>,
-        state: State,
-    ) -> Result<Self, SyncError> {
-        let halted = |halt| SyncError::of_halt(&settings.state, halt);
-        let load = || {
-            let stored = state.note::<Vec<Progress>>(PROGRESS)?;
-            Ok((Outbox::load(&state)?, stored, state.note(REVISION)?.flatten()))
-        };
-        let (mut outbox, stored, revision) = load().map_err(halted)?;
-        let resumed = outbox.resume(&*outlet, settings.to.to_os_string(), settings.adopt);
-        let has_lost = resumed.map_err(SyncError::of_destination)?;
-        let start = Start::Stream { skips_history: settings.from_now && stored.is_none() };
-        let durable = stored.clone().unwrap_or_default();
-        let feed =
-            Feed::open(&*source, stored, revision, start).map_err(Halt::Source).map_err(halted)?;
-        let mut session = Streaming {
-            source,
-            outlet,
-            state,
-            feed,
-            outbox,
-            durable,
-            counters: settings.counters.clone(),
-            batch_bytes: settings.tuning.batch_bytes,
-            is_caught_up: false,
-            stall: None,
-        };
-        if has_lost {
-            session.add_gap(None, "the destination has lost events that it had acknowledged");
-        }
-        for gap in std::mem::take(&mut session.feed.undrained) {
-            session.add_gap(Some(&gap), &gap.cause.to_string());
-        }
-        session.commit().map_err(halted)?;
-        Ok(session)
+pub(super) fn open(
+    settings: &Settings,
+    source: Arc<dyn Source>,
+    outlet: Arc<dyn Outlet>,
+    store: Store,
+) -> Result<Session, SyncError> {
+    let halted = |halt| SyncError::of_halt(&settings.state, halt);
+    let load = || Ok((store.note(&OUTBOX)?.unwrap_or_else(Outbox::new), stored_logs(&store)?));
+    let (mut outbox, stored) = load().map_err(halted)?;
+    let resumed = outbox.resume(&*outlet, settings.to.to_os_string(), settings.adopt);
+    let has_lost = resumed.map_err(SyncError::of_destination)?;
+    let reads_history = !settings.from_now || stored.progress.is_some();
+    let logs = Logs::open(source, stored, Mode::OnceClosed, reads_history);
+    let logs = logs.map_err(Halt::Source).map_err(halted)?;
+    let counters = settings.counters.clone();
+    let mut stream =
+        Streaming { outlet, store, outbox, is_outbox_changed: true, counters, stall: None };
+    if has_lost {
+        stream.add_gap(None, "the destination has lost events that it had acknowledged");
     }
+    logs.undrained.iter().for_each(|gap| stream.add_gap(Some(gap), &gap.cause.to_string()));
+    stream.note_outbox();
+    Session::begin(settings, stream, logs).map_err(halted)
+}
 
+impl Streaming {
     fn add_gap(&mut self, gap: Option<&Gap>, reason: &str) {
         if gap.is_none() {
             tracing::warn!("{reason}");
@@ -86,135 +67,103 @@ impl Streaming {
         self.outbox.add_gap(gap, reason);
     }
 
-    /// Returns whether anything has moved.
-    fn read_batch(&mut self) -> Result<bool, Halt> {
-        let mut intake = Intake::default();
-        self.feed.read(&*self.source, self.batch_bytes, &mut intake).map_err(Halt::Source)?;
-        if intake.reached_end && intake.draft.weight_bytes() > 0 && self.feed.bricks.len() > 1 {
-            std::thread::sleep(LINGER);
-            self.feed.read(&*self.source, self.batch_bytes, &mut intake).map_err(Halt::Source)?;
-        }
-        self.is_caught_up = intake.reached_end;
-        let may_lack_a_log = self.feed.confirm(&*self.source, &mut intake).map_err(Halt::Source)?;
-        if !intake.has_moved {
-            return Ok(false);
-        }
-        self.feed.close_holes();
-        let (batch, findings) = intake.draft.parse();
-        self.counters.records.add(batch.records());
-        self.outbox.add_changes(&Ordered::new(batch), &mut self.state, &*self.source)?;
+    /// The marks stand for a whole batch, so they stay where they are until its last event is out.
+    fn note_outbox(&mut self) {
+        self.store.pending.hold_since(Task::Publish, (!self.outbox.is_empty()).then_some(0));
+        self.is_outbox_changed = true;
+    }
+}
+
+impl Consumer for Streaming {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
+    fn prepare(&mut self) -> Result<bool, Halt> {
+        self.outlet.probe().map(|()| self.outbox.is_empty()).map_err(Halt::Destination)
+    }
+
+    fn consume(&mut self, intake: Intake, logs: &mut Logs) -> Result<(), Halt> {
+        // Every gap is published, whether or not other replicas cover it.
+        logs.close_holes();
+        let Planned { view, findings, records } = intake.draft.plan::<Ordered>();
+        self.counters.records.add(records);
+        self.outbox.add_changes(&view, &mut self.store, &*logs.source)?;
         // Last, so that no event from before a gap undoes the rescan that it calls for.
         for finding in findings {
             if let Finding::Gap(gap) = finding {
                 self.add_gap(Some(&gap), &gap.cause.to_string());
             }
         }
-        if may_lack_a_log {
+        if intake.may_lack_a_log {
             self.add_gap(None, UNSEEN);
         }
+        if !self.outbox.is_empty() {
+            self.note_outbox();
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, _: &mut Logs, _: Duration, _: bool) -> Result<bool, Halt> {
+        if self.outbox.is_empty() {
+            return Ok(false);
+        }
+        debug_assert!(!self.is_outbox_changed, "events are published before they are stored");
+        let _span = tracing::debug_span!("publish").entered();
+        let (events, bytes) = self.outbox.publish(&*self.outlet).map_err(Halt::Destination)?;
+        self.counters.operations.add(events);
+        self.counters.bytes.add(bytes);
+        self.note_outbox();
         Ok(true)
     }
 
-    fn publish(&mut self) -> Result<(), Halt> {
-        if !self.outbox.is_empty() {
-            let _span = tracing::debug_span!("publish").entered();
-            let (events, bytes) = self.outbox.publish(&*self.outlet).map_err(Halt::Destination)?;
-            self.counters.operations.add(events);
-            self.counters.bytes.add(bytes);
-        }
-        // The marks stand for the whole batch, so they wait for its last event.
-        if !self.outbox.is_empty() {
-            return self.commit();
-        }
-        let limit = self.feed.draining_since().unwrap_or(u64::MAX);
-        for brick in &mut self.feed.bricks {
-            let mark = brick.progress.position.epoch().min(Some(limit));
-            brick.progress.marks = Marks { passed: mark, complete: mark };
-        }
-        self.commit()
-    }
-}
-
-impl Session for Streaming {
-    fn step(&mut self, reads_logs: bool) -> Result<bool, Halt> {
-        self.source.probe().map_err(Halt::Source)?;
-        self.outlet.probe().map_err(Halt::Destination)?;
-        if !self.outbox.is_empty() {
-            return self.publish().map(|()| true);
-        }
-        if reads_logs && self.read_batch()? {
-            if !self.outbox.is_empty() {
-                self.commit()?;
-            }
-            self.publish()?;
-        }
-        Ok(!self.outbox.is_empty() || (reads_logs && !self.is_caught_up))
+    fn must_commit(&mut self) -> bool {
+        self.is_outbox_changed || self.store.is_heavy()
     }
 
-    fn wait(&mut self) -> Result<(), Halt> {
-        self.feed.wait();
-        std::thread::sleep(IDLE_PAUSE);
-        Ok(())
+    fn commit(&mut self, _: &[Progress], _: bool) -> Result<(), Halt> {
+        if std::mem::take(&mut self.is_outbox_changed) {
+            self.store.set_note(&OUTBOX, &self.outbox)?;
+        }
+        Ok(self.store.commit()?)
     }
 
     /// A brick with records in its open changelog must first roll over.
-    fn has_read(&mut self, time: u64) -> Result<bool, Halt> {
-        let rollover = self.source.log_settings().map(|it| it.rollover_seconds);
-        let patience = 2 * rollover.unwrap_or(USUAL_ROLLOVER_SECONDS) + 5;
-        let is_overdue = self.is_caught_up && self.source.now() > time + patience;
-        let mut bricks = self.feed.bricks.iter();
-        for set in &self.feed.sets {
-            let late = bricks.by_ref().take(set.bricks.len()).filter(|brick| {
-                let is_bare = self.is_caught_up && brick.is_followed;
-                brick.progress.position.epoch() <= Some(time)
-                    && !(is_bare && brick.open_bytes <= HEADER_BYTES)
+    fn has_been_given(&mut self, time: u64, logs: &mut Logs) -> bool {
+        let patience = 2 * logs.feed.rollover_seconds.unwrap_or(USUAL_ROLLOVER_SECONDS) + 5;
+        let is_overdue = logs.is_caught_up && logs.source.now() > time + patience;
+        let mut readers = logs.feed.readers.iter().enumerate();
+        self.stall = None;
+        for set in &logs.sets {
+            let late = readers.by_ref().take(set.bricks.len()).filter(|&(at, reader)| {
+                let has_read_all = logs.is_caught_up && logs.feed.log(at).is_some();
+                let has_nothing_open = has_read_all && reader.open_bytes <= HEADER_BYTES;
+                reader.cursor.position.epoch() <= Some(time) && !has_nothing_open
             });
-            let late: Vec<_> = late.map(|it| std::path::Path::new(&it.progress.brick)).collect();
+            let late: Vec<_> = late.map(|(_, reader)| &*reader.brick).collect();
             let is_awaited =
-                |brick: &&_| !is_overdue && self.source.condition(brick).outage.is_none();
+                |brick: &&_| !is_overdue && logs.source.condition(brick).outage.is_none();
             if set.bricks.len() - late.len() < set.needed || late.iter().any(is_awaited) {
                 let brick = late.first().filter(|_| is_overdue).map(|it| Escaped::path(it));
                 self.stall = brick.map(|it| format!("{it} does not roll over; is it down?"));
-                return Ok(false);
+                return false;
             }
         }
-        self.stall = None;
-        Ok(true)
-    }
-
-    fn has_settled(&mut self, _: u64, _: bool) -> Result<bool, Halt> {
-        Ok(self.outbox.is_empty())
+        true
     }
 
     /// A stream parks nothing, and has nothing to repair.
-    fn take(&mut self, _: Request) -> Result<(), Halt> {
-        Ok(())
+    fn take(&mut self, _: Request) {}
+
+    fn wait_for_background(&mut self, _: Duration) -> bool {
+        false
     }
 
-    fn commit(&mut self) -> Result<(), Halt> {
-        let _span = tracing::debug_span!("commit").entered();
-        let progress = self.feed.progress();
-        self.state.set_note(PROGRESS, &progress)?;
-        self.state.set_note(REVISION, &self.feed.revision)?;
-        self.outbox.store(&mut self.state)?;
-        self.state.commit()?;
-        self.durable = progress;
-        Ok(())
-    }
-
-    fn report(&mut self) -> Result<Report<'_>, Halt> {
-        Ok(Report {
-            source: &*self.source,
-            feed: &self.feed,
-            durable: &self.durable,
-            rewound: &[],
-            stall: self.stall.clone(),
-            walk: None,
-            tally: Tally::default(),
-        })
-    }
-
-    fn failures(&self) -> Result<Vec<Failure>, Halt> {
-        Ok(Vec::new())
+    fn report(&self) -> Report<'_> {
+        Report { stall: self.stall.as_deref(), ..Report::default() }
     }
 }

@@ -1,9 +1,12 @@
 //! Comparing a mirror with its volume, and mending it.
 
 use super::admit::{admit, require_logs, require_marks};
-use super::requests::Request;
-use super::{Settings, StateFolder, SyncError};
-use crate::mirror::{Comparison, Difference};
+use super::error::SyncError;
+use super::folder::StateFolder;
+use super::request::Request;
+use super::settings::Settings;
+use super::submit::submit;
+use crate::mirror::{Difference, Verifier};
 
 /// What a comparison found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,10 +47,10 @@ pub fn verify(
     observer: &mut dyn Observer,
 ) -> Result<Verified, SyncError> {
     let (ends, _) = settings.connect_mirror()?;
-    let rules = settings.rules(&ends, None)?;
+    let rules = settings.rules(&ends, StateFolder::new(&settings.state).abilities())?;
     admit(settings, &ends)?;
     let failed = |halt| SyncError::of_halt(&settings.state, halt);
-    let mut comparison = Comparison::new(&ends, &rules);
+    let mut verifier = Verifier::new(&ends, &rules);
     let (mut found, mut differences) = (0, Vec::new());
     let mut report = |names, chunk: Vec<Difference>| {
         chunk.iter().for_each(|difference| observer.found(difference));
@@ -55,18 +58,18 @@ pub fn verify(
         found += chunk.len() as u64;
         differences.extend(chunk.into_iter().filter(|_| repairs));
     };
-    let names = comparison.run(None, &mut report).map_err(failed)?;
+    let names = verifier.run(None, &mut report).map_err(failed)?;
     if differences.is_empty() {
         return Ok(Verified { names, found, remaining: found });
     }
-    let items = differences.iter().flat_map(Difference::items).collect();
-    StateFolder::new(&settings.state).submit(&Request::Repair(items), settings)?;
+    let items = differences.iter().flat_map(Difference::tasks).collect();
+    submit(&Request::Repair(items), &StateFolder::new(&settings.state), settings)?;
     let mut remaining = 0;
     let mut report = |_, chunk: Vec<Difference>| {
         chunk.iter().for_each(|difference| observer.remains(difference));
         remaining += chunk.len() as u64;
     };
-    Comparison::new(&ends, &rules).run(Some(differences), &mut report).map_err(failed)?;
+    Verifier::new(&ends, &rules).run(Some(differences), &mut report).map_err(failed)?;
     Ok(Verified { names, found, remaining })
 }
 
@@ -74,14 +77,14 @@ pub fn verify(
 pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verified, SyncError> {
     let settings = settings.clone().resolved()?;
     let (ends, pair) = settings.connect_mirror()?;
-    let rules = settings.rules(&ends, None)?;
+    let rules = settings.rules(&ends, StateFolder::new(&settings.state).abilities())?;
     require_logs(&*ends.source)?;
     require_marks(&settings, pair.as_ref())?;
     admit(&settings, &ends)?;
-    let mut comparison = Comparison::new(&ends, &rules);
-    comparison.lists_all_missing = true;
+    let mut verifier = Verifier::new(&ends, &rules);
+    verifier.lists_all_missing = true;
     let mut found = 0;
-    let names = comparison.run(None, &mut |names, chunk| {
+    let names = verifier.run(None, &mut |names, chunk| {
         chunk.iter().for_each(|difference| observer.found(difference));
         observer.progress(names);
         found += chunk.len() as u64;

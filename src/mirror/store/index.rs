@@ -1,25 +1,21 @@
-//! Which inode the mirror holds at which name. It is a hint: the destination has the last word.
+//! The index: which inode the mirror holds at which name.
+//!
+//! It is only a hint. Before a copy is moved, written or removed, its stamp is checked.
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{State, StateError, gfid_at};
+use super::database::Store;
+use super::error::StoreError;
+use super::table::gfid_at;
+use super::v1::FORGETTING;
 use crate::format::ROOT_GFID;
-use crate::mirror::{Area, Dirent, Kind, Part, Route, Stamp};
+use crate::mirror::model::{Area, Dirent, HOLDING, Indexed, Kind, Part, Route, Stamp};
+use crate::mirror::pending::Task;
 
-/// The parent of the names in [`Area::Holding`]. No inode has this GFID.
-pub(crate) const HOLDING: Uuid = Uuid::nil();
 /// Deeper than this, the parents go round in a circle.
 const MAX_DEPTH: usize = 1 << 20;
-
-/// An inode that the mirror holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Record {
-    pub kind: Kind,
-    pub stamp: Stamp,
-    /// The source's version of the content that was copied, where that is certain.
-    pub version: Option<u128>,
-}
+/// How many of a directory's names are forgotten between two chances to commit.
+const FORGOTTEN_AT_ONCE: usize = 16_384;
 
 fn name_key(dirent: &Dirent) -> Vec<u8> {
     [dirent.parent.as_bytes(), &dirent.name[..]].concat()
@@ -29,16 +25,16 @@ fn place_key(gfid: Uuid, dirent: &Dirent) -> Vec<u8> {
     [gfid.as_bytes(), dirent.parent.as_bytes(), &dirent.name[..]].concat()
 }
 
-impl State {
-    pub fn record(&self, gfid: Uuid) -> Result<Option<Record>, StateError> {
+impl Store {
+    pub fn record(&self, gfid: Uuid) -> Result<Option<Indexed>, StoreError> {
         self.inodes.get(gfid.as_bytes())
     }
 
-    pub fn parts(&self, gfid: Uuid) -> Result<Vec<Part>, StateError> {
+    pub fn parts(&self, gfid: Uuid) -> Result<Vec<Part>, StoreError> {
         Ok(self.parts.get(gfid.as_bytes())?.unwrap_or_default())
     }
 
-    pub fn set_parts(&mut self, gfid: Uuid, parts: &[Part]) -> Result<(), StateError> {
+    pub fn set_parts(&mut self, gfid: Uuid, parts: &[Part]) -> Result<(), StoreError> {
         if !parts.is_empty() {
             self.parts.set(gfid.as_bytes(), parts.into());
         } else if self.parts.get(gfid.as_bytes())?.is_some() {
@@ -47,25 +43,25 @@ impl State {
         Ok(())
     }
 
-    pub fn owner_of(&self, stamp: Stamp) -> Result<Option<Uuid>, StateError> {
+    pub fn owner_of(&self, stamp: Stamp) -> Result<Option<Uuid>, StoreError> {
         self.stamps.get(&stamp.0.to_be_bytes())
     }
 
-    pub fn child(&self, dirent: &Dirent) -> Result<Option<Uuid>, StateError> {
+    pub fn child(&self, dirent: &Dirent) -> Result<Option<Uuid>, StoreError> {
         self.names.get(&name_key(dirent))
     }
 
-    pub fn children(&self, directory: Uuid) -> Result<Vec<(Vec<u8>, Uuid)>, StateError> {
+    pub fn children(&self, directory: Uuid) -> Result<Vec<(Vec<u8>, Uuid)>, StoreError> {
         self.names.under(directory.as_bytes(), usize::MAX)
     }
 
     /// At most `limit` of an inode's names. Those in holding come first.
-    pub fn names_of(&self, gfid: Uuid, limit: usize) -> Result<Vec<Dirent>, StateError> {
+    pub fn names_of(&self, gfid: Uuid, limit: usize) -> Result<Vec<Dirent>, StoreError> {
         let rows = self.places.under(gfid.as_bytes(), limit)?;
         rows.iter().map(|(key, ())| Ok(Dirent::new(gfid_at(key)?, &key[16..]))).collect()
     }
 
-    pub fn place_of(&self, gfid: Uuid) -> Result<Option<Dirent>, StateError> {
+    pub fn place_of(&self, gfid: Uuid) -> Result<Option<Dirent>, StoreError> {
         Ok(self.names_of(gfid, 1)?.pop())
     }
 
@@ -74,25 +70,25 @@ impl State {
         &self,
         cursor: Uuid,
         limit: usize,
-    ) -> Result<Vec<(Uuid, Record)>, StateError> {
+    ) -> Result<Vec<(Uuid, Indexed)>, StoreError> {
         self.inodes.after(cursor, limit)
     }
 
     /// The names that lead to an inode, from its own upwards; `None` if they reach no top.
-    pub fn ancestry(&self, mut gfid: Uuid) -> Result<Option<Vec<Dirent>>, StateError> {
+    pub fn ancestry(&self, mut gfid: Uuid) -> Result<Option<Vec<Dirent>>, StoreError> {
         let mut chain = Vec::new();
         while gfid != ROOT_GFID && gfid != HOLDING {
             let Some(dirent) = self.place_of(gfid)? else { return Ok(None) };
             gfid = dirent.parent;
             chain.push(dirent);
             if chain.len() > MAX_DEPTH {
-                return Err(StateError::Corrupt("a directory lies inside itself".into()));
+                return Err(StoreError::Corrupt("a directory lies inside itself".into()));
             }
         }
         Ok(Some(chain))
     }
 
-    pub fn route_of(&self, gfid: Uuid) -> Result<Option<Route>, StateError> {
+    pub fn route_of(&self, gfid: Uuid) -> Result<Option<Route>, StoreError> {
         Ok(self.ancestry(gfid)?.map(|chain| {
             let top = chain.last().map_or(gfid, |dirent| dirent.parent);
             let names: Vec<&[u8]> = chain.iter().rev().map(|dirent| &dirent.name[..]).collect();
@@ -101,12 +97,12 @@ impl State {
         }))
     }
 
-    pub fn route_to(&self, dirent: &Dirent) -> Result<Option<Route>, StateError> {
+    pub fn route_to(&self, dirent: &Dirent) -> Result<Option<Route>, StoreError> {
         Ok(self.route_of(dirent.parent)?.map(|parent| parent.join(&dirent.name)))
     }
 
     /// Records an inode, which must then be given a name. If its stamp is new, its old names go.
-    pub fn set_record(&mut self, gfid: Uuid, record: Record) -> Result<(), StateError> {
+    pub fn set_record(&mut self, gfid: Uuid, record: Indexed) -> Result<(), StoreError> {
         let old = self.record(gfid)?;
         if old.map(|old| old.stamp) != Some(record.stamp) {
             for stale in old.map(|_| gfid).into_iter().chain(self.owner_of(record.stamp)?) {
@@ -121,13 +117,13 @@ impl State {
     }
 
     /// Gives `dirent` to `gfid`. An inode that thereby loses its last name is forgotten.
-    pub fn add_name(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<(), StateError> {
+    pub fn add_name(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<(), StoreError> {
         let old = self.displace(dirent, gfid)?;
         old.map_or(Ok(()), |old| self.forget_if_nameless(old))
     }
 
     /// Gives `dirent` to `gfid`, and returns its last holder, which may now have no name.
-    pub fn displace(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<Option<Uuid>, StateError> {
+    pub fn displace(&mut self, dirent: &Dirent, gfid: Uuid) -> Result<Option<Uuid>, StoreError> {
         let old = self.child(dirent)?;
         if old != Some(gfid) {
             old.into_iter().for_each(|old| self.places.remove(&place_key(old, dirent)));
@@ -138,7 +134,7 @@ impl State {
     }
 
     /// Removes a name. An inode that thereby loses its last name is forgotten.
-    pub fn remove_name(&mut self, dirent: &Dirent) -> Result<(), StateError> {
+    pub fn remove_name(&mut self, dirent: &Dirent) -> Result<(), StoreError> {
         let Some(gfid) = self.child(dirent)? else { return Ok(()) };
         self.detach(dirent, gfid);
         self.forget_if_nameless(gfid)
@@ -149,32 +145,53 @@ impl State {
         self.places.remove(&place_key(gfid, dirent));
     }
 
-    pub fn forget_if_nameless(&mut self, gfid: Uuid) -> Result<(), StateError> {
+    pub fn forget_if_nameless(&mut self, gfid: Uuid) -> Result<(), StoreError> {
         if self.place_of(gfid)?.is_none() { self.forget(gfid) } else { Ok(()) }
     }
 
-    /// Forgets an inode, its names, and whatever has no name outside it.
-    pub fn forget(&mut self, gfid: Uuid) -> Result<(), StateError> {
-        let mut pending = vec![gfid];
-        while let Some(gfid) = pending.pop() {
-            self.names_of(gfid, usize::MAX)?.iter().for_each(|dirent| self.detach(dirent, gfid));
-            let Some(record) = self.record(gfid)? else { continue };
-            self.inodes.remove(gfid.as_bytes());
-            self.set_parts(gfid, &[])?;
-            self.stamps.remove(&record.stamp.0.to_be_bytes());
-            if record.kind == Kind::Directory {
-                self.unlisted.remove(gfid.as_bytes());
-                for (name, child) in self.children(gfid)? {
-                    self.detach(&Dirent::new(gfid, name), child);
-                    pending.extend(self.place_of(child)?.is_none().then_some(child));
-                }
-            }
-        }
-        Ok(())
+    /// Forgets an inode, its names, and whatever has no name outside it. A tree can have more rows
+    /// than fit in memory, so this may commit on the way.
+    pub fn forget(&mut self, gfid: Uuid) -> Result<(), StoreError> {
+        if self.forget_inode(gfid)? { self.forget_children(vec![gfid]) } else { Ok(()) }
     }
 
-    /// Notes that a directory may be moved to `to`. Returns whether that is news.
-    pub fn announce_move(&mut self, directory: Uuid, to: &Dirent) -> Result<bool, StateError> {
+    /// Goes on with a tree that was half forgotten at the last commit.
+    pub fn finish_forgetting(&mut self) -> Result<(), StoreError> {
+        self.note(&FORGETTING)?.map_or(Ok(()), |directories| self.forget_children(directories))
+    }
+
+    /// Returns whether it was a directory.
+    fn forget_inode(&mut self, gfid: Uuid) -> Result<bool, StoreError> {
+        self.names_of(gfid, usize::MAX)?.iter().for_each(|dirent| self.detach(dirent, gfid));
+        let Some(record) = self.record(gfid)? else { return Ok(false) };
+        self.inodes.remove(gfid.as_bytes());
+        self.set_parts(gfid, &[])?;
+        self.stamps.remove(&record.stamp.0.to_be_bytes());
+        self.pending.remove(&Task::Listing(gfid));
+        Ok(record.kind == Kind::Directory)
+    }
+
+    fn forget_children(&mut self, mut directories: Vec<Uuid>) -> Result<(), StoreError> {
+        while let Some(directory) = directories.pop() {
+            let children = self.names.under(directory.as_bytes(), FORGOTTEN_AT_ONCE)?;
+            directories.extend((children.len() == FORGOTTEN_AT_ONCE).then_some(directory));
+            for (name, child) in children {
+                self.detach(&Dirent::new(directory, name), child);
+                if self.place_of(child)?.is_none() && self.forget_inode(child)? {
+                    directories.push(child);
+                }
+            }
+            if self.is_heavy() && !directories.is_empty() {
+                self.set_note(&FORGETTING, &directories)?;
+                self.commit()?;
+            }
+        }
+        self.remove_note(&FORGETTING)
+    }
+
+    /// Notes that a directory may be moved to `to`, so that a restart can find it there. Returns
+    /// whether that is news, which must be committed before the move.
+    pub fn announce_move(&mut self, directory: Uuid, to: &Dirent) -> Result<bool, StoreError> {
         let mut targets = self.moves.get(directory.as_bytes())?.unwrap_or_default();
         let is_news = !targets.contains(to);
         if is_news {
@@ -185,7 +202,7 @@ impl State {
     }
 
     /// The announced moves, which are then no longer announced.
-    pub fn take_moves(&mut self) -> Result<Vec<(Uuid, Dirent)>, StateError> {
+    pub fn take_moves(&mut self) -> Result<Vec<(Uuid, Dirent)>, StoreError> {
         let mut moves = Vec::new();
         for (key, targets) in self.moves.under(b"", usize::MAX)? {
             self.moves.remove(&key);

@@ -1,0 +1,44 @@
+//! The two ends of a mirror, and what stops all work between them.
+
+use std::io;
+use std::sync::Arc;
+
+use super::destination::Destination;
+use super::source::Source;
+use super::store::StoreError;
+
+/// What is mirrored to where.
+#[derive(Clone)]
+pub(crate) struct Ends {
+    pub source: Arc<dyn Source>,
+    pub destination: Arc<dyn Destination>,
+}
+
+/// Why no work can go on. What was not committed is then dropped, as in a crash.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Halt {
+    #[error("the state: {0}")]
+    Store(StoreError),
+    #[error("the source: {0}")]
+    Source(io::Error),
+    #[error("the destination: {0}")]
+    Destination(io::Error),
+    #[error("stopped")]
+    Stopped,
+}
+
+impl Ends {
+    pub fn probe(&self) -> Result<(), Halt> {
+        self.source.probe().map_err(Halt::Source)?;
+        self.destination.probe().map_err(Halt::Destination)
+    }
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Flush(error) => Halt::Destination(error),
+            error => Halt::Store(error),
+        }
+    }
+}

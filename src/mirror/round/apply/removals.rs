@@ -1,0 +1,255 @@
+//! Freeing names, and emptying the holding area.
+//!
+//! A removed tree is too large to observe at once, so it is observed, planned for and removed a
+//! directory at a time.
+
+use std::io;
+
+use uuid::Uuid;
+
+use super::moves::{announce_emptying, move_directory};
+use crate::format::ROOT_GFID;
+use crate::mirror::context::Mirror;
+use crate::mirror::ends::Halt;
+use crate::mirror::model::{Area, Dirent, HOLDING, Kind, Route, raced};
+use crate::mirror::pending::{Demand, Group, Needs, Task};
+use crate::mirror::round::observe::destination::{self, Routes};
+use crate::mirror::round::plan::Occupant;
+use crate::mirror::round::plan::directories::Standing;
+use crate::mirror::round::plan::removals::{self, Reason, Removal, Spot};
+use crate::mirror::round::tasks::{Round, StepError};
+use crate::mirror::transfer::fresh_holding_name;
+
+/// What a name in the area of kept files has room for, after its unique prefix.
+const KEPT_NAME_BYTES: usize = 200;
+
+type RemovalStep = (Spot, Occupant, Removal);
+type Failures = Vec<(Spot, io::Error)>;
+
+pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
+    let (mut routes, mut spots, store) = (Routes::default(), Vec::new(), &round.mirror.store);
+    for name in round.work.names.keys().filter(|name| round.work.is_absent(name)) {
+        // If a new directory has something that the index does not know, its listing finds that.
+        let is_free = round.made.contains(&name.parent) && store.child(name)?.is_none();
+        if round.standing(name.parent) == Some(Standing::Ready) && !is_free {
+            let route = routes.to(store, name)?;
+            spots.extend(route.map(|route| Spot { name: Some(name.clone()), route }));
+        }
+    }
+    for (spot, error) in free(round, spots, Reason::Absent)? {
+        spot.name.map_or(Ok(()), |name| round.fail(Task::Name(name), &error))?;
+    }
+    (0..round.work.inodes.len()).try_for_each(|at| wait_if_nameless(round, at))?;
+    for (name, gfid) in round.mirror.store.children(HOLDING)? {
+        let result = match round.work.lives(gfid) {
+            None => {
+                keep_pending(round, gfid);
+                continue;
+            }
+            Some(true) if round.mirror.store.names_of(gfid, 2)?.len() < 2 => {
+                Err(raced("it has not reached its new name").into())
+            }
+            Some(_) => free_name(round, &Dirent::new(HOLDING, name), Reason::Leftover),
+        };
+        round.or_fail(Task::Inode(gfid), result)?;
+    }
+    Ok(())
+}
+
+/// An inode that lives and has no name that can be found is in mid-move, so it is tried again.
+fn wait_if_nameless(round: &mut Round<'_>, at: usize) -> Result<(), Halt> {
+    let (gfid, inode) = (round.work.inodes.keys()[at], &round.work.inodes[at]);
+    let is_nameless = inode.has_handle && inode.places.is_empty() && gfid != ROOT_GFID;
+    let (task, Mirror { store, rules, read_through, .. }) = (Task::Inode(gfid), &mut *round.mirror);
+    if !is_nameless || !round.work.is_answered(inode) {
+        return Ok(());
+    }
+    // By now the log would have told of any name, so it is a handle that was left behind.
+    let is_orphan = store.pending.get(&task).is_some_and(|entry| {
+        let is_read_past = entry.trouble.as_ref().is_some_and(|it| it.began_at + 1 < *read_through);
+        is_read_past && entry.attempts > 2 && store.pending.count(Group::Walk) == 0
+    });
+    let ignores_deletes = rules.ignores_deletes;
+    if !is_orphan || round.is_unfinished(&task) {
+        return round.fail(task, &raced("it exists, but under no name that can be found"));
+    }
+    round.work.inodes[at].is_unwanted = true;
+    if ignores_deletes { Ok(round.mirror.store.forget(gfid)?) } else { Ok(()) }
+}
+
+/// Whatever is in holding must be pending, for no record need mention it again.
+fn keep_pending(round: &mut Round<'_>, gfid: Uuid) {
+    let (pending, task) = (&mut round.mirror.store.pending, Task::Inode(gfid));
+    if !pending.has(&task) {
+        pending.add(task, Demand { needs: Needs::Metadata, cause: round.work.oldest() });
+    }
+}
+
+/// Removes what was being written, and takes up what was between two names.
+pub fn clear_holding(round: &mut Round<'_>) -> Result<(), Halt> {
+    let top = Route::top(Area::Holding);
+    let names = round.mirror.ends.destination.list(&top).map_err(Halt::Destination)?;
+    let spot =
+        |name: Vec<u8>| Spot { route: top.join(&name), name: Some(Dirent::new(HOLDING, name)) };
+    let spots: Vec<Spot> = names.into_iter().map(spot).collect();
+    let occupants = destination::occupants(round, &spots)?;
+    let is_indexed =
+        |it: &io::Result<Option<Occupant>>| matches!(it, Ok(Some(Occupant { gfid: Some(_), .. })));
+    let has_failed = occupants.iter().any(Result::is_err);
+    let unindexed =
+        spots.into_iter().zip(occupants).filter(|(_, it)| it.is_ok() && !is_indexed(it));
+    let failures = free(round, unindexed.map(|(spot, _)| spot).collect(), Reason::Leftover)?;
+    failures
+        .iter()
+        .for_each(|(_, error)| tracing::debug!(%error, "a leftover cannot be removed yet"));
+    round.mirror.has_leftovers = has_failed || !failures.is_empty();
+    round
+        .mirror
+        .store
+        .children(HOLDING)?
+        .into_iter()
+        .for_each(|(_, gfid)| keep_pending(round, gfid));
+    Ok(())
+}
+
+/// The source has `gfid` at a name that is excluded. A copy that is already there is left as it is,
+/// and no longer kept up to date.
+pub fn leave_out(round: &mut Round<'_>, name: &Dirent, gfid: Uuid) -> Result<(), StepError> {
+    match round.mirror.store.child(name)? {
+        Some(indexed) if indexed == gfid => Ok(round.mirror.store.remove_name(name)?),
+        Some(_) => free_name(round, name, Reason::Absent),
+        None => Ok(()),
+    }
+}
+
+pub fn free_name(round: &mut Round<'_>, name: &Dirent, reason: Reason) -> Result<(), StepError> {
+    let spot = Spot { route: round.route_to(name)?, name: Some(name.clone()) };
+    free(round, vec![spot], reason)?.pop().map_or(Ok(()), |(_, error)| Err(error.into()))
+}
+
+fn free(round: &mut Round<'_>, spots: Vec<Spot>, reason: Reason) -> Result<Failures, Halt> {
+    let (directories, mut failures) = free_files(round, spots, reason)?;
+    for (spot, occupant, removal) in directories {
+        let error = free_directory(round, (spot.clone(), occupant, removal))?;
+        failures.extend(error.map(|error| (spot, error)));
+    }
+    Ok(failures)
+}
+
+/// Carries out the steps for files, all at once, and returns those for directories.
+fn free_files(
+    round: &mut Round<'_>,
+    spots: Vec<Spot>,
+    reason: Reason,
+) -> Result<(Vec<RemovalStep>, Failures), Halt> {
+    let (mut taken, mut failures) = (Vec::new(), Vec::new());
+    for (spot, leaving) in destination::leaving(round, spots)? {
+        match leaving {
+            Ok(leaving) => taken.extend(leaving.map(|leaving| (spot, leaving))),
+            Err(error) => failures.push((spot, error)),
+        }
+    }
+    let mirror = &*round.mirror;
+    let plan = removals::plan(taken.iter().map(|(_, it)| it), reason, mirror.rules.ignores_deletes);
+    let steps =
+        taken.into_iter().zip(plan).map(|((spot, it), removal)| (spot, it.occupant, removal));
+    let (directories, files): (Vec<_>, Vec<_>) =
+        steps.partition(|(_, occupant, _)| occupant.held.kind == Kind::Directory);
+    let results = mirror.rules.map_wide(&files, |step| carry_out(mirror, step));
+    for (step, result) in files.into_iter().zip(results) {
+        match result {
+            Ok(held_at) => record(round, &step, held_at)?,
+            Err(error) => failures.push((step.0, error)),
+        }
+    }
+    Ok((directories, failures))
+}
+
+/// For a file, or a directory that is empty or is moved whole. Returns its name if it is now held.
+fn carry_out(
+    mirror: &Mirror,
+    (spot, occupant, removal): &RemovalStep,
+) -> io::Result<Option<Dirent>> {
+    let (destination, route) = (&mirror.ends.destination, &spot.route);
+    match removal {
+        _ if mirror.rules.stop.is_requested() => Err(io::Error::other("stopped")),
+        Removal::Leave | Removal::Forget => Ok(None),
+        Removal::Remove => destination.remove(route, occupant.held.kind).map(|()| None),
+        Removal::Hold => {
+            let (name, to) = fresh_holding_name();
+            destination.rename(route, &to).map(|()| Some(name))
+        }
+        Removal::Keep => {
+            let last = route.names().next_back().unwrap_or_default();
+            let last = &last[..last.len().min(KEPT_NAME_BYTES)];
+            let name = [&fresh_holding_name().0.name, &b"-"[..], last].concat();
+            destination.rename(route, &Route::top(Area::Kept).join(&name)).map(|()| None)
+        }
+    }
+}
+
+fn record(round: &mut Round<'_>, step: &RemovalStep, held_at: Option<Dirent>) -> Result<(), Halt> {
+    let ((spot, occupant, removal), store) = (step, &mut round.mirror.store);
+    if let Some((name, gfid)) = held_at.zip(occupant.gfid) {
+        store.add_name(&name, gfid)?;
+    }
+    let name = spot.name.as_ref().filter(|_| *removal != Removal::Leave && occupant.gfid.is_some());
+    Ok(name.map_or(Ok(()), |name| store.remove_name(name))?)
+}
+
+/// Frees a directory's name, depth first. One name in it that cannot be removed does not keep its
+/// neighbours, and the first such error is returned.
+fn free_directory(round: &mut Round<'_>, top: RemovalStep) -> Result<Option<io::Error>, Halt> {
+    let (mut stack, mut first_error) = (vec![(top, false)], None);
+    while let Some((step, is_emptied)) = stack.pop() {
+        match step_on_directory(round, step, is_emptied, &mut stack) {
+            Ok(()) => {}
+            Err(StepError::Own(error)) => _ = first_error.get_or_insert(error),
+            Err(StepError::Halt(halt)) => return Err(halt),
+        }
+        if round.mirror.rules.stop.is_requested() {
+            return Err(Halt::Stopped);
+        }
+    }
+    Ok(first_error)
+}
+
+fn step_on_directory(
+    round: &mut Round<'_>,
+    mut step: RemovalStep,
+    is_emptied: bool,
+    stack: &mut Vec<(RemovalStep, bool)>,
+) -> Result<(), StepError> {
+    // Since it was observed, a directory above it may have been moved or removed.
+    if let Some(name) = &step.0.name {
+        let Some(route) = round.mirror.store.route_to(name)? else { return Ok(()) };
+        step.0.route = route;
+    }
+    let (route, gfid) = (step.0.route.clone(), step.1.gfid);
+    match (step.2, gfid) {
+        (Removal::Hold, Some(gfid)) => return move_directory(round, gfid, &fresh_holding_name().0),
+        (Removal::Remove, _) if !is_emptied => {}
+        _ => {
+            let held_at = carry_out(round.mirror, &step)?;
+            return Ok(record(round, &step, held_at)?);
+        }
+    }
+    let (names, mut first_error) = (round.mirror.ends.destination.list(&route)?, None);
+    if let Some(gfid) = gfid.filter(|_| !names.is_empty()) {
+        announce_emptying(round, gfid)?;
+        round.commit_announcements()?;
+    }
+    stack.push((step, true));
+    for some in names.chunks(round.mirror.rules.tuning.walk_items.max(1)) {
+        let spot = |name: &Vec<u8>| Spot {
+            name: gfid.map(|it| Dirent::new(it, &name[..])),
+            route: route.join(name),
+        };
+        let (directories, failures) =
+            free_files(round, some.iter().map(spot).collect(), Reason::Inside)?;
+        stack.extend(directories.into_iter().map(|step| (step, false)));
+        first_error = first_error.or(failures.into_iter().next());
+        round.mirror.commit_if_heavy()?;
+    }
+    first_error.map_or(Ok(()), |(_, error)| Err(error.into()))
+}
