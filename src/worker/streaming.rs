@@ -26,7 +26,7 @@ struct Streaming {
     outlet: Arc<dyn Outlet>,
     store: Store,
     outbox: Outbox,
-    /// Whether the outbox differs from the stored one. Only stored events are published, so that a
+    /// Whether the outbox may differ from the stored one. Only stored events are published, so that a
     /// restart publishes the very same ones.
     is_outbox_changed: bool,
     counters: Arc<Counters>,
@@ -102,7 +102,7 @@ impl Consumer for Streaming {
         if intake.may_lack_a_log {
             self.add_gap(None, UNSEEN);
         }
-        if !self.outbox.is_empty() {
+        if intake.has_moved {
             self.note_outbox();
         }
         Ok(())
