@@ -13,38 +13,39 @@ use crate::format::{Change, Entry, Fop, Name, Ownership, Place, Record};
 use crate::journal::Origin;
 
 /// An index into [`Batch::inodes`].
-pub(super) type InodeId = Id;
+pub(super) type InodeIndex = Id;
 /// An index into [`Batch::places`].
-pub(super) type PlaceId = Id;
+pub(super) type PlaceIndex = Id;
 
-/// Records in the order of the log, copied out of it. Its memory follows the bytes pushed.
+/// Records in the order of the log, copied out of it. Its memory use is proportional to the size of
+/// the records pushed.
 #[derive(Debug, Default)]
 pub struct Batch {
-    pub(super) inodes: Vec<Inode>,
+    pub(super) inodes: Vec<BatchInode>,
     pub(super) places: Vec<StoredPlace>,
     pub(super) entries: Vec<Op>,
     pub(super) origins: Vec<Arc<Origin>>,
     text: Vec<u8>,
     inode_ids: HashTable<Id>,
     place_ids: HashTable<Id>,
-    /// Seeded, since a client can choose GFIDs and names.
+    /// Randomly seeded, since a client could otherwise choose GFIDs and names that collide.
     hasher: DefaultHashBuilder,
     /// For each record, the index of its origin and its offset there.
     sources: Vec<(Id, u64)>,
-    /// Neighbouring records tend to be about one inode.
-    last_inode: InodeId,
+    /// The last record's inode. Neighbouring records tend to share one, which saves a hash lookup.
+    last_inode: InodeIndex,
 }
 
 /// A record's number in its batch, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Logged(NonZeroU32);
+pub(super) struct RecordNumber(NonZeroU32);
 
 #[derive(Debug)]
-pub(super) struct Inode {
+pub(super) struct BatchInode {
     pub gfid: Uuid,
-    pub first: Logged,
-    pub data: Option<Logged>,
-    pub meta: Option<(Logged, Option<Fop>)>,
+    pub first: RecordNumber,
+    pub data: Option<RecordNumber>,
+    pub meta: Option<(RecordNumber, Option<Fop>)>,
     pub has_entry: bool,
     pub is_parent: bool,
     seen_as_directory: bool,
@@ -53,31 +54,31 @@ pub(super) struct Inode {
 
 #[derive(Debug)]
 pub(super) struct StoredPlace {
-    parent: InodeId,
+    parent: InodeIndex,
     name: Range<usize>,
-    pub first: Logged,
+    pub first: RecordNumber,
 }
 
 /// An ENTRY record.
 #[derive(Clone, Debug)]
 pub(super) struct Op {
     pub fop: Fop,
-    pub inode: InodeId,
+    pub inode: InodeIndex,
     pub action: Action,
     pub ownership: Option<Ownership>,
     path: Range<usize>,
-    pub logged: Logged,
+    pub record_number: RecordNumber,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Action {
-    Add { to: PlaceId },
-    Move { from: PlaceId, to: PlaceId },
-    Remove { from: PlaceId },
+    Add { to: PlaceIndex },
+    Move { from: PlaceIndex, to: PlaceIndex },
+    Remove { from: PlaceIndex },
 }
 
 impl Action {
-    pub fn places(self) -> impl Iterator<Item = PlaceId> {
+    pub fn places(self) -> impl Iterator<Item = PlaceIndex> {
         let (first, second) = match self {
             Action::Add { to: only } | Action::Remove { from: only } => (only, None),
             Action::Move { from, to } => (from, Some(to)),
@@ -86,8 +87,8 @@ impl Action {
     }
 }
 
-impl Inode {
-    /// A RENAME alone does not tell.
+impl BatchInode {
+    /// Also true if the type is unknown, as for an inode that has only RENAME records.
     pub fn may_be_directory(&self) -> bool {
         self.seen_as_directory || self.is_parent || !self.seen_as_other
     }
@@ -115,20 +116,20 @@ impl Batch {
         if !self.origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
             self.origins.push(origin.clone());
         }
-        let logged = Logged(NonZeroU32::MIN.saturating_add(self.sources.len() as u32));
+        let record_number = RecordNumber(NonZeroU32::MIN.saturating_add(self.sources.len() as u32));
         self.sources.push((Id::at(self.origins.len() - 1), record.offset));
         if self.inodes.get(self.last_inode.index()).is_none_or(|last| last.gfid != record.gfid) {
-            self.last_inode = self.intern_inode(record.gfid, logged);
+            self.last_inode = self.intern_inode(record.gfid, record_number);
         }
         let id = self.last_inode;
         let inode = &mut self.inodes[id];
         match &record.change {
             Change::Data => {
-                inode.data.get_or_insert(logged);
+                inode.data.get_or_insert(record_number);
                 inode.seen_as_other = true;
             }
-            Change::Meta(meta) => _ = inode.meta.get_or_insert((logged, meta.fop)),
-            Change::Entry(entry) => self.push_entry(id, entry, logged),
+            Change::Meta(meta) => _ = inode.meta.get_or_insert((record_number, meta.fop)),
+            Change::Entry(entry) => self.push_entry(id, entry, record_number),
         }
     }
 
@@ -138,7 +139,7 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn push_entry(&mut self, id: InodeId, entry: &Entry<'_>, logged: Logged) {
+    fn push_entry(&mut self, id: InodeIndex, entry: &Entry<'_>, record_number: RecordNumber) {
         let inode = &mut self.inodes[id];
         inode.has_entry = true;
         match entry {
@@ -146,30 +147,30 @@ impl Batch {
             Entry::Rename { .. } => {}
             _ => inode.seen_as_other = true,
         }
-        let place = self.intern_place(entry.place(), logged);
+        let place = self.intern_place(entry.place(), record_number);
         let action = match *entry {
             Entry::Rename { to, .. } => {
-                Action::Move { from: place, to: self.intern_place(to, logged) }
+                Action::Move { from: place, to: self.intern_place(to, record_number) }
             }
             Entry::Unlink { .. } | Entry::Rmdir { .. } => Action::Remove { from: place },
             _ => Action::Add { to: place },
         };
         let path = entry.deleted_path().map_or(0..0, |path| store(&mut self.text, &path.bytes()));
         let (fop, ownership) = (entry.fop(), entry.ownership());
-        self.entries.push(Op { fop, inode: id, action, ownership, path, logged });
+        self.entries.push(Op { fop, inode: id, action, ownership, path, record_number });
     }
 
     #[inline(always)]
-    fn intern_inode(&mut self, gfid: Uuid, first: Logged) -> InodeId {
+    fn intern_inode(&mut self, gfid: Uuid, first: RecordNumber) -> InodeIndex {
         let Batch { inodes, inode_ids, hasher, .. } = self;
         let hash = |gfid: Uuid| hasher.hash_one(gfid.as_u128());
         let (own_hash, id) = (hash(gfid), Id::at(inodes.len()));
-        // Unlike `entry`, this is inlined.
+        // `find` and `insert_unique` are inlined, and `HashTable::entry` is not.
         if let Some(&known) = inode_ids.find(own_hash, |&id| inodes[id].gfid == gfid) {
             return known;
         }
         inode_ids.insert_unique(own_hash, id, |&id| hash(inodes[id].gfid));
-        inodes.push(Inode {
+        inodes.push(BatchInode {
             gfid,
             first,
             data: None,
@@ -183,7 +184,7 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn intern_place(&mut self, place: Place<'_>, first: Logged) -> PlaceId {
+    fn intern_place(&mut self, place: Place<'_>, first: RecordNumber) -> PlaceIndex {
         let parent = self.intern_inode(place.parent, first);
         self.inodes[parent].is_parent = true;
         let Batch { places, place_ids, hasher, text, .. } = self;
@@ -198,24 +199,24 @@ impl Batch {
         id
     }
 
-    pub(super) fn parent_of(&self, place: PlaceId) -> InodeId {
+    pub(super) fn parent_of(&self, place: PlaceIndex) -> InodeIndex {
         self.places[place].parent
     }
 
-    pub(super) fn origin(&self, logged: Logged) -> &Arc<Origin> {
-        &self.origins[self.source(logged).0]
+    pub(super) fn origin(&self, record_number: RecordNumber) -> &Arc<Origin> {
+        &self.origins[self.source(record_number).0]
     }
 
-    pub(super) fn offset(&self, logged: Logged) -> u64 {
-        self.source(logged).1
+    pub(super) fn offset(&self, record_number: RecordNumber) -> u64 {
+        self.source(record_number).1
     }
 
-    fn source(&self, logged: Logged) -> (Id, u64) {
-        self.sources[logged.0.get() as usize - 1]
+    fn source(&self, record_number: RecordNumber) -> (Id, u64) {
+        self.sources[record_number.0.get() as usize - 1]
     }
 
     #[inline(always)]
-    pub(super) fn place(&self, place: PlaceId) -> Place<'_> {
+    pub(super) fn place(&self, place: PlaceIndex) -> Place<'_> {
         let parent = self.inodes[self.parent_of(place)].gfid;
         Place::new(parent, &self.text[self.places[place].name.clone()])
     }

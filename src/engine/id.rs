@@ -1,4 +1,4 @@
-//! A 32-bit index. A batch's speed is that of its cache misses, so its rows are kept small.
+//! A 32-bit index. Cache misses dominate the time spent on a batch, so its rows are kept small.
 
 use std::ops::{Index, IndexMut};
 

@@ -1,12 +1,14 @@
 //! Which operations must wait for which. No I/O.
 
-use super::batch::{Action, Batch, InodeId, Op};
+use super::batch::{Action, Batch, InodeIndex, Op};
 use crate::format::Fop;
 
-/// Gives each operation the first wave that follows all that it conflicts with.
+/// Puts each operation in the earliest wave after all the operations that it conflicts with. A wave
+/// is a set of operations that may run concurrently.
 pub(super) struct Scheduler<'a> {
     batch: &'a Batch,
-    /// These hold the first wave that is open to a later operation in conflict.
+    /// Each `after_*` field holds the earliest wave for a later operation that conflicts with that
+    /// inode, its children, that name, any link, any directory rename, or anything at all.
     after_inode: Vec<u32>,
     after_children: Vec<u32>,
     after_place: Vec<u32>,
@@ -40,7 +42,8 @@ impl<'a> Scheduler<'a> {
         if is_barrier {
             earliest = self.after_all;
         } else if is_rename {
-            // What it replaces is not logged, and may be the name that a link was made from.
+            // The rename may replace the name that an earlier LINK was made from. The log does not
+            // say, so it waits for all earlier links.
             earliest = earliest.max(self.after_links);
         }
         let wave = self.inode(op.inode, earliest);
@@ -59,7 +62,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Schedules an operation on `inode`, no sooner than `earliest`.
-    pub fn inode(&mut self, inode: InodeId, earliest: u32) -> u32 {
+    pub fn inode(&mut self, inode: InodeIndex, earliest: u32) -> u32 {
         let own = self.after_inode[inode].max(self.after_children[inode]);
         let wave = earliest.max(own).max(self.after_barrier);
         self.after_inode[inode] = wave + 1;

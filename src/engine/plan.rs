@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::batch::{Batch, InodeId, Op};
+use super::batch::{Batch, InodeIndex, Op};
 use super::fold::fold;
 use super::id::Id;
 use super::order::Scheduler;
@@ -41,7 +41,7 @@ pub trait View: sealed::Sealed + Send + Sync + Sized {
     /// The item with this index.
     fn get(&self, index: usize) -> Option<Self::Item<'_>>;
 
-    /// The items, in the one order that a stream gets.
+    /// The items in order, as a sink without concurrency gets them.
     fn iter(&self) -> impl Iterator<Item = Self::Item<'_>> {
         (0..self.len()).filter_map(|index| self.get(index))
     }
@@ -60,7 +60,7 @@ pub struct Ordered {
     batch: Batch,
     entries: Vec<Op>,
     /// Each DATA or META operation's inode, and whether it is DATA.
-    contents: Vec<(InodeId, bool)>,
+    contents: Vec<(InodeIndex, bool)>,
 }
 
 /// One operation of the net change.
@@ -93,23 +93,25 @@ impl View for Ordered {
 
     #[inline(always)]
     fn get(&self, index: usize) -> Option<Operation<'_>> {
-        let (inode, logged, change) = match self.entries.get(index) {
-            Some(op) => (op.inode, op.logged, Change::Entry(self.batch.entry(op))),
+        let (inode, record_number, change) = match self.entries.get(index) {
+            Some(op) => (op.inode, op.record_number, Change::Entry(self.batch.entry(op))),
             None => {
                 let &(id, is_data) = self.contents.get(index - self.entries.len())?;
                 let inode = &self.batch.inodes[id];
                 match inode.meta.filter(|_| !is_data) {
-                    Some((logged, fop)) => (id, logged, Change::Meta(Meta { fop, stat: None })),
+                    Some((record_number, fop)) => {
+                        (id, record_number, Change::Meta(Meta { fop, stat: None }))
+                    }
                     None => (id, inode.data?, Change::Data),
                 }
             }
         };
         let record = Record {
-            offset: self.batch.offset(logged),
+            offset: self.batch.offset(record_number),
             gfid: self.batch.inodes[inode].gfid,
             change,
         };
-        Some(Operation { record, origin: self.batch.origin(logged) })
+        Some(Operation { record, origin: self.batch.origin(record_number) })
     }
 
     fn waves(&self) -> Vec<Vec<usize>> {
