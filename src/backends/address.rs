@@ -31,7 +31,8 @@ pub struct BucketPath {
     prefix: String,
 }
 
-/// `nats://[USER:PASSWORD@]HOST[:PORT]/SUBJECT`. What stands before the `@` is never shown or stored.
+/// `nats://[USER:PASSWORD@]HOST[:PORT]/SUBJECT`. What stands before the `@` is never shown or
+/// stored.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Subject {
     server: Login,
@@ -50,8 +51,9 @@ impl AddressError {
     }
 }
 
-/// No such name can be taken for an option or a path, by a program or by a shell.
-fn word(text: &str, what: &str, others: &str) -> Result<String, AddressError> {
+/// Checks that `text` has only letters, digits and `others`, and does not start with `-` or `.`. A
+/// program or a shell could otherwise take it for an option, a path or a command.
+fn checked_name(text: &str, what: &str, others: &str) -> Result<String, AddressError> {
     let is_allowed = |it: char| it.is_ascii_alphanumeric() || others.contains(it);
     if text.is_empty() || text.starts_with(['-', '.']) || !text.chars().all(is_allowed) {
         let shown = Escaped(text.as_bytes());
@@ -62,8 +64,8 @@ fn word(text: &str, what: &str, others: &str) -> Result<String, AddressError> {
 
 fn host(text: &str) -> Result<String, AddressError> {
     match text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
-        Some(address) => word(address, "host", ":.%"),
-        None => word(text, "host", "-_."),
+        Some(address) => checked_name(address, "host", ":.%"),
+        None => checked_name(text, "host", "-_."),
     }
 }
 
@@ -73,7 +75,10 @@ pub(super) fn bracketed(host: &str) -> String {
 
 impl VolumeName {
     pub(super) fn new(at: Option<&str>, volume: &str) -> Result<Self, AddressError> {
-        Ok(VolumeName { host: at.map(host).transpose()?, volume: word(volume, "volume", "-_")? })
+        Ok(VolumeName {
+            host: at.map(host).transpose()?,
+            volume: checked_name(volume, "volume", "-_")?,
+        })
     }
 
     /// The host whose glusterd is asked, unless it is this one.
@@ -163,7 +168,7 @@ impl FromStr for Login {
             }
             None => (rest, None),
         };
-        let user = user.map(|user| word(user, "user", "-_.")).transpose()?;
+        let user = user.map(|user| checked_name(user, "user", "-_.")).transpose()?;
         Ok(Login { user, host: host(name)?, port })
     }
 }
@@ -190,7 +195,7 @@ impl BucketPath {
         if names.iter().any(|name| matches!(*name, "." | "..")) {
             return Err(AddressError::expected("a prefix with no `.` or `..` in it"));
         }
-        Ok(BucketPath { bucket: word(bucket, "bucket", "-_.")?, prefix: names.join("/") })
+        Ok(BucketPath { bucket: checked_name(bucket, "bucket", "-_.")?, prefix: names.join("/") })
     }
 
     /// The bucket.
@@ -219,10 +224,10 @@ impl Subject {
                 text.rsplit_once('@').map_or((None, text), |(it, rest)| (Some(it), rest));
             let (server, name) = rest.split_once('/')?;
             let is_plain = |it: char| it.is_ascii_graphic() && !"*>".contains(it);
-            let is_sound =
+            let is_valid =
                 name.split('.').all(|token| !token.is_empty() && token.chars().all(is_plain));
             let (server, secret) = (server.parse().ok()?, secret.map(Into::into));
-            is_sound.then(|| Subject { server, name: name.into(), secret })
+            is_valid.then(|| Subject { server, name: name.into(), secret })
         };
         parse().ok_or_else(|| {
             AddressError::expected("nats://HOST[:PORT]/SUBJECT, with no blank or wildcard")

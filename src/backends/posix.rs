@@ -17,7 +17,8 @@ use crate::format::Escaped;
 use crate::mirror::xattr::{CAPABILITY, LABEL, is_mirrored_xattr};
 use crate::mirror::{Attributes, Body, Content, Kind};
 
-/// A volume lists a client's label by this name, keeps it so on its bricks, and removes it by it.
+/// The name under which a volume stores and lists an SELinux label. Removing a label takes this
+/// name too.
 const STORED_LABEL: &[u8] = b"trusted.glusterfs.selinux";
 
 /// Puts a path before an error's message.
@@ -41,9 +42,10 @@ pub(super) fn kind_of(mode: u32) -> Kind {
     }
 }
 
-/// Makes a change, and if that is denied, makes it again once the owner may write to `inodes`. A
-/// user other than root needs that for a read-only copy. The round then sets its mode again.
-pub(super) fn despite_modes<T>(
+/// Makes a change. If that is denied, it gives the owner write permission on `inodes` and tries
+/// again. A user other than root needs that for a read-only copy. The mode is not restored here:
+/// the mirror sets it again afterwards.
+pub(super) fn with_write_permission<T>(
     inodes: &[&Handle],
     change: impl Fn() -> io::Result<T>,
 ) -> io::Result<T> {
@@ -135,7 +137,7 @@ impl Handle {
         let (path, mut result) = (self.proc_path(), Ok(()));
         for name in from.xattrs.keys().filter(|name| !to.xattrs.contains_key(*name)) {
             let name = if name == LABEL { STORED_LABEL } else { name };
-            let removed = despite_modes(&[self], || match fs::removexattr(&path, name) {
+            let removed = with_write_permission(&[self], || match fs::removexattr(&path, name) {
                 Err(Errno::NODATA) => Ok(()),
                 result => Ok(result?),
             });
@@ -144,10 +146,11 @@ impl Handle {
         for (name, value) in &to.xattrs {
             let is_there = from.xattrs.get(name) == Some(value)
                 && !(name == CAPABILITY && is_owner_new(from, to));
-            // Elsewhere, the label is the host's own business.
+            // SELinux labels are set only on a GlusterFS volume. Elsewhere, the host's own policy
+            // assigns them.
             if !is_there && (name != LABEL || self.is_on_volume()) {
                 let set = || Ok(fs::setxattr(&path, &name[..], value, XattrFlags::empty())?);
-                result = result.and(despite_modes(&[self], set));
+                result = result.and(with_write_permission(&[self], set));
             }
         }
         result
@@ -167,7 +170,8 @@ impl Handle {
         Ok(())
     }
 
-    /// Changes what differs. A change of owner or ACL disturbs the mode, which therefore follows.
+    /// Changes what differs. Setting the owner or an ACL can alter the mode, so the mode is set
+    /// after them.
     pub fn change_attributes(&self, from: &Attributes, to: &Attributes) -> io::Result<()> {
         if !to.xattrs.keys().all(|name| is_mirrored_xattr(name) || name == LABEL) {
             return Err(Errno::PERM.into());

@@ -40,15 +40,16 @@ pub(crate) enum Opened {
     Outlet(Arc<dyn Outlet>),
 }
 
-/// Our way to write `HOST::VOLUME`, `HOST:PATH` or an address that has lost a slash.
-fn remote_spelling(path: &[u8]) -> Option<String> {
+/// If `path` looks like `HOST::VOLUME`, `HOST:PATH` or a URL that has lost a slash, the address
+/// that was probably meant.
+fn intended_address(path: &[u8]) -> Option<String> {
     let first_name = path.split(|&byte| byte == b'/').next()?;
     let past_brackets = memchr::memchr(b']', first_name).unwrap_or(0);
     let colon = past_brackets + memchr::memchr(b':', &first_name[past_brackets..])?;
     let (host, rest) = (str::from_utf8(&path[..colon]).ok()?, &path[colon + 1..]);
     let is_two_digits =
         |two: Option<&[u8; 2]>| two.is_some_and(|two| two.iter().all(u8::is_ascii_digit));
-    // As in `backup-10:30`.
+    // A time of day, as in `backup-10:30`, is part of a local name.
     if is_two_digits(host.as_bytes().last_chunk())
         && is_two_digits(rest.first_chunk())
         && host.parse::<std::net::Ipv4Addr>().is_err()
@@ -110,10 +111,11 @@ impl Target {
         }
     }
 
-    /// Refuses a new directory in `folder` whose path, as it was typed, is another tool's way to name
-    /// a host. The mirror would silently land on this one.
+    /// Refuses a path that looks like rsync's or geo-replication's way to name another host, unless
+    /// that directory already exists in `folder`. The mirror would otherwise silently be made on
+    /// this host.
     pub(crate) fn require_local(typed: &Path, folder: &Path) -> Result<(), AddressError> {
-        let Some(meant) = remote_spelling(typed.as_os_str().as_bytes()) else { return Ok(()) };
+        let Some(meant) = intended_address(typed.as_os_str().as_bytes()) else { return Ok(()) };
         let shown = Escaped::path(typed);
         if !folder.join(typed).is_dir() {
             return Err(AddressError(format!(

@@ -13,10 +13,10 @@ use crate::mirror::{
     fresh_holding_name,
 };
 
-/// Nobody in particular.
-const STRANGER: u32 = 4321;
+/// An arbitrary user and group ID, to test whether owners and ACLs can be set.
+const TEST_ID: u32 = 4321;
 const MODE: u32 = 0o100600;
-/// Revision 2, with no capability in it.
+/// A `security.capability` value of revision 2 that grants nothing.
 const NO_CAPABILITIES: [u8; 20] = *b"\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 struct Empty;
@@ -35,9 +35,9 @@ impl Content for Empty {
     }
 }
 
-/// `user::rw-, user:STRANGER:---, group::---, mask::---, other::---`.
+/// `user::rw-, user:TEST_ID:---, group::---, mask::---, other::---`.
 fn acl() -> Vec<u8> {
-    let entries = [(1u16, 6u16, u32::MAX), (2, 0, STRANGER), (4, 0, !0), (16, 0, !0), (32, 0, !0)];
+    let entries = [(1u16, 6u16, u32::MAX), (2, 0, TEST_ID), (4, 0, !0), (16, 0, !0), (32, 0, !0)];
     let mut bytes = 2u32.to_le_bytes().to_vec();
     for (tag, permissions, id) in entries {
         bytes.extend([tag.to_le_bytes(), permissions.to_le_bytes()].concat());
@@ -46,9 +46,10 @@ fn acl() -> Vec<u8> {
     bytes
 }
 
-/// `false` if it was refused. An error that may pass says nothing about what can be held.
+/// `false` if the call was refused. A transient error is returned as an error, since it says
+/// nothing about what the file system supports.
 fn is_done(result: io::Result<()>) -> io::Result<bool> {
-    const PASSING: [Errno; 7] = [
+    const TRANSIENT: [Errno; 7] = [
         Errno::IO,
         Errno::NOSPC,
         Errno::DQUOT,
@@ -59,17 +60,18 @@ fn is_done(result: io::Result<()>) -> io::Result<bool> {
     ];
     let Err(error) = result else { return Ok(true) };
     let is_refused = Errno::from_io_error(&error)
-        .map_or(error.kind() == io::ErrorKind::PermissionDenied, |it| !PASSING.contains(&it));
+        .map_or(error.kind() == io::ErrorKind::PermissionDenied, |it| !TRANSIENT.contains(&it));
     if is_refused { Ok(false) } else { Err(error) }
 }
 
-struct Trial<'a> {
+struct TestFile<'a> {
     to: &'a dyn Destination,
     /// The file's name is this and a suffix.
     prefix: Vec<u8>,
     route: Route,
     stamp: Stamp,
-    /// The one that it was given, since a volume can be set to refuse others.
+    /// The mode that the file really got. A volume can be set to mask modes, and asking for another
+    /// would then fail.
     mode: u32,
 }
 
@@ -77,17 +79,18 @@ fn named(prefix: &[u8], suffix: &str) -> Route {
     Route::top(Area::Holding).join(&[prefix, suffix.as_bytes()].concat())
 }
 
-impl<'a> Trial<'a> {
+impl<'a> TestFile<'a> {
     fn begin(to: &'a dyn Destination) -> io::Result<Self> {
         let (prefix, content) = (fresh_holding_name().0.name, Box::new(Empty));
         let body = Body::File { size: 0, version: None, content };
         let new = NewInode { is_unheld: true, ..NewInode::bare(Uuid::new_v4(), MODE, &body) };
         let route = named(&prefix, "-a");
         let stamp = to.make(&route, new)?;
-        Ok(Trial { mode: to.attributes(&route)?.mode, stamp, to, prefix, route })
+        Ok(TestFile { mode: to.attributes(&route)?.mode, stamp, to, prefix, route })
     }
 
-    /// Some file systems accept what they then drop, so it is read back.
+    /// Whether the file keeps this owner and these xattrs. They are read back, since some file
+    /// systems report success and drop them.
     fn keeps(&self, owner: u32, xattrs: &[(&[u8], Vec<u8>)]) -> io::Result<bool> {
         let xattrs = xattrs.iter().map(|(name, value)| (name.to_vec(), value.clone())).collect();
         let wanted =
@@ -102,7 +105,8 @@ impl<'a> Trial<'a> {
 
     fn run(&self) -> io::Result<Abilities> {
         let to = self.to;
-        // Any answer but the file itself shows that the two names are not one.
+        // A file system that folds case or normalizes Unicode finds the file under a similar name.
+        // Any other reply, even an error, shows that the names are distinct.
         let is_free = |suffix| !matches!(to.look(&named(&self.prefix, suffix)), Ok(Some(_)));
         let mut distinct_names = is_free("-A");
         let mut hard_links = false;
@@ -124,8 +128,8 @@ impl<'a> Trial<'a> {
             (CAPABILITY, NO_CAPABILITIES.into()),
             (b"security.bricklog", vec![1]),
         ];
-        // One round trip serves where all is well.
-        let keeps_all = self.keeps(STRANGER, &xattrs)?;
+        // Try everything at once first. Only if that fails is each tried alone.
+        let keeps_all = self.keeps(TEST_ID, &xattrs)?;
         let keeps = |at: usize| {
             io::Result::Ok(keeps_all || self.keeps(Attributes::ANY_OWNER, &xattrs[at..=at])?)
         };
@@ -137,16 +141,16 @@ impl<'a> Trial<'a> {
             acls: keeps(1)?,
             capabilities: keeps(2)?,
             security_xattrs: keeps(3)?,
-            owners: keeps_all || self.keeps(STRANGER, &[])?,
+            owners: keeps_all || self.keeps(TEST_ID, &[])?,
         })
     }
 }
 
-/// `to` must be claimed.
+/// Tests what `to` can store. It must have been claimed.
 pub(in crate::backends) fn try_out(to: &dyn Destination) -> io::Result<Abilities> {
-    let trial = Trial::begin(to)?;
-    let abilities = trial.run();
-    // What is left in holding is cleared at every start.
-    to.remove(&trial.route, Kind::File).ok();
+    let test_file = TestFile::begin(to)?;
+    let abilities = test_file.run();
+    // A failure here is harmless, since the holding area is cleared at every start.
+    to.remove(&test_file.route, Kind::File).ok();
     abilities
 }

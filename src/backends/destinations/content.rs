@@ -17,6 +17,7 @@ const FLUSH_BYTES: u64 = 64 << 20;
 /// A file smaller than this has no room for a hole.
 const PAGE_BYTES: u64 = 4096;
 
+/// A part of a file: bytes at an offset, or a hole.
 pub(in crate::backends) enum Stretch<'a> {
     Data(u64, &'a [u8]),
     Hole(Range<u64>),
@@ -25,7 +26,8 @@ pub(in crate::backends) enum Stretch<'a> {
 type Visited = io::Result<ControlFlow<()>>;
 const GO_ON: Visited = Ok(ControlFlow::Continue(()));
 
-/// Visits `within` of `content` in order. What has been cut off meanwhile counts as a hole.
+/// Visits the data and holes of `content` in the range `within`, in order. If the file has been
+/// truncated meanwhile, the missing end counts as a hole.
 pub(in crate::backends) fn stretches(
     content: &dyn Content,
     within: Range<u64>,
@@ -121,9 +123,9 @@ pub(in crate::backends) fn is_equal(
     source.confirm().map(|()| is_equal)
 }
 
-/// Writes the blocks that differ. The source is confirmed before each change, since a file that
-/// has just left its brick reads as empty, and there is no old version to fall back on.
-/// Unless the copy `is_trusted`, every block is written.
+/// Updates `copy` in place, writing the blocks that differ, or every block unless it `is_trusted`.
+/// The source is confirmed before each write: a file that a rebalance has just moved off its brick
+/// reads as empty, and would wipe out the only copy.
 pub(in crate::backends) fn update(
     copy: &FileContent,
     size: u64,
@@ -133,7 +135,7 @@ pub(in crate::backends) fn update(
 ) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
     let mut writer = Writer { file, unflushed_bytes: 0 };
-    let mut mend = |stretch: Stretch<'_>| match stretch {
+    let mut update_stretch = |stretch: Stretch<'_>| match stretch {
         Stretch::Data(offset, bytes)
             if is_trusted && has_bytes(file, offset, bytes, &mut buffer)? =>
         {
@@ -156,7 +158,7 @@ pub(in crate::backends) fn update(
         Stretch::Hole(_) => GO_ON,
     };
     for range in within {
-        let _ = stretches(source, range.start.min(size)..range.end.min(size), &mut mend)?;
+        let _ = stretches(source, range.start.min(size)..range.end.min(size), &mut update_stretch)?;
     }
     source.confirm()?;
     if file.metadata()?.len() != size { file.set_len(size) } else { Ok(()) }

@@ -1,5 +1,5 @@
-//! A file of JSON Lines as an outlet. A restart cuts it back to its last receipt, so each event is
-//! in it exactly once.
+//! A file of JSON Lines as an outlet. A restart truncates it to the length that was last committed,
+//! so each event is in it exactly once.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -10,14 +10,15 @@ use std::sync::{Mutex, PoisonError};
 use crate::backends::posix::at;
 use crate::events::{Event, Outlet, Receipt, Resumed};
 
-/// The file's last bytes hold an event's ID, and so tell it from every other file.
+/// How many bytes at the end of the file a receipt's checksum covers. They hold an event's ID, so a
+/// replaced file is noticed.
 const CHECKED_BYTES: u64 = 256;
 
 /// A local file that events are appended to.
 #[derive(Debug)]
 pub struct JsonlFile {
     path: PathBuf,
-    /// With its length.
+    /// The open file and its length.
     open: Mutex<Option<(File, u64)>>,
 }
 
@@ -62,7 +63,7 @@ impl JsonlFile {
         let folder = self.path.parent().filter(|it| !it.as_os_str().is_empty());
         let folder = folder.unwrap_or(".".as_ref());
         std::fs::create_dir_all(folder)?;
-        // It names every file of the volume.
+        // Not world-readable, since the events reveal the volume's file names.
         let mut file =
             File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
         file.try_lock().map_err(|error| match error {

@@ -7,18 +7,18 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::flush::Unflushed;
-use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, THROUGH};
+use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, TRAVERSE_FLAGS};
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, if_there};
 use crate::mirror::{Area, Destination, Kind, Owner, Route, Tenancy};
 
 #[derive(Debug)]
-pub(super) struct Claimed {
+pub(super) struct DirectoryClaim {
     pub own_folder: Handle,
     pub holding: Handle,
-    /// So that there is one writer.
+    /// Holds the `flock` that keeps other workers out.
     _lock: Handle,
-    /// Whether `syncfs` does nothing here.
+    /// Whether each file needs its own `fsync`, because `syncfs` does nothing on FUSE.
     pub flushes_each_file: bool,
     pub unflushed: Unflushed,
 }
@@ -50,7 +50,7 @@ impl Directory {
             return Ok(Tenancy::Mirror(owner));
         }
         let is_nothing = |name: &Vec<u8>| {
-            let names = || Handle::open(top, name, THROUGH).ok()?.names().ok();
+            let names = || Handle::open(top, name, TRAVERSE_FLAGS).ok()?.names().ok();
             match &name[..] {
                 b"lost+found" => names().is_some_and(|names| names.is_empty()),
                 OWN_FOLDER => names().is_some(),
@@ -62,8 +62,9 @@ impl Directory {
     }
 
     fn read_owner(&self) -> io::Result<Option<Owner>> {
-        let folder = Handle::open(self.top()?, OWN_FOLDER, THROUGH);
-        // By path first: opening a device would have effects.
+        let folder = Handle::open(self.top()?, OWN_FOLDER, TRAVERSE_FLAGS);
+        // Open with `O_PATH` and check the type first: if the name were a device or a FIFO, a real
+        // open could block or have side effects.
         let file = if_there(folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::PATH)))?;
         let mut text = String::new();
         if let Some(file) = file
@@ -81,7 +82,8 @@ impl Directory {
             Base::Mount => {}
         }
         let own_folder = make_folder(self.top()?, OWN_FOLDER)?;
-        // Only a file's lock reaches other clients of a network file system.
+        // A regular file is locked, since a lock on a directory does not reach other clients of a
+        // network file system.
         let lock = Handle::open(&own_folder, b"lock", OFlags::PATH);
         let lock = match if_there(lock)? {
             Some(lock) if kind_of(lock.stat()?.stx_mode.into()) == Kind::File => {
@@ -105,7 +107,7 @@ impl Directory {
         }
         let flushes_each_file = own_folder.is_on_fuse();
         let unflushed = Unflushed::load(&own_folder)?;
-        self.claimed.get_or_init(|| Claimed {
+        self.claimed.get_or_init(|| DirectoryClaim {
             unflushed,
             own_folder,
             holding,

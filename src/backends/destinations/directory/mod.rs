@@ -14,13 +14,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use claim::{Claimed, write_new};
+use claim::{DirectoryClaim, write_new};
 use flush::uncached;
 
 use crate::backends::destinations::abilities;
 use crate::backends::destinations::content;
 use crate::backends::gluster::mount::gfid_of;
-use crate::backends::posix::{at, despite_modes, has_attributes, kind_of, refusal, reopen_copy};
+use crate::backends::posix::{
+    at, has_attributes, kind_of, refusal, reopen_copy, with_write_permission,
+};
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::Escaped;
 use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
@@ -33,7 +35,7 @@ const OWN_FOLDER: &[u8] = crate::mirror::OWN_FOLDER.as_bytes();
 const HOLDING_PATH: &str = ".bricklog/holding";
 const OWNER_FILE: &[u8] = crate::mirror::OWNER_FILE.as_bytes();
 const PROBE_BYTES: usize = 1 << 20;
-const THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+const TRAVERSE_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
 /// An ordinary tree on a local file system, with a `.bricklog` folder at its top.
 ///
@@ -55,7 +57,7 @@ pub struct Directory {
     path: PathBuf,
     base: Base,
     top: OnceLock<Handle>,
-    claimed: OnceLock<Claimed>,
+    claimed: OnceLock<DirectoryClaim>,
     /// Whether anything may be written and not yet durable.
     is_dirty: AtomicBool,
 }
@@ -90,15 +92,16 @@ impl Parent<'_> {
     }
 }
 
-/// An inode's number can be used again, but not together with its time of birth.
+/// A stamp identifies a copy by its inode number and birth time, since the number alone can be
+/// reused.
 fn stamp_of(stat: &Statx) -> Stamp {
     let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
     let birth = (stat.stx_btime.tv_sec as u64) << 30 | u64::from(stat.stx_btime.tv_nsec);
     Stamp(u128::from(if has_birth { birth } else { 0 }) << 64 | u128::from(stat.stx_ino))
 }
 
-/// What a GlusterFS volume has at its top of itself.
-fn is_volumes_own(path: &[u8]) -> bool {
+/// Whether this is a folder that GlusterFS itself makes at the top of a volume.
+fn is_gluster_folder(path: &[u8]) -> bool {
     path == b".trashcan" || is_heal_folder(path)
 }
 
@@ -125,7 +128,8 @@ impl Directory {
         Ok(Directory { base: Base::Beneath(root.into()), ..Directory::new(path) })
     }
 
-    /// An inode's stamp is then its GFID. `name` serves only in messages.
+    /// The top of a mounted GlusterFS volume, where an inode's stamp is its GFID. `name` serves
+    /// only in messages.
     pub(in crate::backends) fn on_mount(name: PathBuf, top: Handle) -> Self {
         Directory { base: Base::Mount, top: top.into(), ..Directory::new(name) }
     }
@@ -161,11 +165,11 @@ impl Directory {
         Ok(if matches!(self.base, Base::Mount) { gfid_of(handle)?.into() } else { stamp_of(stat) })
     }
 
-    /// The names at the top, less those that a volume has of itself.
+    /// The names at the top, without the folders that GlusterFS itself makes on a volume.
     fn top_names(&self) -> io::Result<Vec<Vec<u8>>> {
         let mut names = self.top()?.names()?;
         if matches!(self.base, Base::Mount) {
-            names.retain(|name| !is_volumes_own(name));
+            names.retain(|name| !is_gluster_folder(name));
         }
         Ok(names)
     }
@@ -177,7 +181,7 @@ impl Directory {
         Ok(self.claimed().and_then(|_| self.parent(route))?)
     }
 
-    fn claimed(&self) -> rustix::io::Result<&Claimed> {
+    fn claimed(&self) -> rustix::io::Result<&DirectoryClaim> {
         self.claimed.get().ok_or(Errno::ROFS)
     }
 
@@ -193,7 +197,7 @@ impl Directory {
             Area::Tree => (Parent::Top(self.top()?), &[]),
         };
         for name in own.iter().copied().chain(names) {
-            parent = Parent::Below(Handle::open(parent.handle(), plain(name)?, THROUGH)?);
+            parent = Parent::Below(Handle::open(parent.handle(), plain(name)?, TRAVERSE_FLAGS)?);
         }
         Ok((parent, last))
     }
@@ -208,7 +212,8 @@ impl Directory {
         Ok((handle, stat))
     }
 
-    /// The flag is set afterwards, so that a sync that runs meanwhile cannot clear it.
+    /// Runs `write`, and then sets `is_dirty`. If it were set first, a concurrent `sync` could
+    /// clear it before the write, which would then never be flushed.
     fn writing<T>(&self, write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.claimed()?;
         let result = write();
@@ -242,7 +247,9 @@ impl Destination for Directory {
     }
 
     fn probe(&self) -> io::Result<()> {
-        let Some(Claimed { own_folder, holding, .. }) = self.claimed.get() else { return Ok(()) };
+        let Some(DirectoryClaim { own_folder, holding, .. }) = self.claimed.get() else {
+            return Ok(());
+        };
         let by_path = match self.base {
             Base::Mount => fs::statat(self.top()?, HOLDING_PATH, AtFlags::SYMLINK_NOFOLLOW),
             _ => fs::stat(self.path.join(HOLDING_PATH)),
@@ -266,13 +273,14 @@ impl Destination for Directory {
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
         let Some((parent, name)) = if_there(self.parent(route))? else { return Ok(None) };
         let (stat, stamp) = if matches!(self.base, Base::Mount) {
-            if route.area == Area::Tree && is_volumes_own(&route.path) {
+            if route.area == Area::Tree && is_gluster_folder(&route.path) {
                 return Ok(None);
             }
             let handle = Handle::open(parent.handle(), name, OFlags::PATH);
             let Some(handle) = if_there(handle)? else { return Ok(None) };
             match gfid_of(&handle)? {
-                // `features.trash-dir` can give it any name.
+                // The trash folder is recognized by its GFID, since `features.trash-dir` can give
+                // it any name.
                 TRASH_GFID => return Ok(None),
                 gfid => (handle.stat()?, gfid.into()),
             }
@@ -280,7 +288,8 @@ impl Destination for Directory {
             let Some(stat) = if_there(stat_at(parent.handle(), name))? else { return Ok(None) };
             (stat, stamp_of(&stat))
         };
-        // Kernels before 5.8 do not mark a mount point. Its directory's device gives it away.
+        // Kernels before 5.8 do not flag a mount point, so there its device is compared with its
+        // parent's.
         let device = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor);
         let is_mount_point = if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
             stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
@@ -299,7 +308,8 @@ impl Destination for Directory {
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
         if *route != Route::top(Area::Tree) {
             let (directory, _) = self.open(route, None)?;
-            // Nothing is removed from a directory that cannot be listed.
+            // A brick inside the mirror must never be emptied. Failing to list it ensures that
+            // nothing is removed from it.
             if !matches!(self.base, Base::Mount) && is_brick(&directory) {
                 return Err(io::Error::new(
                     io::ErrorKind::PermissionDenied,
@@ -367,13 +377,15 @@ impl Destination for Directory {
         let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
         let rename = || Ok(fs::renameat(old.handle(), old_name, new.handle(), new_name)?);
         self.writing(|| {
-            despite_modes(&[old.handle(), new.handle()], rename).or_else(|error| {
+            with_write_permission(&[old.handle(), new.handle()], rename).or_else(|error| {
                 if Errno::from_io_error(&error) != Some(Errno::ACCESS) {
                     return Err(error);
                 }
-                // A directory that gets another parent is itself written to.
-                let moved = Handle::open(old.handle(), old_name, THROUGH).map_err(|_| error)?;
-                despite_modes(&[&moved], rename)
+                // Moving a directory to another parent changes its `..`, which needs write
+                // permission on the directory itself.
+                let moved =
+                    Handle::open(old.handle(), old_name, TRAVERSE_FLAGS).map_err(|_| error)?;
+                with_write_permission(&[&moved], rename)
             })
         })
     }
@@ -382,14 +394,14 @@ impl Destination for Directory {
         let ((old, old_name), (new, new_name)) = (self.parent(from)?, self.parent(to)?);
         let link =
             || Ok(fs::linkat(old.handle(), old_name, new.handle(), new_name, AtFlags::empty())?);
-        self.writing(|| despite_modes(&[new.handle()], link))
+        self.writing(|| with_write_permission(&[new.handle()], link))
     }
 
     fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
         let (parent, name) = self.parent(route)?;
         let flags = if kind == Kind::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let remove = || Ok(fs::unlinkat(parent.handle(), name, flags)?);
-        self.writing(|| despite_modes(&[parent.handle()], remove))
+        self.writing(|| with_write_permission(&[parent.handle()], remove))
     }
 
     fn sync(&self) -> io::Result<()> {

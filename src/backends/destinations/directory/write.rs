@@ -10,14 +10,15 @@ use rustix::io::Errno;
 use super::flush::uncached;
 use super::{Directory, stamp_of};
 use crate::backends::destinations::content;
-use crate::backends::posix::{close, despite_modes, kind_of, reopen_copy};
+use crate::backends::posix::{close, kind_of, reopen_copy, with_write_permission};
 use crate::disk::{Handle, stat_at};
 use crate::mirror::{
     Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
 };
 
 impl Directory {
-    /// What goes into the tree is made in holding first, so that no reader sees it half made.
+    /// Makes an inode. Unless it is a directory, it is made in the holding area and then renamed
+    /// into the tree, so that no reader sees it half made.
     pub(super) fn make_whole(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let (parent, name) = self.parent(route)?;
         if route.area != Area::Tree || matches!(new.body, Body::Directory) {
@@ -26,7 +27,7 @@ impl Directory {
         let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
         let stamp = self.make_in(holding, &hidden, new)?;
         let rename = || Ok(rename_to_free(holding, &hidden, parent.handle(), name)?);
-        let renamed = self.writing(|| despite_modes(&[parent.handle()], rename));
+        let renamed = self.writing(|| with_write_permission(&[parent.handle()], rename));
         renamed
             .map(|()| stamp)
             .inspect_err(|_| _ = fs::unlinkat(holding, &hidden, AtFlags::empty()))
@@ -68,10 +69,12 @@ impl Directory {
         self.writing(|| {
             let copy = uncached(reopen_copy(&handle, OFlags::RDWR)?);
             let updated = content::update(&copy, *size, &**content, within, is_trusted);
-            // Also after a failure, since the next try would not write those blocks again.
+            // Flush even if the update failed: a retry would find the blocks written so far equal,
+            // and would not write them again.
             let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };
             let flushed = synced.and(close(copy.file));
-            // Where writes go to a server, one can report that an earlier one has failed.
+            // On a network file system, a write's error may be that of an earlier write, whose data
+            // is still cached.
             let has_errno = updated.as_ref().is_err_and(|error| error.raw_os_error().is_some());
             if flushed.is_err() || (has_errno && claimed.flushes_each_file) {
                 claimed.unflushed.add(stamp);
@@ -104,7 +107,9 @@ fn make_at(
 ) -> io::Result<Stamp> {
     let mut flags = OFlags::PATH;
     match new.body {
-        Body::Directory => despite_modes(&[parent], || Ok(fs::mkdirat(parent, name, Mode::RWXU)?))?,
+        Body::Directory => {
+            with_write_permission(&[parent], || Ok(fs::mkdirat(parent, name, Mode::RWXU)?))?
+        }
         Body::Symlink(target) => fs::symlinkat(&target[..], parent, name)?,
         Body::Special(device) => {
             fs::mknodat(parent, name, FileType::from_raw_mode(new.mode), Mode::empty(), *device)?;
@@ -128,7 +133,8 @@ fn make_at(
 
 fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {
     match fs::renameat_with(old, from, new, to, RenameFlags::NOREPLACE) {
-        // Not every file system knows the flag, and the mirror has no other writer.
+        // Not every file system supports `RENAME_NOREPLACE`. Checking first is safe, since the
+        // mirror has no other writer.
         Err(Errno::INVAL | Errno::NOSYS) => match stat_at(new, to) {
             Err(Errno::NOENT) => fs::renameat(old, from, new, to),
             taken => taken.and(Err(Errno::EXIST)),

@@ -1,4 +1,5 @@
-//! Whose mirror a prefix is. S3 has no lock, so a worker stops once another has put in its name.
+//! Records which worker owns a prefix. S3 has no lock, so a worker checks the owner object
+//! regularly, and stops if another has overwritten it.
 
 use std::io;
 use std::sync::PoisonError;
@@ -14,7 +15,7 @@ use crate::mirror::{Area, Destination, OWNER_FILE, Owner, Route, Stamp, Tenancy}
 /// Requests cost money, so an idle worker makes one only this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) struct Claimed {
+pub(super) struct BucketClaim {
     owner: Owner,
     checked_at: Instant,
 }
@@ -46,9 +47,9 @@ impl S3Destination {
             self.client.put(&self.own_key(TOP), Some(&top), &[])?;
         }
         self.finish_move()?;
-        self.vacancies.clear();
+        self.free_names.clear();
         *self.claimed.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some(Claimed { owner, checked_at: Instant::now() });
+            Some(BucketClaim { owner, checked_at: Instant::now() });
         self.is_writable.store(true, Ordering::SeqCst);
         Ok(())
     }
@@ -56,7 +57,7 @@ impl S3Destination {
     pub(super) fn check_claim(&self) -> io::Result<()> {
         let mut claimed = self.claimed.lock().unwrap_or_else(PoisonError::into_inner);
         let has_failed = self.client.take_failure();
-        let Some(Claimed { owner, checked_at }) = &mut *claimed else {
+        let Some(BucketClaim { owner, checked_at }) = &mut *claimed else {
             return if has_failed { self.read_owner().map(drop) } else { Ok(()) };
         };
         if has_failed || checked_at.elapsed() >= CHECK_INTERVAL {

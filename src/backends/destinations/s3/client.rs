@@ -12,8 +12,8 @@ use ureq::http::{HeaderMap, Request, Response};
 use ureq::{Agent, Body};
 
 use super::credentials::{Credential, Credentials};
-use super::replies::{Failure, Remedy, refusal};
-use super::server::Server;
+use super::replies::{AttemptError, Remedy, refusal};
+use super::server::ServerFacts;
 use super::transport;
 use crate::backends::variable;
 
@@ -23,18 +23,19 @@ const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const SIGNATURE_SECONDS: u64 = 900;
 
-pub(super) struct Client {
+pub(super) struct S3Client {
     agent: Agent,
     pub bucket: Bucket,
-    pub server: Server,
+    pub server: ServerFacts,
     credentials: Credentials,
     has_failed: AtomicBool,
-    /// Why no request can succeed. The rest of a round then fails at once, and not one by one.
-    absence: Mutex<Option<String>>,
+    /// Set while no request can succeed, with the reason. Requests then fail at once, so that each
+    /// does not wait for its own timeout.
+    outage: Mutex<Option<String>>,
 }
 
 /// One request. An empty key addresses the bucket.
-pub(super) struct Call<'a> {
+pub(super) struct S3Request<'a> {
     pub method: Method,
     pub key: &'a str,
     pub query: Vec<(&'a str, &'a str)>,
@@ -45,13 +46,20 @@ pub(super) struct Call<'a> {
     pub accepts_404: bool,
 }
 
-impl<'a> Call<'a> {
+impl<'a> S3Request<'a> {
     pub fn new(method: Method, key: &'a str) -> Self {
-        Call { method, key, query: Vec::new(), headers: Vec::new(), body: &[], accepts_404: false }
+        S3Request {
+            method,
+            key,
+            query: Vec::new(),
+            headers: Vec::new(),
+            body: &[],
+            accepts_404: false,
+        }
     }
 }
 
-impl Client {
+impl S3Client {
     /// Takes the rest from the `AWS_*` variables, and from what they lead to.
     pub fn from_environment(bucket: &str) -> io::Result<Self> {
         let credentials = Credentials::from_environment()?;
@@ -72,29 +80,31 @@ impl Client {
         let bucket = (endpoint.parse().ok())
             .and_then(|url| Bucket::new(url, style, bucket.to_owned(), region).ok())
             .ok_or_else(|| io::Error::other("AWS_ENDPOINT_URL is no http:// or https:// URL"))?;
-        Ok(Client {
+        Ok(S3Client {
             agent: transport::config(bucket.base_url().scheme())?.build().into(),
             bucket,
-            server: Server::default(),
+            server: ServerFacts::default(),
             credentials,
             has_failed: false.into(),
-            absence: None.into(),
+            outage: None.into(),
         })
     }
 
-    fn absence(&self) -> MutexGuard<'_, Option<String>> {
-        self.absence.lock().unwrap_or_else(PoisonError::into_inner)
+    fn outage(&self) -> MutexGuard<'_, Option<String>> {
+        self.outage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether a request has failed since this was last asked. The server is then tried again.
+    /// Whether a request has failed since the last call. It also clears `outage`, so that requests
+    /// reach the server again.
     pub fn take_failure(&self) -> bool {
-        self.absence().take().is_some() | self.has_failed.swap(false, Ordering::Relaxed)
+        self.outage().take().is_some() | self.has_failed.swap(false, Ordering::Relaxed)
     }
 
-    /// Sends `call` until `result` finds the proof of success in a reply's headers and body.
+    /// Sends `call`, with retries, until `result` finds in a reply's headers and body that it
+    /// succeeded.
     pub fn result<T>(
         &self,
-        call: Call<'_>,
+        call: S3Request<'_>,
         result: impl Fn(&HeaderMap, &str) -> Option<T>,
     ) -> io::Result<T> {
         self.request(call, |mut reply| {
@@ -107,8 +117,8 @@ impl Client {
     /// Sends `call` until `read` takes a reply, or until no further try can help.
     pub fn request<T>(
         &self,
-        mut call: Call<'_>,
-        read: impl Fn(Response<Body>) -> Result<T, Failure>,
+        mut call: S3Request<'_>,
+        read: impl Fn(Response<Body>) -> Result<T, AttemptError>,
     ) -> io::Result<T> {
         self.require_distinct(call.key)?;
         // With Object Lock, S3 refuses an upload that has no checksum, even an empty one.
@@ -121,19 +131,21 @@ impl Client {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            if let Some(why) = self.absence().clone() {
+            if let Some(why) = self.outage().clone() {
                 return Err(io::Error::new(ErrorKind::NotConnected, why));
             }
             let credential = self.credentials.current(self.server.signing_time());
             let credential = credential.map_err(|error| self.give_up(error, Remedy::StopAll))?;
-            let Failure { error, remedy } = match self.attempt(&call, &credential).and_then(&read) {
-                Ok(value) => return Ok(value),
-                Err(failure) => failure,
-            };
+            let AttemptError { error, remedy } =
+                match self.attempt(&call, &credential).and_then(&read) {
+                    Ok(value) => return Ok(value),
+                    Err(failure) => failure,
+                };
             let least_wait = match remedy {
                 Remedy::RenewCredentials => {
                     let renewed = self.credentials.replace(&credential, &error);
-                    // A proxy can spoil one key's signature. The probe tells whether all are refused.
+                    // A proxy can break the signature for one key only, so other requests go on.
+                    // The next probe shows whether all are refused.
                     renewed.map_err(|error| self.give_up(error, Remedy::None))?;
                     Some(Duration::ZERO)
                 }
@@ -155,13 +167,17 @@ impl Client {
     /// Notes a request's last error, so that the next probe asks the server.
     fn give_up(&self, error: io::Error, remedy: Remedy) -> io::Error {
         if matches!(remedy, Remedy::Reconnect | Remedy::StopAll) {
-            *self.absence() = Some(error.to_string());
+            *self.outage() = Some(error.to_string());
         }
         self.has_failed.fetch_or(error.kind() != ErrorKind::NotFound, Ordering::Relaxed);
         error
     }
 
-    fn attempt(&self, call: &Call<'_>, credential: &Credential) -> Result<Response<Body>, Failure> {
+    fn attempt(
+        &self,
+        call: &S3Request<'_>,
+        credential: &Credential,
+    ) -> Result<Response<Body>, AttemptError> {
         let headers = call.headers.iter().map(|(name, value)| (*name, value.as_str()));
         let (signed_at, began) = (self.server.signing_time(), Instant::now());
         let url = rusty_s3::signing::sign(
@@ -182,16 +198,18 @@ impl Client {
             Method::Put | Method::Post => request.body(call.body).map(|it| self.agent.run(it)),
             _ => request.body(()).map(|it| self.agent.run(it)),
         };
-        let sent = sent.map_err(|error| Failure::lasting(ErrorKind::Other, error.to_string()))?;
+        let sent =
+            sent.map_err(|error| AttemptError::permanent(ErrorKind::Other, error.to_string()))?;
         let mut reply = sent.map_err(|error| self.unreachable(error))?;
         self.server.learn_from(reply.headers());
         let status = reply.status().as_u16();
-        // A HEAD's 404 has no body to show that it is S3's, and a load balancer's proves no key absent.
+        // A 404 from a load balancer does not prove that the key is absent. A reply to HEAD has no
+        // body, so only the headers show where it came from.
         if status == 404
             && call.method == Method::Head
             && self.server.is_from_proxy(reply.headers())
         {
-            return Err(Failure::temporary("something in front of the server says 404"));
+            return Err(AttemptError::temporary("something in front of the server says 404"));
         }
         if reply.status().is_success() || (status == 404 && call.accepts_404) {
             return Ok(reply);
@@ -199,17 +217,17 @@ impl Client {
         let body = (call.method != Method::Head).then(|| self.text(&mut reply)).transpose()?;
         let failure = refusal(status, reply.headers(), body.as_deref());
         if matches!(status, 400 | 403) && self.server.correct_clock(signed_at, began.elapsed()) {
-            return Err(Failure::temporary(format!("{}; the clocks differ", failure.error)));
+            return Err(AttemptError::temporary(format!("{}; the clocks differ", failure.error)));
         }
         Err(failure)
     }
 
-    fn text(&self, reply: &mut Response<Body>) -> Result<String, Failure> {
+    fn text(&self, reply: &mut Response<Body>) -> Result<String, AttemptError> {
         let bytes = reply.body_mut().read_to_vec().map_err(|error| self.unreachable(error))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    pub fn unreachable(&self, error: ureq::Error) -> Failure {
+    pub fn unreachable(&self, error: ureq::Error) -> AttemptError {
         transport::unreachable(&self.bucket.base_url().origin().ascii_serialization(), error)
     }
 }

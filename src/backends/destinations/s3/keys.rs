@@ -7,7 +7,7 @@ use crate::mirror::{Area, Kind, OWN_FOLDER, Route};
 
 pub(super) const MAX_KEY_BYTES: usize = 1024;
 const LINK_SUFFIX: &str = ".rclonelink";
-/// Stands before a byte's two hex digits, or before itself.
+/// The escape character. It is followed by a byte's two hex digits, or doubled to stand for itself.
 const QUOTE: char = '‛';
 
 /// What ends the key of an inode of this kind.
@@ -55,6 +55,7 @@ pub(super) fn decode(part: &str, is_at_top: bool) -> Option<Vec<u8>> {
 
 /// A route's key, less its [`suffix`]. `prefix` is empty or ends with a slash.
 pub(super) fn stem(prefix: &str, route: &Route) -> io::Result<String> {
+    debug_assert!(prefix.is_empty() || prefix.ends_with('/'));
     let mut key = match route.area {
         Area::Tree => prefix.to_owned(),
         Area::Holding => format!("{prefix}{OWN_FOLDER}/holding/"),

@@ -20,7 +20,7 @@ const NANOS: i128 = 1_000_000_000;
 
 pub(super) type Xattrs = BTreeMap<Vec<u8>, Vec<u8>>;
 
-/// What another tool's object lacks is zero or empty.
+/// Fields are zero or empty where the header is missing, as in an object that another tool wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Metadata {
     pub stamp: Option<Stamp>,
@@ -76,7 +76,8 @@ fn parse_time(text: &str) -> Option<(i64, u32)> {
     Some((total.div_euclid(NANOS).try_into().ok()?, total.rem_euclid(NANOS) as u32))
 }
 
-/// `NAME:VALUE` in base64, with commas between: a header's name would lose its case.
+/// All xattrs as one header value: `NAME:VALUE` in base64, with commas between. A header for each
+/// would lose the case of its name.
 pub(super) fn xattrs_text(xattrs: &Xattrs) -> String {
     let encode = |bytes| BASE64_STANDARD.encode(bytes);
     let pairs = xattrs.iter().map(|(name, value)| format!("{}:{}", encode(name), encode(value)));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusty_s3::Method;
 
-use super::client::{Call, Client};
+use super::client::{S3Client, S3Request};
 use super::replies::header;
 
 /// On MinIO's disk, this stands for the slash at the end of a key.
@@ -14,7 +14,7 @@ const DIRECTORY_SUFFIX: &str = "__XLDIR__";
 /// S3 refuses a lock that has run out by the time that the request arrives.
 const DIRECTORY_LOCK_SECONDS: i64 = 5;
 
-impl Client {
+impl S3Client {
     /// MinIO keeps no versions of a directory's object, and yet locks it. For the bucket's whole
     /// retention period, that directory could be neither removed nor renamed.
     fn locks_directory(&self, key: &str) -> bool {
@@ -34,7 +34,7 @@ impl Client {
     }
 
     /// Waits until the short lock on `key` has run out, if it has one.
-    pub fn outlast_short_lock(&self, key: &str) -> io::Result<()> {
+    pub fn wait_for_short_lock(&self, key: &str) -> io::Result<()> {
         if !self.locks_directory(key) {
             return Ok(());
         }
@@ -47,7 +47,8 @@ impl Client {
         Ok(())
     }
 
-    /// MinIO would take the key `a__XLDIR__` for `a/`, and overwrite or delete that directory's object.
+    /// MinIO would take the key `a__XLDIR__` for `a/`, and overwrite or delete that directory's
+    /// object.
     pub fn require_distinct(&self, key: &str) -> io::Result<()> {
         if self.server.is_minio() && key.split('/').any(|name| name.ends_with(DIRECTORY_SUFFIX)) {
             let why = format!("MinIO cannot store a name that ends in {DIRECTORY_SUFFIX}");
@@ -62,7 +63,7 @@ impl Client {
         let Some(file) = directory.strip_suffix('/').filter(|_| self.server.is_minio()) else {
             return Ok(());
         };
-        let call = Call { accepts_404: true, ..Call::new(Method::Head, file) };
+        let call = S3Request { accepts_404: true, ..S3Request::new(Method::Head, file) };
         let is_deleted = self.request(call, |reply| {
             Ok(header(reply.headers(), "x-amz-delete-marker") == Some("true"))
         });

@@ -1,11 +1,12 @@
 //! A prefix in an S3 bucket as a destination. `docs/s3.md` describes what is stored.
 //!
-//! Every write is durable once it is answered. A stamp is drawn for each upload and travels in the
-//! metadata, so two objects with one stamp have the same content.
+//! Every write is durable once it is answered. Each upload gets a random stamp, which is stored in
+//! its metadata and kept by copies, so two objects with one stamp have the same content.
 
 mod claim;
 mod client;
 mod credentials;
+mod free_names;
 mod keys;
 mod metadata;
 mod minio;
@@ -14,7 +15,6 @@ mod objects;
 mod replies;
 mod server;
 mod transport;
-mod vacancies;
 
 use std::io::{self, ErrorKind};
 use std::ops::{ControlFlow, Range};
@@ -25,12 +25,12 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use claim::Claimed;
-use client::Client;
+use claim::BucketClaim;
+use client::S3Client;
+use free_names::FreeNames;
 use metadata::{Metadata, Xattrs, parse_xattrs, xattrs_text};
-use moves::Obstacles;
+use moves::RefusedKeys;
 use objects::Object;
-use vacancies::Vacancies;
 
 use crate::backends::BucketPath;
 use crate::backends::posix::kind_of;
@@ -47,20 +47,21 @@ const TOP: &str = "top";
 
 /// Objects at their files' paths, under a prefix that also has a `.bricklog/` of its own.
 pub struct S3Destination {
-    client: Client,
+    client: S3Client,
     /// For messages.
     name: String,
     /// Empty, or ending with a slash.
     prefix: String,
-    claimed: Mutex<Option<Claimed>>,
+    claimed: Mutex<Option<BucketClaim>>,
     /// Whether it is claimed, and no move is unfinished.
     is_writable: AtomicBool,
-    obstacles: Obstacles,
-    vacancies: Vacancies,
+    refused_keys: RefusedKeys,
+    free_names: FreeNames,
 }
 
 impl Object {
-    /// Another tool's object has a stamp too, until it is next written by that tool.
+    /// An object that another tool wrote has no stored stamp. It gets one from its ETag and key,
+    /// which changes when that tool changes the object.
     fn stamp(&self) -> Stamp {
         let hash = || blake3::hash(format!("{} {}", self.etag, self.key).as_bytes());
         let derived =
@@ -78,15 +79,15 @@ impl S3Destination {
     /// in a profile or from a role. It does not yet speak to the S3 server.
     pub fn open(path: &BucketPath) -> io::Result<Self> {
         let name = path.to_string();
-        let client = Client::from_environment(path.bucket());
+        let client = S3Client::from_environment(path.bucket());
         Ok(S3Destination {
             client: client.map_err(|error| io::Error::other(format!("{name}: {error}")))?,
             name,
             prefix: keys::inside(path.prefix()),
             claimed: Mutex::default(),
             is_writable: false.into(),
-            obstacles: Obstacles::default(),
-            vacancies: Vacancies::default(),
+            refused_keys: RefusedKeys::default(),
+            free_names: FreeNames::default(),
         })
     }
 
@@ -102,7 +103,8 @@ impl S3Destination {
         if self.is_writable.load(Ordering::SeqCst) { Ok(()) } else { Err(Errno::ROFS.into()) }
     }
 
-    /// A directory need have no object of its own, if another tool has filled it.
+    /// The object at `route`. A directory that another tool has filled may have no object of its
+    /// own, and is then found by the keys under it.
     fn find(&self, route: &Route) -> io::Result<Option<(Kind, Object)>> {
         let implied = |key| Object { key, ..Object::default() };
         if route.path.is_empty() {
@@ -110,7 +112,7 @@ impl S3Destination {
             return Ok(Some((Kind::Directory, self.client.head(&key)?.unwrap_or(implied(key)))));
         }
         let keys = [Kind::File, Kind::Directory, Kind::Symlink].map(|it| (it, self.key(route, it)));
-        if self.vacancies.has(route) {
+        if self.free_names.has(route) {
             return Ok(None);
         }
         for (kind, key) in keys {
@@ -123,7 +125,7 @@ impl S3Destination {
         }
         let key = self.key(route, Kind::Directory)?;
         let found = self.client.has_keys_under(&key)?.then(|| (Kind::Directory, implied(key)));
-        self.vacancies.note(route, found.is_none());
+        self.free_names.note(route, found.is_none());
         Ok(found)
     }
 
@@ -135,11 +137,12 @@ impl S3Destination {
         Ok((kind, object))
     }
 
-    /// What has a name that is about to be written. No name in holding is used twice.
+    /// Call before writing to `route`: notes the name as taken, and returns what is there now. The
+    /// holding area is not checked, since no name in it is used twice.
     fn take(&self, route: &Route) -> io::Result<Option<(Kind, Object)>> {
         self.require_writable()?;
         let occupant = if route.area == Area::Holding { None } else { self.find(route)? };
-        self.vacancies.note(route, false);
+        self.free_names.note(route, false);
         Ok(occupant)
     }
 
@@ -202,13 +205,13 @@ impl Destination for S3Destination {
         self.named(self.try_claim(owner))
     }
 
-    /// Metadata goes into headers, so nothing need be tried.
+    /// Metadata goes into headers, so there is no file system whose abilities need testing.
     fn abilities(&self) -> io::Result<Abilities> {
         Ok(Abilities { capabilities: true, security_xattrs: true, ..Abilities::default() })
     }
 
     fn probe(&self) -> io::Result<()> {
-        self.vacancies.clear();
+        self.free_names.clear();
         self.named(self.check_claim())
     }
 
@@ -237,7 +240,7 @@ impl Destination for S3Destination {
         }
         names.sort();
         names.dedup();
-        self.vacancies.note_listing(route, &names);
+        self.free_names.note_listing(route, &names);
         Ok(names)
     }
 
@@ -289,7 +292,7 @@ impl Destination for S3Destination {
                 self.require_parent(route)?;
                 self.client.require_listable(&key)?;
                 self.client.put(&key, Some(&metadata), &[])?;
-                self.vacancies.note_listing(route, &[]);
+                self.free_names.note_listing(route, &[]);
             }
         }
         Ok(stamp)
@@ -316,7 +319,8 @@ impl Destination for S3Destination {
             (Kind::Directory, _) | (_, Some((Kind::Directory, _))) => {
                 return Err(Errno::EXIST.into());
             }
-            // First, or a crash could leave one name with two objects.
+            // The old object has another key, as when a file replaces a symbolic link. Delete it
+            // first, or a crash could leave one name with two objects.
             (_, Some((_, occupant))) if occupant.key != key => self.client.delete(&occupant.key)?,
             _ => {}
         }
@@ -341,7 +345,8 @@ impl Destination for S3Destination {
         self.client.delete(&key)
     }
 
-    /// What was seen of a move that broke off must not be stored as progress.
+    /// Writes are already durable. This fails if the claim is lost or a directory's move was
+    /// interrupted, so that the worker does not commit what it saw of a half-moved tree.
     fn sync(&self) -> io::Result<()> {
         self.named(self.check_claim())
     }

@@ -1,5 +1,6 @@
-//! Moving a directory, an object at a time. The move is written down first, and is finished by the
-//! next claim if it is cut short. If the server refuses an object, the others are moved back.
+//! Moving a directory, an object at a time. The move is first recorded in `.bricklog/move`, so that
+//! the next claim can finish it after a crash. If the server refuses an object, the others are
+//! moved back.
 
 use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
@@ -15,24 +16,25 @@ use crate::engine::Pool;
 use crate::format::Escaped;
 
 const MOVE: &str = "move";
-/// Ends the note of a move that undoes another. It is never undone in its turn.
+/// Ends the record of a move that undoes another. Such a move is never undone itself.
 const BACK: &str = "\0back";
 const AT_ONCE: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-const MAX_OBSTACLES: usize = 1024;
+const MAX_REFUSED_KEYS: usize = 1024;
 
-/// For each directory whose move was undone, the key that the server refused. A parked move is
-/// retried again and again. It starts with that key, or it would copy the others to and fro.
+/// For each directory whose move was undone, the key that the server refused. A failed move is
+/// retried again and again. Each retry starts with that key, or it would move all the other objects
+/// there and back.
 #[derive(Default)]
-pub(super) struct Obstacles(Mutex<HashMap<String, String>>);
+pub(super) struct RefusedKeys(Mutex<HashMap<String, String>>);
 
-impl Obstacles {
+impl RefusedKeys {
     fn keys(&self) -> MutexGuard<'_, HashMap<String, String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn note(&self, directory: &str, key: &str) {
         let mut keys = self.keys();
-        if keys.len() >= MAX_OBSTACLES {
+        if keys.len() >= MAX_REFUSED_KEYS {
             keys.clear();
         }
         keys.insert(directory.into(), key.into());
@@ -60,9 +62,9 @@ impl S3Destination {
     pub(super) fn move_directory(&self, from: &str, to: &str) -> io::Result<()> {
         self.require_movable(from, to)?;
         self.is_writable.store(false, Ordering::SeqCst);
-        self.vacancies.clear();
-        self.write_down(&format!("{from}\0{to}"))?;
-        let ended = self.carry_out(from, to, true)?;
+        self.free_names.clear();
+        self.record_move(&format!("{from}\0{to}"))?;
+        let ended = self.run_move(from, to, true)?;
         self.is_writable.store(true, Ordering::SeqCst);
         match ended {
             Ended::Moved => Ok(()),
@@ -70,16 +72,17 @@ impl S3Destination {
         }
     }
 
-    /// Ends a move that was cut short. The mirror then looks where the directory is.
+    /// Finishes or undoes a move that was interrupted. The caller is not told which, since the
+    /// mirror looks up where the directory is.
     pub(super) fn finish_move(&self) -> io::Result<()> {
         let Some(text) = self.client.get_text(&self.own_key(MOVE))? else { return Ok(()) };
         let is_ours = |key: &str| key.starts_with(&self.prefix) && key.ends_with('/');
         let back = text.strip_suffix(BACK);
-        let sound = back.unwrap_or(&text).split_once('\0').filter(|(from, to)| {
+        let valid = back.unwrap_or(&text).split_once('\0').filter(|(from, to)| {
             is_ours(from) && is_ours(to) && !to.starts_with(from) && !from.starts_with(to)
         });
-        let (from, to) = sound.ok_or_else(|| io::Error::other("its .bricklog/move is damaged"))?;
-        self.carry_out(from, to, back.is_none()).map(drop)
+        let (from, to) = valid.ok_or_else(|| io::Error::other("its .bricklog/move is damaged"))?;
+        self.run_move(from, to, back.is_none()).map(drop)
     }
 
     /// Finds what is sure to fail before anything is copied.
@@ -113,16 +116,17 @@ impl S3Destination {
         })
     }
 
-    fn write_down(&self, note: &str) -> io::Result<()> {
+    fn record_move(&self, note: &str) -> io::Result<()> {
         self.client.put(&self.own_key(MOVE), None, note.as_bytes())
     }
 
-    /// After an error the move is still written down, and the objects may be in both places.
-    fn carry_out(&self, from: &str, to: &str, may_undo: bool) -> io::Result<Ended> {
+    /// Moves the objects and deletes the record of the move. After an error the record stays, and
+    /// objects may be in both places.
+    fn run_move(&self, from: &str, to: &str, may_undo: bool) -> io::Result<Ended> {
         let ended = match self.move_objects(from, to) {
             Ok(()) => Ended::Moved,
             Err(error) if may_undo && is_refusal(&error) => {
-                self.write_down(&format!("{to}\0{from}{BACK}"))?;
+                self.record_move(&format!("{to}\0{from}{BACK}"))?;
                 self.move_objects(to, from)?;
                 Ended::Undone(error)
             }
@@ -135,16 +139,17 @@ impl S3Destination {
         let move_one = |key: String| {
             self.move_object(&key, &key.replacen(from, to, 1)).map_err(|error| {
                 if is_refusal(&error) {
-                    self.obstacles.note(from, &key);
+                    self.refused_keys.note(from, &key);
                 }
                 let key = Escaped(key.as_bytes());
                 io::Error::new(error.kind(), format!("{key} cannot be moved: {error}"))
             })
         };
-        // The directory's own object tells whether the server takes the new name at all.
-        let obstacle = self.obstacles.keys().get(from).cloned();
-        obstacle.into_iter().chain([from.into()]).try_for_each(move_one)?;
-        self.obstacles.keys().remove(from);
+        // First try the key that was refused last time, and then the directory's own object, which
+        // shows whether the server accepts the new name at all.
+        let refused_key = self.refused_keys.keys().get(from).cloned();
+        refused_key.into_iter().chain([from.into()]).try_for_each(move_one)?;
+        self.refused_keys.keys().remove(from);
         Pool::scope(AT_ONCE, move_one, |pool| {
             self.client.list(from, &[], |page| {
                 let mut result = Ok(ControlFlow::Continue(()));

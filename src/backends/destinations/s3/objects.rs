@@ -9,10 +9,10 @@ use rusty_s3::Method;
 use rusty_s3::actions::{CompleteMultipartUpload, ListObjectsV2, ListObjectsV2Response};
 use ureq::http::HeaderMap;
 
-use super::client::{Call, Client};
+use super::client::{S3Client, S3Request};
 use super::keys::{MAX_KEY_BYTES, require_short};
 use super::metadata::Metadata;
-use super::replies::{Document, Failure, header};
+use super::replies::{AttemptError, Document, header};
 use crate::backends::destinations::content::{Stretch, stretches};
 use crate::mirror::Content;
 
@@ -20,7 +20,7 @@ const MAX_OBJECT_BYTES: u64 = 5 << 40;
 const MAX_PARTS: u64 = 10_000;
 /// A part is held in memory. All but the last must have at least 5 MiB.
 const UPLOAD_PART_BYTES: u64 = 8 << 20;
-/// One request may copy up to 5 GiB, and would then take long to repeat.
+/// S3 can copy up to 5 GiB in one request, but retrying one that large would take long.
 const COPY_PART_BYTES: u64 = 128 << 20;
 const COMPARED_BYTES: u64 = 1 << 20;
 
@@ -33,7 +33,7 @@ pub(super) struct Object {
     pub size: u64,
     pub etag: String,
     pub metadata: Metadata,
-    /// Whether Intelligent-Tiering has put it out of reach.
+    /// Whether Intelligent-Tiering has archived it, so that it cannot be read or copied.
     pub is_archived: bool,
     pub locked_until: Option<Timestamp>,
 }
@@ -64,12 +64,13 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// The proof that an object or a part was stored.
+/// The ETag that confirms that an object or a part was stored.
 fn stored_etag(headers: &HeaderMap, body: &str) -> Option<String> {
     header(headers, "etag").filter(|_| !body.contains("<Error")).map(Into::into)
 }
 
-/// The proof that a copy was made or that parts were joined, which come at the end of the body.
+/// The ETag that confirms a copy or a completed multipart upload. It is in the body, since S3 sends
+/// the status before the work is done.
 fn result_etag(_: &HeaderMap, body: &str) -> Option<String> {
     Document::parse(body).etag
 }
@@ -78,10 +79,11 @@ fn no_error(_: &HeaderMap, body: &str) -> Option<()> {
     (!body.contains("<Error")).then_some(())
 }
 
-impl Client {
+impl S3Client {
     pub fn head(&self, key: &str) -> io::Result<Option<Object>> {
         match self.describe(Method::Head, key) {
-            // Only an answer with a body says whether it is the key that is refused.
+            // A reply to HEAD has no error body. Ask again with GET, to learn whether it is the key
+            // that is refused.
             Err(it)
                 if matches!(it.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) =>
             {
@@ -91,7 +93,8 @@ impl Client {
         }
     }
 
-    /// For an object that should exist. Only the body of a 404 shows that it comes from S3.
+    /// Like `head`, for an object that should exist. A 404 is checked with a GET, since only its
+    /// body shows that it comes from S3 and not from a proxy.
     pub fn head_expected(&self, key: &str) -> io::Result<Option<Object>> {
         self.head(key)?.map_or_else(|| self.describe(Method::Get, key), |it| Ok(Some(it)))
     }
@@ -100,16 +103,21 @@ impl Client {
         if key.len() > MAX_KEY_BYTES {
             return Ok(None);
         }
-        if_found(self.request(Call::new(method, key), |reply| {
-            // If a bare 200 passed for an empty object, a rename would put nothing in its place.
-            // A directory's object is empty anyway, and some servers leave out its headers.
+        if_found(self.request(S3Request::new(method, key), |reply| {
+            // A 200 without these headers must not be taken for an empty object, or a rename would
+            // replace the real content with nothing. A directory's object is empty anyway, and some
+            // servers leave out its headers.
             let field = |name, of_directory| {
                 let value = header(reply.headers(), name);
-                value.or(key.ends_with('/').then_some(of_directory)).ok_or_else(Failure::no_result)
+                value
+                    .or(key.ends_with('/').then_some(of_directory))
+                    .ok_or_else(AttemptError::no_result)
             };
             Ok(Object {
                 key: key.into(),
-                size: field("content-length", "0")?.parse().map_err(|_| Failure::no_result())?,
+                size: field("content-length", "0")?
+                    .parse()
+                    .map_err(|_| AttemptError::no_result())?,
                 etag: field("etag", "")?.into(),
                 metadata: Metadata::of(reply.headers()),
                 is_archived: reply.headers().contains_key("x-amz-archive-status"),
@@ -126,7 +134,7 @@ impl Client {
 
     /// One of bricklog's own small objects.
     pub fn get_text(&self, key: &str) -> io::Result<Option<String>> {
-        if_found(self.result(Call::new(Method::Get, key), |headers, body| {
+        if_found(self.result(S3Request::new(Method::Get, key), |headers, body| {
             let has = |name| headers.contains_key(name);
             // With neither of these, a broken connection looks like the end of the text.
             let has_length = has("content-length") || has("transfer-encoding");
@@ -144,8 +152,8 @@ impl Client {
             return Ok(true);
         }
         // The inner result carries the source's errors, which are no reason to ask S3 again.
-        self.request(Call::new(Method::Get, &object.key), |reply| {
-            header(reply.headers(), "etag").ok_or_else(Failure::no_result)?;
+        self.request(S3Request::new(Method::Get, &object.key), |reply| {
+            header(reply.headers(), "etag").ok_or_else(AttemptError::no_result)?;
             let mut body = reply.into_body().into_reader();
             let broken = |error: io::Error| self.unreachable(error.into());
             for start in (0..object.size).step_by(COMPARED_BYTES as usize) {
@@ -159,7 +167,7 @@ impl Client {
                     return Ok(Ok(false));
                 }
             }
-            // To its end, or the connection is not used again.
+            // Read to the end, or the connection cannot be reused.
             Ok(Ok(body.read(&mut [0]).map_err(broken)? == 0))
         })?
     }
@@ -173,7 +181,8 @@ impl Client {
         require_short(key)?;
         let mut headers = metadata.map(Metadata::headers).unwrap_or_default();
         headers.extend(self.short_lock(key));
-        self.result(Call { headers, body, ..Call::new(Method::Put, key) }, stored_etag).map(drop)
+        self.result(S3Request { headers, body, ..S3Request::new(Method::Put, key) }, stored_etag)
+            .map(drop)
     }
 
     /// Nothing is stored unless `content` is confirmed after its last read.
@@ -196,7 +205,7 @@ impl Client {
         self.in_parts(key, metadata, size, UPLOAD_PART_BYTES, |call, range| {
             let _turn = (range.end - range.start > UPLOAD_PART_BYTES)
                 .then(|| LARGE_PART.lock().unwrap_or_else(PoisonError::into_inner));
-            self.result(Call { body: &confirmed(range)?, ..call }, stored_etag)
+            self.result(S3Request { body: &confirmed(range)?, ..call }, stored_etag)
         })
     }
 
@@ -212,13 +221,13 @@ impl Client {
             require_short(to)?;
             let mut headers = metadata.headers();
             headers.extend([source, ("x-amz-metadata-directive", "REPLACE".into())]);
-            let call = Call { headers, ..Call::new(Method::Put, to) };
+            let call = S3Request { headers, ..S3Request::new(Method::Put, to) };
             return self.result(call, result_etag).map(drop);
         }
         self.in_parts(to, metadata, from.size, COPY_PART_BYTES, |call, range| {
             let range = format!("bytes={}-{}", range.start, range.end - 1);
             let headers = vec![source.clone(), ("x-amz-copy-source-range", range)];
-            self.result(Call { headers, ..call }, result_etag)
+            self.result(S3Request { headers, ..call }, result_etag)
         })
     }
 
@@ -229,7 +238,7 @@ impl Client {
         metadata: &Metadata,
         size: u64,
         part_bytes: u64,
-        send: impl Fn(Call<'_>, Range<u64>) -> io::Result<String>,
+        send: impl Fn(S3Request<'_>, Range<u64>) -> io::Result<String>,
     ) -> io::Result<()> {
         let id = self.begin_upload(key, metadata)?;
         let finish = || {
@@ -237,12 +246,14 @@ impl Client {
             for (number, range) in (1..).zip(parts(size, part_bytes)) {
                 let number = format!("{number}");
                 let query = vec![("partNumber", &*number), ("uploadId", &id)];
-                etags.push(send(Call { query, ..Call::new(Method::Put, key) }, range)?);
+                etags.push(send(S3Request { query, ..S3Request::new(Method::Put, key) }, range)?);
             }
             let etags = etags.iter().map(String::as_str);
             let list = CompleteMultipartUpload::new(&self.bucket, None, key, &id, etags).body();
             let (query, body) = (vec![("uploadId", &*id)], list.as_bytes());
-            match self.result(Call { query, body, ..Call::new(Method::Post, key) }, result_etag) {
+            match self
+                .result(S3Request { query, body, ..S3Request::new(Method::Post, key) }, result_etag)
+            {
                 // An attempt whose reply was lost may have joined the parts, which ends the upload.
                 Err(it) if it.kind() == ErrorKind::NotFound && self.has(key, size, metadata)? => {
                     Ok(())
@@ -257,12 +268,13 @@ impl Client {
     fn begin_upload(&self, key: &str, metadata: &Metadata) -> io::Result<String> {
         require_short(key)?;
         let (query, headers) = (vec![("uploads", "")], metadata.headers());
-        let call = Call { query, headers, ..Call::new(Method::Post, key) };
+        let call = S3Request { query, headers, ..S3Request::new(Method::Post, key) };
         self.result(call, |_, body| Document::parse(body).upload_id)
     }
 
     fn abort_upload(&self, key: &str, id: &str) -> io::Result<()> {
-        let call = Call { query: vec![("uploadId", id)], ..Call::new(Method::Delete, key) };
+        let call =
+            S3Request { query: vec![("uploadId", id)], ..S3Request::new(Method::Delete, key) };
         if_found(self.result(call, no_error)).map(drop)
     }
 
@@ -276,15 +288,17 @@ impl Client {
         // each time, which Object Lock would keep. An upload that is never completed leaves none.
         let id = self.begin_upload(key, &Metadata::default())?;
         let query = vec![("partNumber", "1"), ("uploadId", &id)];
-        let sent = self.result(Call { query, body, ..Call::new(Method::Put, key) }, stored_etag);
+        let sent =
+            self.result(S3Request { query, body, ..S3Request::new(Method::Put, key) }, stored_etag);
         self.abort_upload(key, &id).ok();
         sent.map(drop)
     }
 
-    /// It names no version, so a versioned bucket only marks the key, which Object Lock allows.
+    /// Deletes without a version ID. A versioned bucket then only adds a delete marker, which
+    /// Object Lock allows.
     pub fn delete(&self, key: &str) -> io::Result<()> {
-        self.outlast_short_lock(key)?;
-        if_found(self.result(Call::new(Method::Delete, key), no_error)).map(drop)
+        self.wait_for_short_lock(key)?;
+        if_found(self.result(S3Request::new(Method::Delete, key), no_error)).map(drop)
     }
 
     /// Visits the keys under `prefix`, a page at a time, until `visit` breaks off.
@@ -300,12 +314,13 @@ impl Client {
             let mut query = vec![("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix)];
             query.extend(options);
             query.extend(token.as_deref().map(|token| ("continuation-token", token)));
-            let page = self.result(Call { query, ..Call::new(Method::Get, "") }, |_, xml| {
-                let is_whole = xml.trim_end().ends_with("</ListBucketResult>");
-                let page = ListObjectsV2::parse_response(xml).ok().filter(|_| is_whole)?;
-                // The same token again would make this loop for ever.
-                (token.is_none() || page.next_continuation_token != token).then_some(page)
-            });
+            let page =
+                self.result(S3Request { query, ..S3Request::new(Method::Get, "") }, |_, xml| {
+                    let is_whole = xml.trim_end().ends_with("</ListBucketResult>");
+                    let page = ListObjectsV2::parse_response(xml).ok().filter(|_| is_whole)?;
+                    // The same token again would make this loop for ever.
+                    (token.is_none() || page.next_continuation_token != token).then_some(page)
+                });
             let mut page = match page {
                 // No key can begin with a prefix that the server refuses.
                 Err(it) if it.kind() == ErrorKind::InvalidFilename && token.is_none() => break,
@@ -319,8 +334,8 @@ impl Client {
         Ok(())
     }
 
-    /// Whether any key begins with `prefix` and goes on. No delimiter is given, because a MinIO
-    /// that was killed can list a common prefix that has no keys.
+    /// Whether any longer key begins with `prefix`. No delimiter is given, because a MinIO that was
+    /// killed can list a common prefix that has no keys.
     pub fn has_keys_under(&self, prefix: &str) -> io::Result<bool> {
         let mut is_found = false;
         self.list(prefix, &[("max-keys", "2")], |page| {

@@ -11,7 +11,7 @@ use crate::format::Escaped;
 const MAX_QUOTED_CHARS: usize = 300;
 
 /// Why one attempt at a request failed.
-pub(super) struct Failure {
+pub(super) struct AttemptError {
     pub error: io::Error,
     pub remedy: Remedy,
 }
@@ -30,19 +30,19 @@ pub(super) enum Remedy {
     RenewCredentials,
 }
 
-impl Failure {
-    pub fn lasting(kind: ErrorKind, why: impl Into<String>) -> Self {
-        Failure { error: io::Error::new(kind, why.into()), remedy: Remedy::None }
+impl AttemptError {
+    pub fn permanent(kind: ErrorKind, why: impl Into<String>) -> Self {
+        AttemptError { error: io::Error::new(kind, why.into()), remedy: Remedy::None }
     }
 
     pub fn temporary(why: impl Into<String>) -> Self {
         let remedy = Remedy::Retry(Duration::ZERO);
-        Failure { remedy, ..Failure::lasting(ErrorKind::NotConnected, why) }
+        AttemptError { remedy, ..AttemptError::permanent(ErrorKind::NotConnected, why) }
     }
 
     /// S3 sends the 200 of a copy before it has copied, so the status alone proves nothing.
     pub fn no_result() -> Self {
-        Failure::temporary("the server's reply is cut short, or lacks the result")
+        AttemptError::temporary("the server's reply is cut short, or lacks the result")
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) struct Document {
 }
 
 impl Document {
-    /// One that is not whole XML has no parts.
+    /// Every field is `None` if the XML is malformed or cut short.
     pub fn parse(xml: &str) -> Self {
         let parsed: Document = quick_xml::de::from_str(xml).unwrap_or_default();
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
@@ -77,14 +77,14 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 /// The meaning of a reply that is not the success that was asked for. `body` is `None` for HEAD.
-pub(super) fn refusal(status: u16, headers: &HeaderMap, body: Option<&str>) -> Failure {
+pub(super) fn refusal(status: u16, headers: &HeaderMap, body: Option<&str>) -> AttemptError {
     let Document { code, message, .. } = Document::parse(body.unwrap_or_default());
     let (code, message) = (code.unwrap_or_default(), message.unwrap_or_default());
     let said = format!("the server says {}", quoted(&format!("{status} {code} {message}")));
     let kind = match (code.as_str(), status) {
-        ("", 200..=299) => return Failure::no_result(),
+        ("", 200..=299) => return AttemptError::no_result(),
         ("NoSuchBucket", _) => {
-            return Failure::lasting(ErrorKind::Other, "the bucket does not exist");
+            return AttemptError::permanent(ErrorKind::Other, "the bucket does not exist");
         }
         (
             "ExpiredToken"
@@ -96,12 +96,12 @@ pub(super) fn refusal(status: u16, headers: &HeaderMap, body: Option<&str>) -> F
             _,
         ) => {
             let error = io::Error::other(format!("the server refuses the credentials ({code})"));
-            return Failure { error, remedy: Remedy::RenewCredentials };
+            return AttemptError { error, remedy: Remedy::RenewCredentials };
         }
         ("PermanentRedirect" | "AuthorizationQueryParametersError", _) | (_, 301 | 307) => {
             let region = header(headers, "x-amz-bucket-region").unwrap_or("the bucket's");
             let why = format!("{said}; set AWS_REGION to {}", quoted(region));
-            return Failure::lasting(ErrorKind::Other, why);
+            return AttemptError::permanent(ErrorKind::Other, why);
         }
         (
             "InvalidObjectName"
@@ -113,7 +113,7 @@ pub(super) fn refusal(status: u16, headers: &HeaderMap, body: Option<&str>) -> F
         )
         | (_, 414) => {
             let why = format!("its key is refused: {said}");
-            return Failure::lasting(ErrorKind::InvalidFilename, why);
+            return AttemptError::permanent(ErrorKind::InvalidFilename, why);
         }
         ("AccessDenied", _) => ErrorKind::PermissionDenied,
         ("InvalidObjectState", _) => ErrorKind::Unsupported,
@@ -122,23 +122,24 @@ pub(super) fn refusal(status: u16, headers: &HeaderMap, body: Option<&str>) -> F
         ("QuotaExceeded" | "XMinioAdminBucketQuotaExceeded", _) | (_, 507) => {
             ErrorKind::StorageFull
         }
-        // A load balancer with no server behind it says this too, and that proves no key absent.
-        ("", 404) if body.is_some() => return Failure::temporary(said),
+        // A load balancer with no server behind it also says 404. Without an S3 error code, that
+        // does not prove that the key is absent.
+        ("", 404) if body.is_some() => return AttemptError::temporary(said),
         _ if is_temporary(&code, status) => {
             let seconds = header(headers, "retry-after").and_then(|it| it.parse().ok());
             let remedy = Remedy::Retry(Duration::from_secs(seconds.unwrap_or(0)));
-            return Failure { remedy, ..Failure::temporary(said) };
+            return AttemptError { remedy, ..AttemptError::temporary(said) };
         }
         (_, 400) => ErrorKind::InvalidInput,
         (_, 403) => ErrorKind::PermissionDenied,
         (_, 404) => ErrorKind::NotFound,
         _ => ErrorKind::Other,
     };
-    Failure::lasting(kind, said)
+    AttemptError::permanent(kind, said)
 }
 
 fn is_temporary(code: &str, status: u16) -> bool {
-    // Most of these come with a status that otherwise means a lasting refusal.
+    // Most of these come with a status that otherwise means a permanent refusal.
     const CODES: [&str; 10] = [
         "BadDigest",
         "ConditionalRequestConflict",

@@ -14,7 +14,7 @@ const REQUEST_ID: &str = "x-amz-request-id";
 const MAX_CLOCK_ERROR_SECONDS: f64 = 60.0;
 
 #[derive(Default)]
-pub(super) struct Server {
+pub(super) struct ServerFacts {
     is_minio: AtomicBool,
     gives_request_ids: AtomicBool,
     keeps_versions: AtomicBool,
@@ -24,7 +24,7 @@ pub(super) struct Server {
     signing_offset_seconds: AtomicI64,
 }
 
-impl Server {
+impl ServerFacts {
     pub fn learn_from(&self, headers: &HeaderMap) {
         // A proxy may replace the `Server` header.
         if header(headers, "server").is_some_and(|name| name.starts_with("MinIO"))
@@ -69,7 +69,8 @@ impl Server {
         shifted_now(&self.clock_offset_seconds)
     }
 
-    /// This host's time, until that is refused: a `Date` may come from a proxy with a wrong clock.
+    /// The time to sign with. It is this host's until a request is refused for clock skew, because
+    /// a `Date` header may come from a proxy with a wrong clock.
     pub fn signing_time(&self) -> Timestamp {
         shifted_now(&self.signing_offset_seconds)
     }

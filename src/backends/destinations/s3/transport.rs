@@ -9,7 +9,7 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
-use super::replies::{Failure, Remedy};
+use super::replies::{AttemptError, Remedy};
 use crate::backends::variable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,8 +48,9 @@ pub(super) fn config(scheme: &str) -> io::Result<ConfigBuilder<AgentScope>> {
         .timeout_per_write(Some(SILENCE_TIMEOUT)))
 }
 
-/// A connection that breaks may be one request's fault. One that cannot be made is not.
-pub(super) fn unreachable(server: &str, error: ureq::Error) -> Failure {
+/// Classifies a transport error. A connection that breaks may affect one request only, but if none
+/// can be made, other requests will fail too.
+pub(super) fn unreachable(server: &str, error: ureq::Error) -> AttemptError {
     const BROKEN: [ErrorKind; 3] =
         [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe, ErrorKind::UnexpectedEof];
     let retry = Remedy::Retry(Duration::ZERO);
@@ -67,5 +68,8 @@ pub(super) fn unreachable(server: &str, error: ureq::Error) -> Failure {
         other => (Remedy::Reconnect, other.to_string()),
     };
     let kind = if remedy == Remedy::None { ErrorKind::Other } else { ErrorKind::NotConnected };
-    Failure { error: io::Error::new(kind, format!("{server} cannot be reached: {why}")), remedy }
+    AttemptError {
+        error: io::Error::new(kind, format!("{server} cannot be reached: {why}")),
+        remedy,
+    }
 }

@@ -24,7 +24,8 @@ fn is_untrusted(error: &dyn std::error::Error) -> bool {
 
 fn options(subject: &Subject) -> ConnectOptions {
     let variable = |name| crate::backends::variable(&[name]);
-    // Behind a new connection the server may have lost events, which only `resume` would notice.
+    // The client must not reconnect by itself. The server may have lost events meanwhile, and only
+    // `resume` checks for that.
     let has_tried = AtomicBool::new(false);
     let delay =
         move |_| if has_tried.swap(true, Ordering::Relaxed) { NEVER } else { Duration::ZERO };
@@ -77,7 +78,8 @@ struct Names {
 }
 
 /// The name of the stream that stores `subject`. `Context::stream_by_subject` would hide the
-/// server's error code, which tells an election from a server that will never do.
+/// server's error code, which tells a leader election, worth waiting for, from a server without
+/// JetStream.
 pub async fn find_stream(client: &Client, context: &Context, subject: &str) -> io::Result<String> {
     let disabled = |why: &dyn Display| {
         io::Error::other(format!("JetStream does not answer; is it enabled? ({why})"))

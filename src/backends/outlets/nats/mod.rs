@@ -1,7 +1,7 @@
 //! A NATS JetStream subject as an outlet.
 
 mod connect;
-mod link;
+mod connection;
 mod loss;
 mod publish;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use self::link::Link;
+use self::connection::StreamConnection;
 use crate::backends::Subject;
 use crate::events::{Event, Outlet, Receipt, Resumed};
 
@@ -26,8 +26,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Publishes to a subject that a stream stores. The stream must exist.
 pub struct NatsSubject {
     subject: Subject,
-    link: Mutex<Option<Link>>,
-    /// Last, so that the link's tasks outlive it.
+    connection: Mutex<Option<StreamConnection>>,
+    /// Declared last, so that it is dropped after the connection, whose tasks run on it.
     runtime: Runtime,
 }
 
@@ -39,18 +39,21 @@ impl NatsSubject {
     /// It does not yet speak to the server.
     pub fn new(subject: &Subject) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(NatsSubject { subject: subject.clone(), link: Mutex::default(), runtime })
+        Ok(NatsSubject { subject: subject.clone(), connection: Mutex::default(), runtime })
     }
 
-    /// An error drops the connection.
-    fn with_link<T>(&self, work: impl AsyncFnOnce(&mut Link) -> io::Result<T>) -> io::Result<T> {
-        let mut slot = self.link.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Runs `work`, connecting first if need be. An error drops the connection.
+    fn with_connection<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut StreamConnection) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut slot = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         let result = self.runtime.block_on(async {
-            let mut link = match slot.take() {
-                Some(link) => link,
-                None => Link::open(&self.subject).await?,
+            let mut connection = match slot.take() {
+                Some(connection) => connection,
+                None => StreamConnection::open(&self.subject).await?,
             };
-            work(&mut link).await.inspect(|_| *slot = Some(link))
+            work(&mut connection).await.inspect(|_| *slot = Some(connection))
         });
         result.map_err(|it| io::Error::new(it.kind(), format!("{}: {it}", self.subject)))
     }
@@ -58,13 +61,13 @@ impl NatsSubject {
 
 impl Outlet for NatsSubject {
     fn is_taken(&self) -> io::Result<bool> {
-        self.with_link(async |_| Ok(false))
+        self.with_connection(async |_| Ok(false))
     }
 
     fn resume(&self, last: Option<Receipt>) -> io::Result<Resumed> {
-        self.with_link(async |link| {
-            let has_lost = loss::resume(link, last.unwrap_or_default().into()).await?;
-            Ok(Resumed { receipt: link.last.into(), has_lost })
+        self.with_connection(async |connection| {
+            let has_lost = loss::resume(connection, last.unwrap_or_default().into()).await?;
+            Ok(Resumed { receipt: connection.last.into(), has_lost })
         })
     }
 
@@ -79,22 +82,24 @@ impl Outlet for NatsSubject {
     }
 
     fn publish_some(&self, events: &[Event<'_>]) -> io::Result<(usize, Receipt)> {
-        self.with_link(async |link| {
-            // This also learns whether the stream has been given replicas since the last look.
-            loss::check(link).await?;
-            Ok((publish::some(link, events).await?, link.last.into()))
+        self.with_connection(async |connection| {
+            // This also refreshes the stream's info. If it has been given replicas, another
+            // publishing method is needed.
+            loss::check(connection).await?;
+            Ok((publish::some(connection, events).await?, connection.last.into()))
         })
     }
 
     fn probe(&self) -> io::Result<()> {
-        self.with_link(async |link| {
-            // The connection's task runs only while this thread is here.
+        self.with_connection(async |connection| {
+            // The runtime has no thread of its own. Yield, so that the connection's task can run
+            // and notice a closed socket.
             tokio::task::yield_now().await;
-            if !link.is_connected() {
+            if !connection.is_connected() {
                 return Err(unreachable("it has closed the connection"));
             }
-            if link.looked_at.elapsed() >= CHECK_INTERVAL {
-                loss::check(link).await?;
+            if connection.refreshed_at.elapsed() >= CHECK_INTERVAL {
+                loss::check(connection).await?;
             }
             Ok(())
         })

@@ -20,7 +20,7 @@ use crate::backends::destinations::s3::replies::quoted;
 const SET_KEYS: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum CredentialSource {
     Environment,
     WebIdentity,
     Profile,
@@ -28,14 +28,16 @@ pub(super) enum Source {
     Instance,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for CredentialSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Source::Environment => "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN",
-            Source::WebIdentity => "the web identity in AWS_WEB_IDENTITY_TOKEN_FILE",
-            Source::Profile => "the AWS profile",
-            Source::Container => "the container's role",
-            Source::Instance => "the instance's role",
+            CredentialSource::Environment => {
+                "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN"
+            }
+            CredentialSource::WebIdentity => "the web identity in AWS_WEB_IDENTITY_TOKEN_FILE",
+            CredentialSource::Profile => "the AWS profile",
+            CredentialSource::Container => "the container's role",
+            CredentialSource::Instance => "the instance's role",
         })
     }
 }
@@ -56,7 +58,7 @@ impl Chain {
                 require_readable(&context, "AWS_CONFIG_FILE", "~/.aws/config")?;
                 require_readable(&context, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")?;
                 let loaded = pollster::block_on(SharedConfig::new().load(&context));
-                Some(loaded.map_err(|error| explained(Source::Profile, &error))?)
+                Some(loaded.map_err(|error| explained(CredentialSource::Profile, &error))?)
             }
             _ => return Err(io::Error::other(format!("{SET_KEYS}, or neither"))),
         };
@@ -67,31 +69,37 @@ impl Chain {
         self.profile.as_ref()?.get(name).filter(|value| !value.is_empty())
     }
 
-    /// Asks the first source that is set up. An error is `NotConnected` if it may pass by itself.
-    pub fn find(&self) -> io::Result<(Source, Credential)> {
-        for source in [Source::Environment, Source::WebIdentity, Source::Profile, Source::Container]
-        {
+    /// Asks the first source that is set up. An error is `NotConnected` if it may be transient.
+    pub fn find(&self) -> io::Result<(CredentialSource, Credential)> {
+        for source in [
+            CredentialSource::Environment,
+            CredentialSource::WebIdentity,
+            CredentialSource::Profile,
+            CredentialSource::Container,
+        ] {
             if let Some(credential) = self.fetch(source)? {
                 return Ok((source, credential));
             }
-            if source == Source::Profile {
+            if source == CredentialSource::Profile {
                 self.require_named_profile()?;
             }
         }
-        // Nothing says whether this host is an instance, so silence means that it is not.
-        let why = match self.fetch(Source::Instance) {
-            Ok(Some(credential)) => return Ok((Source::Instance, credential)),
+        // No setting says whether this host is a cloud instance. If the metadata service does not
+        // answer, it is taken not to be one.
+        let why = match self.fetch(CredentialSource::Instance) {
+            Ok(Some(credential)) => return Ok((CredentialSource::Instance, credential)),
             Ok(None) => String::new(),
             Err(error) => format!(" ({error})"),
         };
         Err(io::Error::other(format!("no credentials: {SET_KEYS}, or give a profile or role{why}")))
     }
 
-    pub fn fetch_again(&self, source: Source) -> io::Result<Credential> {
+    pub fn fetch_again(&self, source: CredentialSource) -> io::Result<Credential> {
         self.fetch(source)?.ok_or_else(|| io::Error::other(format!("{source} is no longer set up")))
     }
 
-    /// A profile may have only a region, and leave the credentials to a role.
+    /// Fails if the profile has only one of the two keys, or if `AWS_PROFILE` names one that seems
+    /// not to exist. A profile may have only a region, and leave the credentials to a role.
     fn require_named_profile(&self) -> io::Result<()> {
         let keys = ["aws_access_key_id", "aws_secret_access_key"];
         if keys.iter().any(|key| self.profile_setting(key).is_some()) {
@@ -110,13 +118,13 @@ impl Chain {
     }
 
     /// `None` if the source is not set up.
-    fn fetch(&self, source: Source) -> io::Result<Option<Credential>> {
+    fn fetch(&self, source: CredentialSource) -> io::Result<Option<Credential>> {
         let fetched = match source {
-            Source::Environment => self.ask(EnvCredentialProvider::new(), Http::Remote),
-            Source::WebIdentity => self.ask(WebIdentity::new(), Http::Remote),
-            Source::Profile => self.ask_profile(),
-            Source::Container => self.ask(ECSCredentialProvider::new(), Http::Local),
-            Source::Instance => self.ask(IMDSv2CredentialProvider::new(), Http::Local),
+            CredentialSource::Environment => self.ask(EnvCredentialProvider::new(), Http::Remote),
+            CredentialSource::WebIdentity => self.ask(WebIdentity::new(), Http::Remote),
+            CredentialSource::Profile => self.ask_profile(),
+            CredentialSource::Container => self.ask(ECSCredentialProvider::new(), Http::Local),
+            CredentialSource::Instance => self.ask(IMDSv2CredentialProvider::new(), Http::Local),
         };
         match fetched.map_err(|error| explained(source, &error))? {
             Some(it) if it.access_key_id.is_empty() || it.secret_access_key.is_empty() => {
@@ -155,7 +163,8 @@ impl Chain {
     }
 }
 
-/// reqsign takes a file that it cannot read for an empty one, which would lead on to a role.
+/// reqsign treats an unreadable file as empty, and the mirror would then silently be written with a
+/// role's credentials.
 fn require_readable(context: &Context, variable: &str, usual: &str) -> io::Result<()> {
     let named = context.env_var(variable);
     let Some(path) = context.expand_home_dir(named.as_deref().unwrap_or(usual)) else {
@@ -170,7 +179,7 @@ fn require_readable(context: &Context, variable: &str, usual: &str) -> io::Resul
 }
 
 /// A parser's complaint can quote the secret that it was reading, so none is passed on.
-fn explained(source: Source, error: &reqsign_core::Error) -> io::Error {
+fn explained(source: CredentialSource, error: &reqsign_core::Error) -> io::Error {
     let mut why = error.to_string();
     if why.starts_with("failed to parse") {
         why.truncate(why.find(':').unwrap_or(why.len()));

@@ -15,7 +15,8 @@ use ureq::http::{Request, Response};
 
 use crate::backends::destinations::s3::transport;
 
-/// A host that is no instance waits this long to hear that it has no credentials.
+/// How long to wait for a metadata service. A host without one may wait this long to find that it
+/// has no credentials.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOTE_TIMEOUT: Duration = Duration::from_secs(30);
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);
@@ -50,7 +51,8 @@ impl CommandExecute for Programs {
     async fn command_execute(&self, program: &str, arguments: &[&str]) -> Result<CommandOutput> {
         let failed = |why: String| Error::config_invalid(format!("{program}: {why}"));
         let mut command = Command::new(program);
-        // Its complaints could hold a secret, and would end up in the log and in the state.
+        // The program's standard error is discarded: it could hold a secret, which would end up in
+        // the log and in the state.
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command.spawn().map_err(|error| failed(error.to_string()))?;
         let (pid, (done, finished)) = (Pid::from_child(&child), crossbeam_channel::bounded(1));
@@ -69,7 +71,8 @@ impl CommandExecute for Programs {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Http {
-    /// To a container's or an instance's own service. A proxy would see the keys, or ask for its own.
+    /// To a container's or an instance's metadata service. No proxy is used: it would see the keys,
+    /// or fetch those of its own host.
     Local,
     Remote,
 }

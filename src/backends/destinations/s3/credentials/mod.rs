@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 pub(super) use reqsign_aws_core::Credential;
 
-use chain::{Chain, Source};
+use chain::{Chain, CredentialSource};
 
 /// An instance's next credentials are ready at least this long before the old ones expire.
 const RENEWAL_MARGIN_SECONDS: i64 = 300;
-/// Hundreds of threads can want new credentials at once, and their service limits its rate too.
+/// The least time between renewals. Hundreds of threads can want new credentials at once, and the
+/// service that issues them is rate-limited.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Credentials {
@@ -24,8 +25,9 @@ pub(super) struct Credentials {
 
 #[derive(Default)]
 struct Cache {
-    /// Renewals keep to the source of the first credentials, since another is another identity.
-    held: Option<(Source, Arc<Credential>)>,
+    /// Renewals use the source of the first credentials, since another source may be another
+    /// identity.
+    held: Option<(CredentialSource, Arc<Credential>)>,
     /// When the last renewal ended, and its error.
     last_renewal: Option<(Instant, Option<io::Error>)>,
 }

@@ -18,17 +18,18 @@ use crate::format::Escaped;
 /// A leader hears from each replica once a second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 
-pub struct Link {
+pub struct StreamConnection {
     client: Client,
     context: Context,
     subject: async_nats::Subject,
-    /// With what the server said of it at `looked_at`.
+    /// Its cached info dates from `refreshed_at`.
     stream: Stream,
-    pub looked_at: Instant,
+    pub refreshed_at: Instant,
     pub last: LastEvent,
     /// Whether all that earlier connections have sent is by now either stored or dropped.
     pub is_settled: bool,
-    /// How long the last chain of events held. What is sent far beyond that is likely sent in vain.
+    /// How many events the last chain stored before it broke, or more if one has since run longer.
+    /// It limits the events in flight, since all those after a break must be sent again.
     pub unbroken_events: usize,
 }
 
@@ -37,7 +38,7 @@ pub struct Link {
 pub struct LastEvent {
     /// Its sequence number in the stream, or 0 while there is no such event.
     pub sequence: u64,
-    /// The CRC-32 of its JSON. It is 0 in a receipt from before it was stored.
+    /// The CRC-32 of its JSON. It is 0 in an older receipt that has no checksum.
     pub checksum: u32,
     /// When the stream said that it was made, in Unix seconds.
     pub stream_created: u32,
@@ -75,7 +76,7 @@ pub fn publish_error(error: PublishError) -> io::Error {
     }
 }
 
-impl Link {
+impl StreamConnection {
     pub async fn open(subject: &Subject) -> io::Result<Self> {
         let client = connect(subject).await?;
         let mut context = jetstream::new(client.clone());
@@ -83,12 +84,12 @@ impl Link {
         let name = find_stream(&client, &context, subject.name()).await?;
         let stream = context.get_stream(&name).await.map_err(|it| stream_error(&name, it))?;
         let (subject, last) = (subject.name().into(), LastEvent::default());
-        Ok(Link {
+        Ok(StreamConnection {
             client,
             context,
             subject,
             stream,
-            looked_at: Instant::now(),
+            refreshed_at: Instant::now(),
             last,
             is_settled: false,
             unbroken_events: usize::MAX,
@@ -99,7 +100,7 @@ impl Link {
         self.client.connection_state() == State::Connected
     }
 
-    /// The stream as of the last [`look`](Self::look).
+    /// The stream as of the last [`refresh_info`](Self::look).
     pub fn info(&self) -> &Info {
         self.stream.cached_info()
     }
@@ -109,9 +110,9 @@ impl Link {
         stream_error(&self.info().config.name, why)
     }
 
-    pub async fn look(&mut self) -> io::Result<()> {
+    pub async fn refresh_info(&mut self) -> io::Result<()> {
         self.stream.info().await.map(drop).map_err(|it| self.outage(it))?;
-        self.looked_at = Instant::now();
+        self.refreshed_at = Instant::now();
         Ok(())
     }
 
@@ -121,8 +122,8 @@ impl Link {
         config.num_replicas > 1 || cluster.as_ref().is_some_and(|it| !it.replicas.is_empty())
     }
 
-    /// The leader of a replicated stream, if the last look was answered by that leader itself, and
-    /// a quorum follows it. Any other description may be far behind.
+    /// The leader of a replicated stream, if the cached info came from that leader itself, and a
+    /// quorum follows it. Info from any other server may be far behind.
     pub fn working_leader(&self) -> Option<&str> {
         let cluster = self.info().cluster.as_ref()?;
         let (leader, peers) = (cluster.leader.as_deref()?, &cluster.replicas);
