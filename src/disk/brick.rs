@@ -15,14 +15,15 @@ use crate::format::brick::{
 /// A directory, and a name in it.
 pub type OwnedPlace = (Uuid, Vec<u8>);
 
-/// What an inode's handle says of it.
+/// What an inode's GFID handle in `.glusterfs` says about it.
 pub struct Claims {
-    /// They may be stale.
+    /// From the gfid2path xattrs, or from a directory's symbolic link. They may be stale.
     pub names: Vec<OwnedPlace>,
     pub is_directory: bool,
-    /// False for a link file, and for a handle that has outlived its names.
+    /// False for a DHT link file, and for a handle whose inode has no name left.
     pub is_alive: bool,
-    /// The handle's own, which but for a directory is the inode's.
+    /// Of the handle. That is the inode itself, except for a directory, whose handle is a symbolic
+    /// link.
     pub stat: Statx,
 }
 
@@ -51,7 +52,9 @@ pub fn claims(top: &Handle, gfid: Uuid) -> io::Result<Option<Claims>> {
     let Some(handle) = open_handle(top, gfid)? else { return Ok(None) };
     let (stat, mut names) = (handle.stat()?, Vec::new());
     let owned = |place: Place<'_>| (place.parent, place.name.bytes().into());
-    // Any other handle is a hard link. Only root sees a GFID, so the count of links must tell too.
+    // A directory's handle is a symbolic link, but so is the handle of a user's symbolic link. The
+    // latter has a GFID xattr and a second hard link. Only root sees the xattr, so both are
+    // checked.
     let is_directory =
         file_type(&stat) == FileType::Symlink && stat.stx_nlink <= 1 && gfid_of(&handle)?.is_none();
     if is_directory {

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// `draft` is written first, and must lie in the same folder.
+/// Writes `bytes` to the temporary file `draft`, and renames that to `path`. Both must be in the
+/// same folder, since only that of `path` is synced.
 pub fn replace_durably(draft: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::create(draft)?;
     file.write_all(bytes)?;

@@ -1,4 +1,5 @@
-//! Inodes by descriptor, so that no symbolic link is followed and no path is too long.
+//! Access to inodes by file descriptor, so that no symbolic link is followed and `PATH_MAX` does
+//! not apply.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -26,7 +27,8 @@ pub fn if_there<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Refuses what is not a single name, whatever a log or a state may say.
+/// Fails unless `name` is a single path component other than `.` and `..`. A name from a damaged
+/// log or state could otherwise lead outside the tree.
 pub fn plain(name: &[u8]) -> rustix::io::Result<&[u8]> {
     let is_plain = !matches!(name, b"" | b"." | b"..") && memchr::memchr2(b'/', 0, name).is_none();
     is_plain.then_some(name).ok_or(Errno::INVAL)

@@ -28,19 +28,19 @@ pub(super) fn record(out: &mut Vec<u8>, record: &Record<'_>, paths: Option<&Path
                     out.push(b'/');
                     push_percent_encoded(out, &place.name.bytes());
                 }
-                entry.deleted_path().iter().for_each(|path| word(out, &path.bytes()));
+                entry.deleted_path().iter().for_each(|path| push_field(out, &path.bytes()));
             }
         }
         Change::Meta(meta) => meta.stat.iter().for_each(|stat| crawled(out, stat)),
         Change::Data => {}
     }
     if let Some(Paths { path, new_path }) = paths {
-        word(out, path);
-        new_path.iter().for_each(|path| word(out, path));
+        push_field(out, path);
+        new_path.iter().for_each(|path| push_field(out, path));
     }
 }
 
-fn word(out: &mut Vec<u8>, bytes: &[u8]) {
+fn push_field(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b' ');
     push_percent_encoded(out, bytes);
 }

@@ -89,7 +89,7 @@ fn gfid(out: &mut Vec<u8>, name: &str, value: Uuid) {
 /// Appends `,"name":"text"`, and where the text is lossy, the bytes in hex under `<name>_hex`.
 pub fn push_json_bytes(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     key(out, name);
-    // With no early exit, this is vectorized.
+    // `fold` and `&` have no early exit, unlike `all` and `&&`, so the compiler vectorizes this.
     let is_plain = |byte: &u8| (b' '..0x7f).contains(byte) & (*byte != b'"') & (*byte != b'\\');
     if value.iter().fold(true, |all, byte| all & is_plain(byte)) {
         return quoted(out, |out| out.extend_from_slice(value));

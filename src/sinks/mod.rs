@@ -33,7 +33,7 @@ pub enum LineFormat {
 pub struct LineWriter {
     format: LineFormat,
     names_brick: bool,
-    /// The last origin, and the part of a line that depends on it alone.
+    /// The last record's origin, and a cache of the part of a line that depends only on that.
     origin: Option<Arc<Origin>>,
     origin_text: Vec<u8>,
 }
