@@ -19,7 +19,8 @@ pub(crate) const TRASH_GFID: Uuid = Uuid::from_u128(5);
 pub const VOLUME_ID_XATTR: &[u8] = b"trusted.glusterfs.volume-id";
 /// The xattr that holds an inode's GFID.
 pub const GFID_XATTR: &[u8] = b"trusted.gfid";
-/// How the xattrs begin that hold a name each, for [`parse_gfid2path`]. Directories have none.
+/// The prefix of the xattrs that each hold one name of a file; see [`parse_gfid2path`]. Directories
+/// have none.
 pub const GFID2PATH_PREFIX: &[u8] = b"trusted.gfid2path.";
 /// The xattr of a link file, which only points to the brick that has the data.
 pub const LINK_TO_XATTR: &[u8] = b"trusted.glusterfs.dht.linkto";

@@ -23,7 +23,7 @@ pub enum ParseError {
 pub struct Damage {
     /// Where the skipped bytes start.
     pub offset: u64,
-    /// How many bytes lie between there and the next sound record.
+    /// How many bytes lie between there and the next valid record.
     pub skipped_bytes: u64,
     /// Where the first wrong field starts.
     pub found_at: u64,
@@ -122,17 +122,17 @@ impl fmt::Display for Expected {
 
 /// The parsers' own error: small, because it travels through the hot path.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mismatch {
+pub(super) struct FieldMismatch {
     /// How many bytes of the input were left at the wrong field.
     pub remaining: usize,
     pub expected: Expected,
 }
 
-pub(super) type Parsed<'a, T> = nom::IResult<&'a [u8], T, Mismatch>;
+pub(super) type Parsed<'a, T> = nom::IResult<&'a [u8], T, FieldMismatch>;
 
 #[inline]
 pub(super) fn mismatch<'a, T>(at: &[u8], expected: Expected) -> Parsed<'a, T> {
-    Err(nom::Err::Error(Mismatch { remaining: at.len(), expected }))
+    Err(nom::Err::Error(FieldMismatch { remaining: at.len(), expected }))
 }
 
 #[inline]
@@ -148,13 +148,13 @@ pub(super) fn expect<'a, T>(
 ) -> impl FnMut(&'a [u8]) -> Parsed<'a, T> {
     move |input| {
         let remaining = input.len();
-        parser.parse(input).map_err(|error| error.map(|()| Mismatch { remaining, expected }))
+        parser.parse(input).map_err(|error| error.map(|()| FieldMismatch { remaining, expected }))
     }
 }
 
-impl nom::error::ParseError<&[u8]> for Mismatch {
+impl nom::error::ParseError<&[u8]> for FieldMismatch {
     fn from_error_kind(input: &[u8], _: nom::error::ErrorKind) -> Self {
-        Mismatch { remaining: input.len(), expected: Expected::RestOfRecord }
+        FieldMismatch { remaining: input.len(), expected: Expected::RestOfRecord }
     }
 
     fn append(_: &[u8], _: nom::error::ErrorKind, other: Self) -> Self {

@@ -23,7 +23,7 @@ pub fn parse_gfid(pasted: &str) -> Option<Uuid> {
     Uuid::try_parse(text.strip_prefix("0x").unwrap_or(text)).ok()
 }
 
-/// What stands in a path for an inode whose name is not known.
+/// `<gfid:…>`, which takes the place of an unknown name in a path.
 pub(crate) fn unnamed(gfid: Uuid) -> Vec<u8> {
     format!("<gfid:{gfid}>").into()
 }
@@ -103,7 +103,9 @@ mod avx2 {
 
     use super::{TEXT_BYTES, has_dashes};
 
-    /// Not a GFID, or the one that has this value. An `Option` would be returned through memory.
+    /// Returned for invalid text, and also the value of the all-ones GFID, so the caller must fall
+    /// back to the scalar decoder. An `Option` would be slower, since it is returned through
+    /// memory.
     pub(super) const UNDECIDED: u128 = u128::MAX;
 
     #[target_feature(enable = "avx2")]
@@ -158,10 +160,10 @@ mod tests {
 
         #[test]
         fn decoders_agree_with_any_byte_in_any_position(value: u128) {
-            let sound: [u8; 36] = Uuid::from_u128(value).to_string().as_bytes().try_into().unwrap();
-            prop_assert_eq!(decode(&sound), Some(Uuid::from_u128(value)));
+            let valid: [u8; 36] = Uuid::from_u128(value).to_string().as_bytes().try_into().unwrap();
+            prop_assert_eq!(decode(&valid), Some(Uuid::from_u128(value)));
             for (at, byte) in (0..36).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
-                let mut text = sound;
+                let mut text = valid;
                 text[at] = byte;
                 let reference = Uuid::try_parse_ascii(&text).ok();
                 prop_assert_eq!(decode(&text), reference);

@@ -82,7 +82,7 @@ impl<'a> Name<'a> {
 /// Appends a name or path as libgfchangelog and glusterfind do: space, newline and `%` as `%XX`.
 #[inline]
 pub(crate) fn push_percent_encoded(out: &mut Vec<u8>, mut rest: &[u8]) {
-    // Most names are too short to repay the start of a vector search.
+    // For a short name, setting up a vector search costs more than it saves.
     let find = |bytes: &[u8]| match bytes.len() {
         ..32 => bytes.iter().position(|byte| matches!(byte, b' ' | b'\n' | b'%')),
         _ => memchr::memchr3(b' ', b'\n', b'%', bytes),
@@ -134,7 +134,7 @@ impl fmt::Debug for Name<'_> {
     }
 }
 
-/// Shows bytes as one line of text that cannot drive a terminal.
+/// Shows bytes as one line of text, with nothing that a terminal would take for a command.
 ///
 /// A backslash is doubled. Newline, carriage return and tab are `\n`, `\r` and `\t`. Each byte of
 /// another control character, or of invalid UTF-8, is `\xNN`.

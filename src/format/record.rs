@@ -83,7 +83,8 @@ pub struct Ownership {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode(pub u32);
 
-/// A change of metadata. A brick logs only the first of an interval, so it stands for any other.
+/// A change of metadata. A brick logs only an inode's first in each changelog, so there may have
+/// been others, of any kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Meta<'a> {
     /// The operation. Version 1.0 has none.
@@ -209,6 +210,7 @@ impl<'a> Entry<'a> {
     /// Builds a CREATE, MKNOD or MKDIR.
     #[inline]
     pub(crate) fn made(fop: Fop, place: Place<'a>, ownership: Option<Ownership>) -> Self {
+        debug_assert!(matches!(fop, Fop::CREATE | Fop::MKNOD | Fop::MKDIR));
         match fop {
             Fop::MKDIR => Entry::Mkdir { place, ownership },
             Fop::MKNOD => Entry::Mknod { place, ownership },

@@ -1,15 +1,15 @@
-//! Walking through a log: detecting its format, and finding the next sound record after damage.
+//! Walking through a log: detecting its format, and finding the next valid record after damage.
 
 use uuid::Uuid;
 
-use super::error::{Mismatch, Parsed};
+use super::error::{FieldMismatch, Parsed};
 use super::header::{MAGIC, header};
 use super::raw::{self, ASCII, BINARY};
 use super::{
     Change, Damage, Encoding, Expected, Format, MAX_LINE_BYTES, ParseError, Record, Version, text,
 };
 
-/// How much of a log with no sound header is tried in each format.
+/// How much of a log with no valid header is tried in each format.
 const GUESS_BYTES: usize = 128 << 10;
 
 /// The records of one log, in order.
@@ -59,8 +59,8 @@ impl<'a> Records<'a> {
         self.format
     }
 
-    /// Whether `start` opens with a header or a sound line of text.
-    pub(crate) fn starts_soundly(start: &[u8]) -> bool {
+    /// Whether `start` opens with a header or a valid line of text.
+    pub(crate) fn starts_like_log(start: &[u8]) -> bool {
         start.starts_with(MAGIC.as_bytes()) || matches!(Records::new(start).next(), Some(Ok(_)))
     }
 
@@ -100,7 +100,10 @@ impl<'a> Records<'a> {
     }
 
     #[cold]
-    fn recover(&mut self, error: nom::Err<Mismatch>) -> Option<Result<Record<'a>, ParseError>> {
+    fn recover(
+        &mut self,
+        error: nom::Err<FieldMismatch>,
+    ) -> Option<Result<Record<'a>, ParseError>> {
         let (nom::Err::Error(wrong) | nom::Err::Failure(wrong)) = error else {
             return (!self.rest.is_empty()).then(|| Err(self.stop_unfinished()));
         };
@@ -128,9 +131,9 @@ impl<'a> Records<'a> {
         ParseError::Unfinished { offset }
     }
 
-    fn skip_damage(&mut self, wrong: Mismatch) -> ParseError {
+    fn skip_damage(&mut self, wrong: FieldMismatch) -> ParseError {
         let skipped = match self.format {
-            Some(Format::Raw(version, encoding)) => next_sound_record(self.rest, version, encoding),
+            Some(Format::Raw(version, encoding)) => next_valid_record(self.rest, version, encoding),
             _ => self.rest.len(),
         };
         let found = &self.rest[self.rest.len() - wrong.remaining..];
@@ -158,10 +161,10 @@ impl<'a> Records<'a> {
                     Ok((_, (gfid, change))) => return Some(Ok(Record { offset, gfid, change })),
                     Err(nom::Err::Error(wrong) | nom::Err::Failure(wrong)) => wrong,
                     Err(nom::Err::Incomplete(_)) => {
-                        Mismatch { remaining: 0, expected: Expected::RestOfRecord }
+                        FieldMismatch { remaining: 0, expected: Expected::RestOfRecord }
                     }
                 },
-                remaining => Mismatch { remaining, expected: Expected::ShorterLine },
+                remaining => FieldMismatch { remaining, expected: Expected::ShorterLine },
             };
             let found = &line[line.len() - wrong.remaining..];
             let found_at = line_end - wrong.remaining as u64;
@@ -186,7 +189,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-/// The format in which most of `input` is sound, if any of it is.
+/// The format in which most of `input` is valid, if any of it is.
 fn guess(input: &[u8]) -> Option<Format> {
     let sample = &input[..input.len().min(GUESS_BYTES)];
     let count = |format| Records::resume(sample, format, 0).filter(Result::is_ok).count();
@@ -207,9 +210,9 @@ fn guess(input: &[u8]) -> Option<Format> {
     raw.chain([text]).filter(|&format| count(format) > 0).max_by_key(|&format| score(format))
 }
 
-/// How far into `damaged` the next sound record or header starts. Failing that, where an unfinished
+/// How far into `damaged` the next valid record or header starts. Failing that, where an unfinished
 /// one does; failing that, the end.
-fn next_sound_record(damaged: &[u8], version: Version, encoding: Encoding) -> usize {
+fn next_valid_record(damaged: &[u8], version: Version, encoding: Encoding) -> usize {
     let mut unfinished = None;
     for at in 1..damaged.len() {
         let candidate = &damaged[at..];

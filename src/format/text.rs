@@ -9,7 +9,7 @@ use nom::number::complete::recognize_float;
 use nom::sequence::{preceded, terminated};
 use uuid::Uuid;
 
-use super::error::{Mismatch, Parsed, expect, mismatch};
+use super::error::{FieldMismatch, Parsed, expect, mismatch};
 use super::name::Escaping;
 use super::{
     Change, CrawledStat, Entry, Expected, Fop, MAX_PATH_BYTES, Meta, Mode, Name, Ownership, Place,
@@ -20,8 +20,8 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Whether the line ends of `text` were turned into CRLF.
 ///
-/// A name may end in a carriage return, which libgfchangelog does not escape. So it takes a line
-/// with no name that ends in one, or every line ending in one.
+/// A name may end in a carriage return, which libgfchangelog does not escape, so one CRLF proves
+/// nothing. The text counts as CRLF if every line ends so, or if a line with no name in it does.
 pub(super) fn has_crlf(text: &[u8]) -> bool {
     if memchr::memchr(b'\r', text).is_none() {
         return false;
@@ -80,7 +80,7 @@ fn entry(input: &[u8]) -> Parsed<'_, Entry<'_>> {
 }
 
 fn some<'a, T>(
-    parser: impl Parser<&'a [u8], Output = T, Error = Mismatch>,
+    parser: impl Parser<&'a [u8], Output = T, Error = FieldMismatch>,
     input: &'a [u8],
 ) -> Parsed<'a, Option<T>> {
     parser.map(Some).parse(input)
@@ -93,7 +93,7 @@ fn ownership(input: &[u8]) -> Parsed<'_, Ownership> {
 }
 
 fn fop(input: &[u8]) -> Parsed<'_, Fop> {
-    let named = word.map_opt(|word| Fop::from_name(str::from_utf8(word).ok()?));
+    let named = field.map_opt(|field| Fop::from_name(str::from_utf8(field).ok()?));
     expect(Expected::Fop, preceded(spaces, alt((named, u32.map(Fop)))))(input)
 }
 
@@ -108,13 +108,14 @@ fn gfid(input: &[u8]) -> Parsed<'_, Uuid> {
 fn place(input: &[u8]) -> Parsed<'_, Place<'_>> {
     let (rest, _) = expect(Expected::Gfid, spaces)(input)?;
     let (rest, parent) = gfid(rest)?;
-    // Writers that escape the slash also escape a plus, so a bare one is old XSYNC's space.
+    // Old XSYNC files escape the slash as `%2F`. They also escape a real plus, so in them a bare
+    // `+` is a space.
     let slash = alt((
         value(Escaping::Percent, tag("/")),
         value(Escaping::PercentAndPlus, tag_no_case("%2F")),
     ));
     let (rest, escaping) = expect(Expected::Slash, slash)(rest)?;
-    let name = word.map_opt(|word| Name::from_text(word, escaping).filter(Name::is_file_name));
+    let name = field.map_opt(|field| Name::from_text(field, escaping).filter(Name::is_file_name));
     let (rest, name) = expect(Expected::Name, name)(rest)?;
     Ok((rest, Place { parent, name }))
 }
@@ -126,7 +127,7 @@ fn deleted_path(input: &[u8]) -> Parsed<'_, Option<Name<'_>>> {
     let is_path = |path: &Name| {
         path.unescaped().all(|byte| byte != 0) && path.unescaped().count() <= MAX_PATH_BYTES
     };
-    let path = word.map_opt(|word| Name::from_text(word, Escaping::Percent).filter(is_path));
+    let path = field.map_opt(|field| Name::from_text(field, Escaping::Percent).filter(is_path));
     some(expect(Expected::DeletedPath, preceded(spaces, path)), input)
 }
 
@@ -134,6 +135,6 @@ fn spaces(input: &[u8]) -> nom::IResult<&[u8], &[u8], ()> {
     take_while1(|byte| byte == b' ')(input)
 }
 
-fn word(input: &[u8]) -> nom::IResult<&[u8], &[u8], ()> {
+fn field(input: &[u8]) -> nom::IResult<&[u8], &[u8], ()> {
     take_till1(|byte| byte == b' ')(input)
 }

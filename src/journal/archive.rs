@@ -8,8 +8,8 @@ use std::sync::Arc;
 use flate2::read::MultiGzDecoder;
 
 use super::JournalError;
-use super::content::{Content, Stored};
-use super::discover::{Discovery, How};
+use super::content::{Content, LogLocation};
+use super::discover::{Discovery, FoundBy};
 use super::layout::{Role, file_name};
 
 /// The most that is held in memory of compressed or piped input.
@@ -61,19 +61,20 @@ pub(super) fn looks_like(start: &[u8]) -> &'static str {
     }
 }
 
-/// Reads on into `bytes` until the end or a fault. What came before a fault is kept.
+/// Appends to `bytes` until the end or a read error. That error is returned in `Ok`, and what was
+/// read before it is kept.
 pub(super) fn read_within(
     path: &Path,
     reader: impl Read,
     bytes: &mut Vec<u8>,
     limit: u64,
 ) -> Result<Option<io::Error>, JournalError> {
-    let fault =
+    let read_error =
         reader.take((limit + 1).saturating_sub(bytes.len() as u64)).read_to_end(bytes).err();
     if bytes.len() as u64 > limit {
         return Err(JournalError::TooLarge { path: path.into() });
     }
-    Ok(fault)
+    Ok(read_error)
 }
 
 pub(super) fn unpack_gzip(
@@ -81,22 +82,23 @@ pub(super) fn unpack_gzip(
     file: File,
 ) -> Result<(Vec<u8>, Option<io::Error>), JournalError> {
     let mut bytes = Vec::new();
-    let fault = read_within(path, MultiGzDecoder::new(file), &mut bytes, MAX_UNPACKED_BYTES)?;
-    Ok((bytes, fault))
+    let read_error = read_within(path, MultiGzDecoder::new(file), &mut bytes, MAX_UNPACKED_BYTES)?;
+    Ok((bytes, read_error))
 }
 
 impl Discovery {
-    /// Takes in something that can be read only once. `size` is its length where that is known.
+    /// Adds the logs in an input that can be read only once, such as a pipe. `size` is its length
+    /// where that is known.
     pub(super) fn stream(
         &mut self,
         path: &Path,
         reader: &mut dyn Read,
         size: Option<u64>,
-        how: How,
+        found_by: FoundBy,
         layers: usize,
     ) -> Result<(), JournalError> {
         let mut bytes = Vec::new();
-        let mut fault = (&mut *reader).take(SNIFF_BYTES).read_to_end(&mut bytes).err();
+        let mut read_error = (&mut *reader).take(SNIFF_BYTES).read_to_end(&mut bytes).err();
         match Packing::of(&bytes) {
             Some(_) if layers == MAX_LAYERS => {
                 let looks_like = "archives nested more than six deep";
@@ -104,37 +106,38 @@ impl Discovery {
             }
             Some(Packing::Gzip) => {
                 let mut unpacked = MultiGzDecoder::new(bytes.as_slice().chain(reader));
-                self.stream(path, &mut unpacked, None, how, layers + 1)?;
+                self.stream(path, &mut unpacked, None, found_by, layers + 1)?;
             }
             Some(Packing::Tar) => {
                 let mut rest = bytes.as_slice().chain(reader);
                 self.tar(path, &mut rest, None, layers + 1)?;
                 // Reading to the end makes an enclosing gzip compare its checksum.
-                fault = fault.or(io::copy(&mut rest, &mut io::sink()).err());
+                read_error = read_error.or(io::copy(&mut rest, &mut io::sink()).err());
             }
-            None if fault.is_some() && bytes.is_empty() => {}
-            None if self.wants(path, &bytes, how)? => {
+            None if read_error.is_some() && bytes.is_empty() => {}
+            None if self.wants(path, &bytes, found_by)? => {
                 let limit = MAX_UNPACKED_BYTES - self.held_bytes;
                 if size.is_some_and(|size| size > limit) {
                     return Err(JournalError::TooLarge { path: path.into() });
                 }
-                if fault.is_none() {
-                    fault = read_within(path, reader, &mut bytes, limit)?;
+                if read_error.is_none() {
+                    read_error = read_within(path, reader, &mut bytes, limit)?;
                 }
                 bytes.shrink_to_fit();
                 self.held_bytes += bytes.len() as u64;
                 let content = Content::Memory(Arc::new(bytes));
-                self.add(path, Stored::Opened(content), how)?;
+                self.add(path, LogLocation::Opened(content), found_by)?;
             }
             None => return Ok(()),
         }
-        if let Some(fault) = fault {
-            self.unreadable(path, &fault);
+        if let Some(read_error) = read_error {
+            self.unreadable(path, &read_error);
         }
         Ok(())
     }
 
-    /// Takes in a tar's members. Those of a plain file, `on_disk`, stay there until they are read.
+    /// Adds the logs in a tar. If it is an uncompressed file, `on_disk` has its path and length,
+    /// and closed changelogs are read from there later, without being held in memory.
     pub(super) fn tar(
         &mut self,
         path: &Path,
@@ -150,8 +153,8 @@ impl Discovery {
                 Ok(member) if member.header().entry_type().is_file() => member,
                 Ok(member) if member.header().entry_type().is_gnu_sparse() => member,
                 Ok(_) => continue,
-                Err(fault) => {
-                    self.unreadable(path, &fault);
+                Err(read_error) => {
+                    self.unreadable(path, &read_error);
                     break;
                 }
             };
@@ -164,12 +167,16 @@ impl Discovery {
                 && !file_name(&inner).ends_with(b".gz");
             match &on_disk {
                 Some((file, length)) if is_plain && start.saturating_add(size) <= *length => {
-                    self.add(&inner, Stored::Part(file.clone(), start..start + size), How::Met)?;
+                    self.add(
+                        &inner,
+                        LogLocation::Part(file.clone(), start..start + size),
+                        FoundBy::Listing,
+                    )?;
                 }
                 _ => {
                     let mut member = BufReader::new(member);
                     if is_worth_opening(&inner, member.fill_buf().unwrap_or_default()) {
-                        self.stream(&inner, &mut member, Some(size), How::Met, layers)?;
+                        self.stream(&inner, &mut member, Some(size), FoundBy::Listing, layers)?;
                     }
                 }
             }
@@ -178,7 +185,8 @@ impl Discovery {
     }
 }
 
-/// Bundles are full of compressed logs of other programs. Only those named as ours are unpacked.
+/// Support bundles are full of other programs' compressed logs. So a gzip file is unpacked only if
+/// its name suggests a changelog, an index or a tar.
 pub(super) fn is_worth_opening(path: &Path, start: &[u8]) -> bool {
     let name = file_name(path);
     let is_ours = memchr::memmem::find(name, b"CHANGELOG").is_some()

@@ -17,11 +17,11 @@ const MIN_MAPPED_BYTES: usize = 64 << 10;
 
 /// Where a log's bytes are, before it is opened.
 #[derive(Clone, Debug)]
-pub(super) enum Stored {
+pub(super) enum LogLocation {
     /// A rolled-over file, which is never written again.
     Finished(PathBuf),
-    /// Any other file.
-    Loose(PathBuf),
+    /// Any other uncompressed file. It may still change, so it is never mapped.
+    Changing(PathBuf),
     Gzipped(PathBuf),
     /// A member of a plain tar file.
     Part(Arc<PathBuf>, Range<u64>),
@@ -45,18 +45,18 @@ pub(super) enum Bytes {
     Shared(Arc<Vec<u8>>, Range<usize>),
 }
 
-impl Stored {
-    /// Also returns the fault, if any, that cut the content short.
+impl LogLocation {
+    /// Also returns the read error, if any, that cut the content short.
     pub fn open(&self) -> Result<(Content, Option<io::Error>), JournalError> {
         let open = |path: &PathBuf| File::open(path).map_err(JournalError::at(path));
         let content = match self {
-            Stored::Finished(path) => Content::Finished(open(path)?.into()),
-            Stored::Loose(path) => Content::Changing(open(path)?.into()),
-            Stored::Part(path, range) => Content::Part(open(path)?.into(), range.clone()),
-            Stored::Opened(content) => content.clone(),
-            Stored::Gzipped(path) => {
-                let (bytes, fault) = unpack_gzip(path, open(path)?)?;
-                return Ok((Content::Memory(bytes.into()), fault));
+            LogLocation::Finished(path) => Content::Finished(open(path)?.into()),
+            LogLocation::Changing(path) => Content::Changing(open(path)?.into()),
+            LogLocation::Part(path, range) => Content::Part(open(path)?.into(), range.clone()),
+            LogLocation::Opened(content) => content.clone(),
+            LogLocation::Gzipped(path) => {
+                let (bytes, read_error) = unpack_gzip(path, open(path)?)?;
+                return Ok((Content::Memory(bytes.into()), read_error));
             }
         };
         Ok((content, None))
@@ -65,11 +65,11 @@ impl Stored {
     /// Its size before any unpacking, or 0 where that cannot be told.
     pub fn size(&self) -> u64 {
         match self {
-            Stored::Finished(path) | Stored::Loose(path) | Stored::Gzipped(path) => {
-                path.metadata().map_or(0, |metadata| metadata.len())
-            }
-            Stored::Part(_, range) => range.end - range.start,
-            Stored::Opened(content) => content.len().unwrap_or(0),
+            LogLocation::Finished(path)
+            | LogLocation::Changing(path)
+            | LogLocation::Gzipped(path) => path.metadata().map_or(0, |metadata| metadata.len()),
+            LogLocation::Part(_, range) => range.end - range.start,
+            LogLocation::Opened(content) => content.len().unwrap_or(0),
         }
     }
 }

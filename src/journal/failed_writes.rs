@@ -1,7 +1,7 @@
 //! Noticing a changelog that a brick could not write to, as when its disk was full.
 //!
 //! The brick carries out the operation all the same, and drops its record. The changelog then often
-//! looks whole, so the evidence is in the brick's own log of messages.
+//! looks complete, so the failure shows only in the brick's message log under `/var/log/glusterfs`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,14 +13,16 @@ use std::path::{Path, PathBuf};
 use super::GapCause;
 
 const LOG_FOLDER: &str = "/var/log/glusterfs/bricks";
-/// In the line that says that a record could not be written.
+/// Both of these are in the log line that says that a record could not be written.
 const FAILURE: [&[u8]; 2] = [b":changelog_handle_change]", b"error writing"];
-/// A brick holds back the repeats of a message for up to two minutes.
+/// A brick suppresses the repeats of a message for up to two minutes, so a failure that was logged
+/// that long before a changelog was opened may have gone on into it.
 const REPEAT_SECONDS: u64 = 125;
 /// How much of a log that is already there is read.
 const MAX_BACKLOG_BYTES: u64 = 64 << 20;
 const MAX_LINE_BYTES: u64 = 64 << 10;
-/// A full disk stops a changelog at the end of a block. One this short had room left in its first.
+/// A full disk stops a changelog at the end of a block. One this short still had room in its first
+/// block, so earlier failures are not held against it.
 const SAFE_BYTES: u64 = 512;
 const USUAL_BLOCK_BYTES: u64 = 4096;
 
@@ -34,7 +36,8 @@ pub(super) struct FailedWrites {
     failed_at: Vec<u64>,
 }
 
-/// The time in `[2026-12-25 08:06:58.123456 +0000] ...`. Older releases give no offset, and mean UTC.
+/// The time in `[2026-12-25 08:06:58.123456 +0000] ...`. Older releases give no offset, and mean
+/// UTC.
 fn time_of(line: &[u8]) -> Option<u64> {
     let stamp = line.strip_prefix(b"[")?.split(|&byte| byte == b']').next()?;
     let time = jiff::Timestamp::strptime("%F %T%.f %z", stamp)
@@ -59,12 +62,13 @@ impl FailedWrites {
         let (opened_at, is_read) = (opened_at.unwrap_or(epoch), self.read_log().is_ok());
         let held_back_seconds = if size > SAFE_BYTES { REPEAT_SECONDS } else { 0 };
         let span = opened_at.saturating_sub(held_back_seconds)..=epoch + 1;
-        let is_told = self.failed_at.iter().any(|time| span.contains(time));
-        // Where the log does not go back far enough, a file that ends with its block is suspect.
+        let is_reported = self.failed_at.iter().any(|time| span.contains(time));
+        // If the message log does not go back far enough, a size that is a multiple of the block
+        // size is taken as a sign of a full disk.
         let is_covered = is_read && self.begins_at.is_some_and(|time| time <= opened_at);
         let is_suspect = !is_covered && size.is_multiple_of(USUAL_BLOCK_BYTES);
         // With no bytes at all, not even the header could be written.
-        (size == 0 || is_told || is_suspect).then_some(GapCause::WriteFailed { epoch })
+        (size == 0 || is_reported || is_suspect).then_some(GapCause::WriteFailed { epoch })
     }
 
     /// Reads what is new, also across a rotation of the log.

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::content::{Content, Stored};
-use super::discover::{Found, How};
+use super::content::{Content, LogLocation};
+use super::discover::{FoundBy, FoundFile};
 use super::layout::{self, Role};
 use super::piece::Ending;
 use super::timeline::{self, Index, Position, Step};
@@ -18,7 +18,7 @@ use crate::format::htime::{Rollover, USUAL_ROLLOVER_SECONDS, rollovers};
 pub struct History {
     pub(super) folder: PathBuf,
     brick: Arc<Path>,
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<HistoryItem>,
     span: Option<(u64, u64)>,
     /// When its first changelog was opened, or a guess at that.
     start: Option<u64>,
@@ -30,8 +30,8 @@ pub struct History {
 }
 
 #[derive(Debug)]
-pub(super) enum Item {
-    File { origin: Origin, stored: Stored, ending: Ending },
+pub(super) enum HistoryItem {
+    File { origin: Origin, location: LogLocation, ending: Ending },
     Finding(Finding),
 }
 
@@ -54,8 +54,8 @@ impl History {
     /// The files of the range, in order.
     pub fn files(&self) -> impl Iterator<Item = &Origin> {
         self.items.iter().filter_map(|item| match item {
-            Item::File { origin, .. } => Some(origin),
-            Item::Finding(_) => None,
+            HistoryItem::File { origin, .. } => Some(origin),
+            HistoryItem::Finding(_) => None,
         })
     }
 
@@ -69,22 +69,22 @@ impl History {
         Some(layout::brick_of(&folder).to_owned()).filter(|brick| *brick != folder)
     }
 
-    /// The start time and the sound entries of each index, whatever range was asked for.
+    /// The start time and the valid entries of each index, whatever range was asked for.
     pub(crate) fn indexes(&self) -> impl Iterator<Item = (u64, impl Iterator<Item = Rollover>)> {
         self.indexes.iter().map(|(start, bytes)| (*start, rollovers(bytes, 0).flatten()))
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.items.iter().filter_map(|item| match item {
-            Item::Finding(finding) => Some(finding),
-            Item::File { .. } => None,
+            HistoryItem::Finding(finding) => Some(finding),
+            HistoryItem::File { .. } => None,
         })
     }
 
     pub(super) fn build(
         number: usize,
         folder: PathBuf,
-        found: Vec<Found>,
+        found: Vec<FoundFile>,
         range: TimeRange,
     ) -> History {
         let mut history = History {
@@ -94,24 +94,26 @@ impl History {
             span: None,
             start: None,
             indexes: Vec::new(),
-            is_whole: found.iter().any(|file| file.how == How::Met),
+            is_whole: found.iter().any(|file| file.found_by == FoundBy::Listing),
             is_only_open_file: matches!(
                 found[..],
-                [Found { role: Role::Open, how: How::Named, .. }]
+                [FoundFile { role: Role::Open, found_by: FoundBy::Argument, .. }]
             ),
         };
         let mut indexes: BTreeMap<u64, (PathBuf, Arc<Vec<u8>>)> = BTreeMap::new();
-        let mut dated: BTreeMap<u64, Vec<Found>> = BTreeMap::new();
+        let mut dated: BTreeMap<u64, Vec<FoundFile>> = BTreeMap::new();
         let mut undated = Vec::new();
         for file in found {
-            match (file.role, &file.stored, layout::epoch_in_name(&file.path)) {
-                (Role::Index(start), Stored::Opened(Content::Memory(bytes)), _) => {
-                    // Of an index and its renamed twin, the brick has gone on writing to one.
+            match (file.role, &file.location, layout::epoch_in_name(&file.path)) {
+                (Role::Index(start), LogLocation::Opened(Content::Memory(bytes)), _) => {
+                    // After an upgrade there can be both `HTIME.N` and `HTIME.N.bak`. The brick has
+                    // gone on writing to one of them, so the one with the later last entry is used.
                     let rank = |path: &Path, bytes: &[u8]| {
                         (index::last_epoch(bytes, 0), path.extension() != Some("bak".as_ref()))
                     };
-                    let twin = indexes.get(&start);
-                    if twin.is_none_or(|twin| rank(&twin.0, &twin.1) <= rank(&file.path, bytes)) {
+                    let other = indexes.get(&start);
+                    if other.is_none_or(|other| rank(&other.0, &other.1) <= rank(&file.path, bytes))
+                    {
                         indexes.insert(start, (file.path, bytes.clone()));
                     }
                 }
@@ -144,7 +146,7 @@ impl History {
             }
             if let Step::Gap { from, to, cause } = step {
                 if range.overlaps(from, to) {
-                    history.items.push(Item::Finding(history.gap(from, to, *cause)));
+                    history.items.push(HistoryItem::Finding(history.gap(from, to, *cause)));
                 }
             } else if range.overlaps(opened_at.or(guessed), step.file()) {
                 let files = step.file().and_then(|epoch| dated.remove(&epoch));
@@ -158,7 +160,7 @@ impl History {
             history.add_undated(number, file, position.epoch, range);
         }
         if let Some(gap) = range.since.and_then(|since| history.gap_before(since)) {
-            history.items.insert(0, Item::Finding(gap));
+            history.items.insert(0, HistoryItem::Finding(gap));
         }
         history
     }
@@ -173,16 +175,16 @@ impl History {
         Finding::Gap(Gap { brick: self.brick.clone(), from, to, cause })
     }
 
-    fn add_undated(&mut self, number: usize, file: Found, last: Option<u64>, range: TimeRange) {
+    fn add_undated(&mut self, number: usize, file: FoundFile, last: Option<u64>, range: TimeRange) {
         if file.role != Role::Open {
             if range != TimeRange::default() {
-                self.items.push(Item::Finding(Finding::note(&file.path, NoteKind::NoTime)));
+                self.items.push(HistoryItem::Finding(Finding::note(&file.path, NoteKind::NoTime)));
             }
             return self.add_file(number, file, None, None);
         }
         // No record of the open file is later than its last write, or than its copying.
-        let written_at = match &file.stored {
-            Stored::Opened(Content::Changing(open)) => {
+        let written_at = match &file.location {
+            LogLocation::Opened(Content::Changing(open)) => {
                 open.metadata().ok().and_then(|metadata| u64::try_from(metadata.mtime()).ok())
             }
             _ => None,
@@ -193,9 +195,15 @@ impl History {
         }
     }
 
-    fn add_file(&mut self, number: usize, file: Found, opened: Option<u64>, rolled: Option<u64>) {
+    fn add_file(
+        &mut self,
+        number: usize,
+        file: FoundFile,
+        opened: Option<u64>,
+        rolled: Option<u64>,
+    ) {
         // An empty pipe or file of any other name is a text log with no records.
-        if matches!(file.role, Role::Other | Role::Crawl(_)) && file.stored.size() == 0 {
+        if matches!(file.role, Role::Other | Role::Crawl(_)) && file.location.size() == 0 {
             return;
         }
         let is_open = matches!(file.role, Role::Open | Role::Snapshot);
@@ -206,27 +214,29 @@ impl History {
             opened_at: opened,
             rolled_at: rolled,
         };
-        if let (Stored::Finished(path), Some(epoch)) = (&file.stored, rolled) {
+        if let (LogLocation::Finished(path), Some(epoch)) = (&file.location, rolled) {
             let gap = overwrite::cause(path, opened, epoch).map(|cause| origin.gap(cause));
-            self.items.extend(gap.map(|gap| Item::Finding(Finding::Gap(gap))));
+            self.items.extend(gap.map(|gap| HistoryItem::Finding(Finding::Gap(gap))));
         }
         let ending = if is_open { Ending::Open } else { Ending::Closed };
-        self.items.push(Item::File { origin, stored: file.stored, ending });
+        self.items.push(HistoryItem::File { origin, location: file.location, ending });
     }
 }
 
-/// The same file is often there twice: flat and dated, or packed and unpacked.
-fn add_unless_copy(files: &mut Vec<Found>, new: Found) {
-    let is_copy = |old: &Found| {
-        let is_namesake = old.role == new.role && (new.role != Role::Other || old.path == new.path);
-        is_namesake && same_bytes(&old.stored, &new.stored).unwrap_or(false)
+/// Adds a file unless an identical one is there. The same changelog is often found twice: in the
+/// flat and the dated layout, or compressed and uncompressed.
+fn add_unless_copy(files: &mut Vec<FoundFile>, new: FoundFile) {
+    let is_copy = |old: &FoundFile| {
+        let is_same_name =
+            old.role == new.role && (new.role != Role::Other || old.path == new.path);
+        is_same_name && same_bytes(&old.location, &new.location).unwrap_or(false)
     };
     if !files.iter().any(is_copy) {
         files.push(new);
     }
 }
 
-fn same_bytes(first: &Stored, second: &Stored) -> Option<bool> {
+fn same_bytes(first: &LogLocation, second: &LogLocation) -> Option<bool> {
     const WINDOW_BYTES: u64 = 1 << 20;
     let (first, second) = (first.open().ok()?.0, second.open().ok()?.0);
     let length = first.len().ok().filter(|&length| second.len().ok() == Some(length))?;

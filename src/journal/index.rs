@@ -20,7 +20,7 @@ pub(super) fn read_from(path: &Path, from: SeekFrom) -> io::Result<(u64, Vec<u8>
     Ok((offset, bytes))
 }
 
-/// The time of the last sound entry in `bytes`, which begin at `offset` of an index.
+/// The time of the last valid entry in `bytes`, which begin at `offset` of an index.
 pub(super) fn last_epoch(bytes: &[u8], offset: u64) -> Option<u64> {
     rollovers(bytes, offset).flatten().last().map(|rollover| rollover.epoch)
 }

@@ -66,7 +66,8 @@ fn number(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.parse().ok().filter(|&epoch| epoch <= MAX_EPOCH)
 }
 
-/// The folder whose history `file` belongs to: its own, less those that only sort its files.
+/// The folder whose history `file` belongs to: its parent, without subfolders such as `htime`,
+/// `.processed` or `YYYY/MM/DD`.
 pub(super) fn history_folder(file: &Path) -> &Path {
     fn up(path: &Path) -> &Path {
         path.parent().unwrap_or(path)

@@ -73,7 +73,7 @@ pub struct Piece {
     pub(super) bytes: Bytes,
     pub(super) length: usize,
     pub(super) offset: u64,
-    /// `None` until one has been made out.
+    /// `None` if the format is still to be detected from the bytes.
     pub(super) format: Option<Format>,
     pub(super) ending: Ending,
 }
@@ -99,7 +99,7 @@ impl Piece {
         self.records().format()
     }
 
-    /// Calls `visit` with each sound record, and returns what else was found.
+    /// Calls `visit` with each valid record, and returns what else was found.
     #[inline]
     #[must_use = "damage must be reported"]
     pub fn parse<'a>(&'a self, mut visit: impl FnMut(Record<'a>)) -> Vec<Finding> {

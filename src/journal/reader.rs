@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
-use super::discover::{Discovery, Found};
-use super::history::{History, Item};
+use super::discover::{Discovery, FoundFile};
+use super::history::{History, HistoryItem};
 use super::piece::Splitter;
 use super::timeline::Position;
 use super::{Event, Finding, Follower, GapCause, JournalError, Origin, Tail, TimeRange, layout};
@@ -28,7 +28,8 @@ impl Journal {
         Ok(Journal::build(found, findings, range))
     }
 
-    /// Like [`open`](Self::open), and second, from the same listing, the journal of all times.
+    /// Like [`open`](Self::open), but returns two journals from one listing: that of `range`, and
+    /// that of the whole history.
     pub fn open_with_whole(
         paths: &[impl AsRef<Path>],
         range: TimeRange,
@@ -38,7 +39,7 @@ impl Journal {
         Ok((part, Journal::build(found, findings, TimeRange::default())))
     }
 
-    fn build(found: Vec<Found>, findings: Vec<Finding>, range: TimeRange) -> Self {
+    fn build(found: Vec<FoundFile>, findings: Vec<Finding>, range: TimeRange) -> Self {
         let histories = group_by_folder(found).into_iter().enumerate();
         let histories =
             histories.map(|(number, (folder, found))| History::build(number, folder, found, range));
@@ -55,8 +56,8 @@ impl Journal {
         self.findings.iter().chain(self.histories.iter().flat_map(History::findings))
     }
 
-    /// Those of them that belong to no brick.
-    pub(crate) fn loose_findings(&self) -> &[Finding] {
+    /// The findings that belong to no brick.
+    pub(crate) fn findings_without_brick(&self) -> &[Finding] {
         &self.findings
     }
 
@@ -68,7 +69,13 @@ impl Journal {
     /// About how many bytes there are to read.
     pub fn size_bytes(&self) -> u64 {
         let items = self.histories.iter().flat_map(|history| &history.items);
-        items.map(|item| if let Item::File { stored, .. } = item { stored.size() } else { 0 }).sum()
+        items
+            .map(
+                |item| {
+                    if let HistoryItem::File { location, .. } = item { location.size() } else { 0 }
+                },
+            )
+            .sum()
     }
 
     /// Reads everything once. Bricks are merged by rollover time, and each keeps its own order.
@@ -77,14 +84,14 @@ impl Journal {
         for history in self.histories {
             let mut time = 0;
             for item in history.items {
-                if let Item::File { origin, .. } = &item {
+                if let HistoryItem::File { origin, .. } = &item {
                     time = origin.rolled_at.unwrap_or(u64::MAX).max(time);
                 }
                 merged.push((time, item));
             }
         }
         merged.sort_by_key(|&(time, _)| time);
-        let findings = self.findings.into_iter().map(Item::Finding);
+        let findings = self.findings.into_iter().map(HistoryItem::Finding);
         let items = findings.chain(merged.into_iter().map(|(_, item)| item)).collect();
         Reader { items, current: None }
     }
@@ -103,7 +110,7 @@ impl Journal {
                 tail.skip_history()?;
             }
             tail.limit_to(self.range);
-            if let Some(Item::Finding(Finding::Gap(gap))) = history.items.first()
+            if let Some(HistoryItem::Finding(Finding::Gap(gap))) = history.items.first()
                 && gap.cause == GapCause::BeforeHistory
             {
                 tail.report_first(gap.clone());
@@ -114,8 +121,8 @@ impl Journal {
     }
 }
 
-fn group_by_folder(found: Vec<Found>) -> Vec<(PathBuf, Vec<Found>)> {
-    let mut groups: Vec<(PathBuf, Vec<Found>)> = Vec::new();
+fn group_by_folder(found: Vec<FoundFile>) -> Vec<(PathBuf, Vec<FoundFile>)> {
+    let mut groups: Vec<(PathBuf, Vec<FoundFile>)> = Vec::new();
     let mut numbers: HashMap<PathBuf, usize> = HashMap::new();
     for file in found {
         let folder = layout::history_folder(&file.path);
@@ -134,7 +141,7 @@ fn group_by_folder(found: Vec<Found>) -> Vec<(PathBuf, Vec<Found>)> {
 }
 
 struct Reader {
-    items: VecDeque<Item>,
+    items: VecDeque<HistoryItem>,
     current: Option<Splitter>,
 }
 
@@ -157,14 +164,15 @@ impl Iterator for Reader {
                     }
                 }
             }
-            let (origin, stored, ending) = match self.items.pop_front()? {
-                Item::Finding(finding) => return Some(Ok(Event::Finding(finding))),
-                Item::File { origin, stored, ending } => (origin, stored, ending),
+            let (origin, location, ending) = match self.items.pop_front()? {
+                HistoryItem::Finding(finding) => return Some(Ok(Event::Finding(finding))),
+                HistoryItem::File { origin, location, ending } => (origin, location, ending),
             };
-            match stored.open() {
-                Ok((content, fault)) => {
-                    if let Some(fault) = fault {
-                        self.items.push_front(Item::Finding(unreadable(&origin, &fault)));
+            match location.open() {
+                Ok((content, read_error)) => {
+                    if let Some(read_error) = read_error {
+                        self.items
+                            .push_front(HistoryItem::Finding(unreadable(&origin, &read_error)));
                     }
                     self.current = Some(Splitter::new(origin, content, ending));
                 }

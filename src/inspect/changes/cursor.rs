@@ -89,7 +89,7 @@ impl Cursor {
         if let Some(brick) = self.marks.keys().find(|brick| !given.contains(brick)) {
             return Err(CursorError::BrickMissing { brick: brick.clone() });
         }
-        let (mut scopes, mut findings) = (HashMap::new(), whole.loose_findings().to_vec());
+        let (mut scopes, mut findings) = (HashMap::new(), whole.findings_without_brick().to_vec());
         for history in whole.histories() {
             let (from, to) = (self.mark_of(history), end.mark_of(history));
             for origin in history.files() {
