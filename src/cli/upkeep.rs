@@ -123,7 +123,7 @@ impl Prune {
             folder.read_dir().with_context(|| Escaped::path(folder).to_string())?;
         }
         let sessions = self.glusterfind.as_deref().unwrap_or(Path::new(GLUSTERFIND_SESSIONS));
-        let mut holds = upkeep::stock_holds(brick, sessions)?;
+        let mut holds = upkeep::gluster_holds(brick, sessions)?;
         for state in &self.states {
             let status = StateFolder::new(state).status()?;
             let needs = match status.bricks.iter().find(|it| Hold::is_same_brick(brick, &it.brick))

@@ -15,12 +15,13 @@ use crate::format::{Escaped, ROOT_GFID, percent_decoded};
 /// Where glusterfind keeps `SESSION/VOLUME/BRICK.status`.
 pub const GLUSTERFIND_SESSIONS: &str = "/var/lib/glusterd/glusterfind";
 
-/// A consumer's claim on a brick's changelogs.
+/// The changelogs of a brick that one consumer still needs, and that must not be pruned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
-    /// Who it is, in words that are safe to print.
+    /// The consumer's name, escaped for printing.
     pub consumer: String,
-    /// It needs the changelogs of this time and later; or all of them, and why.
+    /// `Ok` if it needs the changelogs from this time on. `Err`, with the reason, if it needs them
+    /// all.
     pub needs: Result<u64, &'static str>,
 }
 
@@ -32,8 +33,9 @@ impl Hold {
     }
 }
 
-/// The holds of geo-replication's marks on `brick`, and of the glusterfind sessions in `sessions`.
-pub fn stock_holds(brick: &Path, sessions: &Path) -> Result<Vec<Hold>, PruneError> {
+/// The holds of GlusterFS's own consumers: geo-replication's stime xattrs on `brick`, and the
+/// glusterfind sessions in `sessions`.
+pub fn gluster_holds(brick: &Path, sessions: &Path) -> Result<Vec<Hold>, PruneError> {
     let mut holds = geo_replication(brick).map_err(PruneError::at(brick))?;
     for session in list(sessions)? {
         for volume in list(&session)? {
@@ -56,7 +58,8 @@ pub fn stock_holds(brick: &Path, sessions: &Path) -> Result<Vec<Hold>, PruneErro
     Ok(holds)
 }
 
-/// By glusterd's record of the volume, which lies beside the sessions.
+/// Whether `brick` belongs to `volume`, according to the volume's `info` file in glusterd's folder,
+/// which is the parent of `sessions`.
 fn is_brick_of(brick: &Path, volume: &Path, sessions: &Path) -> bool {
     let mut id = [0; 16];
     let info = sessions.join("../vols").join(volume.file_name().unwrap_or_default()).join("info");
@@ -96,7 +99,8 @@ fn geo_replication(brick: &Path) -> io::Result<Vec<Hold>> {
     Ok(holds)
 }
 
-/// The name is the brick's path as a URL would quote it.
+/// Whether `file` is glusterfind's status file for `brick`. Its name is the brick's path,
+/// URL-encoded.
 fn is_status_of(brick: &Path, file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().as_bytes();
     let spaced =
@@ -106,7 +110,8 @@ fn is_status_of(brick: &Path, file: &Path) -> bool {
     path.is_some_and(|path| Hold::is_same_brick(brick, Path::new(OsStr::from_bytes(&path))))
 }
 
-/// What is in a folder; nothing if it is no folder. One that cannot be read may hide a consumer.
+/// A folder's entries; none if it is missing or no folder. Any other error is returned, since an
+/// unreadable folder may hide a consumer whose changelogs would then be deleted.
 fn list(folder: &Path) -> Result<Vec<PathBuf>, PruneError> {
     let entries = fs::read_dir(folder).and_then(|it| it.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = match entries {

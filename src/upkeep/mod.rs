@@ -4,6 +4,6 @@ mod consumers;
 mod prune;
 mod scrub;
 
-pub use consumers::{GLUSTERFIND_SESSIONS, Hold, stock_holds};
+pub use consumers::{GLUSTERFIND_SESSIONS, Hold, gluster_holds};
 pub use prune::{Amount, PruneError, Pruning};
 pub use scrub::scrub;

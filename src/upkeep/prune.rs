@@ -7,7 +7,7 @@ use super::Hold;
 use crate::format::Escaped;
 use crate::journal::{Finding, Gap, GapCause, History};
 
-/// What could go from one brick, and what holds back the rest.
+/// Which changelogs of one brick can be deleted, and which consumers need the rest.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pruning {
@@ -84,8 +84,8 @@ impl Pruning {
         })
     }
 
-    /// Deletes what is free, oldest first. HTIME stays: the brick has it open, and readers count
-    /// their place in it.
+    /// Deletes the changelogs that no consumer needs, oldest first. HTIME is left alone: the brick
+    /// has it open, and readers store byte offsets into it.
     pub fn delete(&self) -> Result<(), PruneError> {
         for (deleted, path) in self.files.iter().enumerate() {
             match fs::remove_file(path) {
@@ -100,16 +100,17 @@ impl Pruning {
 }
 
 fn candidates(history: &History) -> Result<Vec<Candidate>, PruneError> {
-    let setback = |finding: &Finding| match finding {
+    let clock_jump = |finding: &Finding| match finding {
         Finding::Gap(Gap { cause: GapCause::ClockWentBack, from, to, .. }) => from.zip(*to),
         _ => None,
     };
-    let setbacks: Vec<(u64, u64)> = history.findings().filter_map(setback).collect();
+    let clock_jumps: Vec<(u64, u64)> = history.findings().filter_map(clock_jump).collect();
     let (mut files, mut latest) = (Vec::new(), 0);
     for origin in history.files().filter(|origin| origin.is_closed_changelog()) {
         let (path, Some(epoch)) = (origin.file.clone(), origin.rolled_at) else { continue };
-        // A mark among times that came twice does not say in which round it was set.
-        let repeated = setbacks.iter().filter(|(from, to)| (from..=to).contains(&&epoch));
+        // If the clock went back, some times occurred twice, and a consumer's position among them
+        // is ambiguous. Such a file is kept until the consumer has passed them all.
+        let repeated = clock_jumps.iter().filter(|(from, to)| (from..=to).contains(&&epoch));
         latest = repeated.map(|&(_, to)| to).fold(latest.max(epoch), u64::max);
         match fs::symlink_metadata(&path) {
             Ok(metadata) => files.push(Candidate { path, epoch, latest, bytes: metadata.len() }),

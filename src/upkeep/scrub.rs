@@ -21,7 +21,7 @@ use crate::journal::{
 };
 use crate::sinks::LineFormat;
 
-/// 96 bits: among a billion names, two are alike once in 10^11 copies.
+/// 96 bits. With a billion names, two get the same token in about one of 10^11 copies.
 const TOKEN_DIGITS: usize = 24;
 
 /// What a copy holds.
@@ -65,7 +65,7 @@ pub fn scrub(
     out: &Path,
     mut report: impl FnMut(&Finding),
 ) -> Result<Scrubbed, ScrubError> {
-    let key = Key::random().map_err(ScrubError::Key)?;
+    let key = ScrubKey::random().map_err(ScrubError::Key)?;
     fs::create_dir_all(out).map_err(at(out))?;
     if fs::read_dir(out).map_err(at(out))?.next().is_some() {
         return Err(ScrubError::NotEmpty { path: out.into() });
@@ -104,7 +104,8 @@ pub fn scrub(
     Ok(scrubbed)
 }
 
-/// A file's own name can tell of a host or a customer, so only its time is kept.
+/// Creates the copy of one changelog. The original's name may reveal a host or a customer, so only
+/// the time in it is kept.
 fn create(folder: &Path, origin: &Origin, number: u64) -> Result<(File, PathBuf), ScrubError> {
     let name = match origin.rolled_at {
         Some(epoch) => format!("CHANGELOG.{epoch}"),
@@ -118,7 +119,8 @@ fn create(folder: &Path, origin: &Origin, number: u64) -> Result<(File, PathBuf)
     Ok((File::create_new(&path).map_err(at(&path))?, path))
 }
 
-/// The entries of the range, without the brick's path, so that the copy shows the same gaps.
+/// Writes HTIME indexes for the range, with the brick's path replaced, so that the copy shows the
+/// same gaps.
 fn write_indexes(history: &History, range: TimeRange, folder: &Path) -> Result<(), ScrubError> {
     for (start, rollovers) in history.indexes() {
         let (mut entries, mut first_opened, mut opened) = (String::new(), None, start);
@@ -142,7 +144,7 @@ fn write_indexes(history: &History, range: TimeRange, folder: &Path) -> Result<(
     Ok(())
 }
 
-struct Key([u8; blake3::KEY_LEN]);
+struct ScrubKey([u8; blake3::KEY_LEN]);
 
 struct Rewritten {
     origin: Arc<Origin>,
@@ -151,12 +153,12 @@ struct Rewritten {
     records: u64,
 }
 
-impl Key {
+impl ScrubKey {
     fn random() -> io::Result<Self> {
         let mut key = [0; blake3::KEY_LEN];
         // The kernel never cuts short a request this small.
         rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Key(key))
+        Ok(ScrubKey(key))
     }
 
     fn rewrite(
@@ -164,7 +166,8 @@ impl Key {
         piece: &Piece,
         filter: &Filter,
     ) -> Result<(Rewritten, Vec<Finding>), ScrubError> {
-        // What version 1.2 has no room for, or requires and was not given, fits in the text form.
+        // The encoder writes version 1.2, which has no room for XSYNC attributes and needs fields
+        // that version 1.0 lacks. So text and version 1.0 logs are written as text.
         let mut encoder = match piece.format() {
             Some(Format::Raw(version, encoding)) if version > Version::V1_0 => {
                 Some(Encoder::new(encoding))
@@ -228,7 +231,8 @@ impl Key {
         }
     }
 
-    /// GlusterFS's own names hold only GFIDs, and mean something to whoever reads the copy.
+    /// Appends the keyed hash of a name. GlusterFS's internal names are kept: they hold nothing
+    /// private, and shards and self-heal could not be recognized without them.
     fn push_name(&self, out: &mut Vec<u8>, parent: Option<Uuid>, name: &[u8]) {
         let is_kept = match parent {
             Some(ROOT_GFID) => name == SHARD_FOLDER || is_heal_folder(name),
