@@ -1,7 +1,8 @@
 //! The table from GFID to number.
 //!
-//! It is far larger than the cache, and GFIDs are random. So it is laid out to let a whole piece's
-//! slots be fetched at once, which a general hash table does not offer.
+//! The table is far larger than the CPU cache and GFIDs are random, so nearly every lookup misses
+//! the cache. This table can prefetch the slots for many GFIDs at once, which a general hash table
+//! cannot.
 
 use std::hash::BuildHasher;
 
@@ -11,21 +12,21 @@ use uuid::Uuid;
 /// The number of an inode, in the order of first mention.
 pub(crate) type InodeId = u32;
 
-/// Few enough for their cache lines to stay until they are used.
-pub(crate) const FETCHED_AT_ONCE: usize = 256;
-const EMPTY: Slot = Slot { hash: 0, id: InodeId::MAX };
+/// How many entries to prefetch at once. With many more, the first would be evicted before use.
+pub(crate) const PREFETCH_COUNT: usize = 256;
+const EMPTY: HashSlot = HashSlot { hash: 0, id: InodeId::MAX };
 
 #[derive(Debug)]
 pub(super) struct Inodes {
     pub gfids: Vec<Uuid>,
     /// Linear probing, at most three quarters full.
-    slots: Vec<Slot>,
-    /// Seeded, since a client can choose GFIDs.
+    slots: Vec<HashSlot>,
+    /// Randomly seeded, since a client could otherwise choose GFIDs that collide.
     hasher: DefaultHashBuilder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Slot {
+struct HashSlot {
     hash: u32,
     id: InodeId,
 }
@@ -51,8 +52,9 @@ impl Inodes {
         self.make_room(gfids.len());
         let hashes: Vec<u32> = gfids.iter().map(|&gfid| self.hash(gfid)).collect();
         let mut ids = Vec::with_capacity(gfids.len());
-        for (gfids, hashes) in gfids.chunks(FETCHED_AT_ONCE).zip(hashes.chunks(FETCHED_AT_ONCE)) {
-            // With no branch in the loop, the processor waits for many cache misses at a time.
+        for (gfids, hashes) in gfids.chunks(PREFETCH_COUNT).zip(hashes.chunks(PREFETCH_COUNT)) {
+            // Prefetch the slots, then the GFIDs that they point to. These loops do not branch on
+            // what they load, so their cache misses overlap.
             let homes = || hashes.iter().map(|&hash| (hash, self.slots[self.home(hash)]));
             std::hint::black_box(homes().fold(0, |all, (_, slot)| all ^ slot.id));
             let likely = homes().map(|(hash, slot)| slot.id * u32::from(slot.hash == hash));
@@ -76,6 +78,7 @@ impl Inodes {
     /// The slot that holds `gfid`, or the empty one that would.
     #[inline]
     fn probe(&self, gfid: Uuid, hash: u32) -> usize {
+        debug_assert!(self.gfids.len() < self.slots.len(), "only an empty slot ends a miss");
         let mut at = self.home(hash);
         loop {
             let slot = self.slots[at];
@@ -90,7 +93,7 @@ impl Inodes {
     fn insert(&mut self, gfid: Uuid, hash: u32) -> InodeId {
         let at = self.probe(gfid, hash);
         if self.slots[at] == EMPTY {
-            self.slots[at] = Slot { hash, id: self.gfids.len() as InodeId };
+            self.slots[at] = HashSlot { hash, id: self.gfids.len() as InodeId };
             self.gfids.push(gfid);
         }
         self.slots[at].id

@@ -8,7 +8,7 @@ use hashbrown::DefaultHashBuilder;
 use uuid::Uuid;
 
 use super::symbols::{InodeId, NameHash, PlaceId, Symbols};
-use super::{AtlasError, Scope, Window};
+use super::{AtlasError, Window, WindowScope};
 use crate::format::{Change, Entry, Fop, Ownership, Place, Record, RecordKind};
 use crate::journal::{
     Event, Finding, Journal, JournalError, Origin, Piece, map_in_order, pieces_in_flight,
@@ -19,31 +19,34 @@ pub(crate) type RowId = u32;
 
 /// Records, inodes, places and bytes of names are counted in 32 bits, with room for one more piece.
 const MAX_COUNT: usize = 4_000_000_000;
-/// A larger log may be mostly DATA of few inodes, so its tables grow as they need to.
+/// Tables are reserved for at most this much log. A larger one may be mostly DATA records of a few
+/// inodes, and reserving for all of it would waste memory.
 const MAX_RESERVED_LOG_BYTES: u64 = 2 << 30;
 const NO_DETAIL: u32 = u32::MAX;
 
-/// The records of a [`Window`], and the ENTRY records around it.
+/// An in-memory table of the records of a [`Window`], and of the ENTRY records before and after it.
+/// It is the input of an [`Atlas`](super::Atlas).
 #[derive(Debug)]
 pub struct Ledger {
     pub(crate) symbols: Symbols,
     pub(crate) rows: Vec<Row>,
-    pub(crate) pages: Vec<Page>,
+    pub(crate) groups: Vec<RowGroup>,
     pub(crate) bricks: Vec<Arc<Path>>,
     /// The first and last time that each brick's history knows of.
     pub(super) spans: Vec<Option<(u64, u64)>>,
     ownerships: Vec<Ownership>,
-    /// The deleted paths that could name a directory: the first for each, in each page.
+    /// Paths from UNLINK and RMDIR records, which may tell where the parent directory is. Each row
+    /// group keeps only the first for each parent.
     pub(super) deleted_paths: Vec<(RowId, Box<[u8]>)>,
     /// For each gap or damage, in or out of the window, how many rows came before it.
-    pub(super) losses: Vec<RowId>,
+    pub(super) gaps: Vec<RowId>,
 }
 
-/// The rows of one piece of log.
+/// The rows that were parsed from one [`Piece`].
 #[derive(Debug)]
-pub(crate) struct Page {
+pub(crate) struct RowGroup {
     pub origin: Arc<Origin>,
-    pub scope: Scope,
+    pub scope: WindowScope,
     pub offset: u64,
     pub size_bytes: u64,
     pub rows: Range<RowId>,
@@ -55,17 +58,18 @@ pub(crate) struct Row {
     pub inode: InodeId,
     /// The name that an ENTRY record makes or removes; for a rename, the old one.
     pub place: PlaceId,
-    /// A rename's new place, the number of a new inode's ownership, or a META record's fop.
+    /// A rename's new place, an index into `Ledger::ownerships` for a new inode, or a META record's
+    /// fop.
     detail: u32,
-    /// From the start of the page.
+    /// The record's offset in bytes from the start of its piece, little-endian.
     offset: [u8; 3],
-    /// A [`Verb`], and in the top bit whether the filter chose it.
+    /// A [`RowOp`], and in the top bit whether the filter chose it.
     tag: u8,
 }
 
 /// What a record does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verb {
+pub(crate) enum RowOp {
     Create,
     Mknod,
     Mkdir,
@@ -82,8 +86,8 @@ impl Row {
     const CHOSEN: u8 = 0x80;
 
     #[inline]
-    pub fn verb(self) -> Verb {
-        use Verb::*;
+    pub fn op(self) -> RowOp {
+        use RowOp::*;
         [Create, Mknod, Mkdir, Symlink, Link, Rename, Unlink, Rmdir, Meta, Data]
             [usize::from(self.tag & !Row::CHOSEN)]
     }
@@ -96,9 +100,9 @@ impl Row {
 
     #[inline]
     pub fn kind(self) -> RecordKind {
-        match self.verb() {
-            Verb::Meta => RecordKind::Meta,
-            Verb::Data => RecordKind::Data,
+        match self.op() {
+            RowOp::Meta => RecordKind::Meta,
+            RowOp::Data => RecordKind::Data,
             _ => RecordKind::Entry,
         }
     }
@@ -113,20 +117,20 @@ impl Row {
         use Fop as F;
         let of_entries =
             [F::CREATE, F::MKNOD, F::MKDIR, F::SYMLINK, F::LINK, F::RENAME, F::UNLINK, F::RMDIR];
-        match self.verb() {
-            Verb::Meta if self.detail != NO_DETAIL => Some(Fop(self.detail)),
-            verb => of_entries.get(verb as usize).copied(),
+        match self.op() {
+            RowOp::Meta if self.detail != NO_DETAIL => Some(Fop(self.detail)),
+            op => of_entries.get(op as usize).copied(),
         }
     }
 
     #[inline]
     pub fn new_place(self) -> Option<PlaceId> {
-        (self.verb() == Verb::Rename).then_some(self.detail)
+        (self.op() == RowOp::Rename).then_some(self.detail)
     }
 
     #[inline]
     fn has_ownership(self) -> bool {
-        self.verb() <= Verb::Mkdir && self.detail != NO_DETAIL
+        self.op() <= RowOp::Mkdir && self.detail != NO_DETAIL
     }
 
     fn offset(self) -> u64 {
@@ -135,9 +139,10 @@ impl Row {
     }
 }
 
-/// A parsed piece, whose rows still count its own inodes, places and ownerships.
+/// One piece as a worker thread parsed it. Its rows index the tables here, and are renumbered when
+/// they are appended to the ledger.
 #[derive(Default)]
-struct Draft {
+struct ParsedPiece {
     rows: Vec<Row>,
     gfids: Vec<Uuid>,
     /// The parent, the name's hash and where the name ends in `text`.
@@ -147,15 +152,15 @@ struct Draft {
     deleted_paths: hashbrown::HashMap<Uuid, (RowId, Box<[u8]>)>,
 }
 
-impl Draft {
+impl ParsedPiece {
     fn for_piece(piece: &Piece) -> Self {
         let bytes = piece.size_bytes();
-        Draft {
+        ParsedPiece {
             rows: Vec::with_capacity(bytes / 56),
             gfids: Vec::with_capacity(bytes / 64),
             places: Vec::with_capacity(bytes / 100),
             text: Vec::with_capacity(bytes / 5),
-            ..Draft::default()
+            ..ParsedPiece::default()
         }
     }
 
@@ -164,22 +169,23 @@ impl Draft {
         if self.gfids.last() != Some(&record.gfid) {
             self.gfids.push(record.gfid);
         }
-        let (verb, place, detail) = match &record.change {
-            Change::Data => (Verb::Data, 0, NO_DETAIL),
-            Change::Meta(meta) => (Verb::Meta, 0, meta.fop.map_or(NO_DETAIL, |fop| fop.0)),
+        let (op, place, detail) = match &record.change {
+            Change::Data => (RowOp::Data, 0, NO_DETAIL),
+            Change::Meta(meta) => (RowOp::Meta, 0, meta.fop.map_or(NO_DETAIL, |fop| fop.0)),
             Change::Entry(entry) => {
                 let place = self.place(entry.place(), hasher);
-                let (verb, detail) = self.entry(entry, hasher);
-                (verb, place, detail)
+                let (op, detail) = self.entry(entry, hasher);
+                (op, place, detail)
             }
         };
+        debug_assert!(record.offset - start < 1 << 24, "an offset in a piece fits in three bytes");
         let [low, middle, high, ..] = (record.offset - start).to_le_bytes();
-        let (inode, tag) = (self.gfids.len() as InodeId - 1, tag | verb as u8);
+        let (inode, tag) = (self.gfids.len() as InodeId - 1, tag | op as u8);
         self.rows.push(Row { inode, place, detail, offset: [low, middle, high], tag });
     }
 
     #[inline(always)]
-    fn entry(&mut self, entry: &Entry<'_>, hasher: &DefaultHashBuilder) -> (Verb, u32) {
+    fn entry(&mut self, entry: &Entry<'_>, hasher: &DefaultHashBuilder) -> (RowOp, u32) {
         if let Some(path) = entry.deleted_path() {
             let first = || (self.rows.len() as RowId, path.bytes().into());
             self.deleted_paths.entry(entry.place().parent).or_insert_with(first);
@@ -191,14 +197,14 @@ impl Draft {
             self.ownerships.len() as u32 - 1
         });
         match *entry {
-            Entry::Create { .. } => (Verb::Create, ownership),
-            Entry::Mknod { .. } => (Verb::Mknod, ownership),
-            Entry::Mkdir { .. } => (Verb::Mkdir, ownership),
-            Entry::Symlink { .. } => (Verb::Symlink, NO_DETAIL),
-            Entry::Link { .. } => (Verb::Link, NO_DETAIL),
-            Entry::Rename { to, .. } => (Verb::Rename, self.place(to, hasher)),
-            Entry::Unlink { .. } => (Verb::Unlink, NO_DETAIL),
-            Entry::Rmdir { .. } => (Verb::Rmdir, NO_DETAIL),
+            Entry::Create { .. } => (RowOp::Create, ownership),
+            Entry::Mknod { .. } => (RowOp::Mknod, ownership),
+            Entry::Mkdir { .. } => (RowOp::Mkdir, ownership),
+            Entry::Symlink { .. } => (RowOp::Symlink, NO_DETAIL),
+            Entry::Link { .. } => (RowOp::Link, NO_DETAIL),
+            Entry::Rename { to, .. } => (RowOp::Rename, self.place(to, hasher)),
+            Entry::Unlink { .. } => (RowOp::Unlink, NO_DETAIL),
+            Entry::Rmdir { .. } => (RowOp::Rmdir, NO_DETAIL),
         }
     }
 
@@ -218,16 +224,17 @@ impl Ledger {
         Ledger {
             symbols: Symbols::for_log_of(bytes),
             rows: Vec::with_capacity(bytes / 56),
-            pages: Vec::new(),
+            groups: Vec::new(),
             bricks: whole.histories().iter().map(|it| it.brick().into()).collect(),
             spans: whole.histories().iter().map(|it| it.span()).collect(),
             ownerships: Vec::new(),
             deleted_paths: Vec::new(),
-            losses: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 
-    /// Reads the `events` of that journal. The findings that concern `window` go to `report`.
+    /// Reads the `events` of the journal that was given to [`new`](Self::new). The findings that
+    /// concern `window` go to `report`.
     pub fn read(
         mut self,
         events: impl Iterator<Item = Result<Event, JournalError>> + Send,
@@ -244,48 +251,48 @@ impl Ledger {
                 Event::CaughtUp => return Ok((None, Vec::new())),
             };
             let (origin, offset) = (piece.origin().clone(), piece.offset());
-            let (mut draft, scope) = (Draft::for_piece(&piece), window.scope(&origin));
+            let (mut parsed, scope) = (ParsedPiece::for_piece(&piece), window.scope(&origin));
             let findings = piece.parse(
                 #[inline(always)]
                 |record| {
-                    if scope == Scope::Within || record.change.kind() == RecordKind::Entry {
-                        let is_chosen = scope == Scope::Within && is_chosen(&record);
-                        draft.push(&record, offset, u8::from(is_chosen) * Row::CHOSEN, &hasher);
+                    if scope == WindowScope::Within || record.change.kind() == RecordKind::Entry {
+                        let is_chosen = scope == WindowScope::Within && is_chosen(&record);
+                        parsed.push(&record, offset, u8::from(is_chosen) * Row::CHOSEN, &hasher);
                     }
                 },
             );
             let size_bytes = piece.size_bytes() as u64;
-            let page = Page { origin, scope, offset, size_bytes, rows: 0..0 };
-            Ok::<_, JournalError>((Some((page, draft)), findings))
+            let group = RowGroup { origin, scope, offset, size_bytes, rows: 0..0 };
+            Ok::<_, JournalError>((Some((group, parsed)), findings))
         };
         map_in_order(events, pieces_in_flight(), parse, |parsed| {
-            let (page, findings) = parsed?;
-            if let Some((page, draft)) = page {
-                self.append(page, draft)?;
+            let (group, findings) = parsed?;
+            if let Some((group, parsed)) = group {
+                self.append(group, parsed)?;
             }
             if findings.iter().any(Finding::is_loss) {
-                self.losses.push(self.rows.len() as RowId);
+                self.gaps.push(self.rows.len() as RowId);
             }
-            findings.iter().filter(|finding| window.is_news(finding)).for_each(&mut report);
+            findings.iter().filter(|finding| window.should_report(finding)).for_each(&mut report);
             Ok::<_, AtlasError>(())
         })?;
         Ok(self)
     }
 
-    fn append(&mut self, mut page: Page, draft: Draft) -> Result<(), AtlasError> {
+    fn append(&mut self, mut group: RowGroup, parsed: ParsedPiece) -> Result<(), AtlasError> {
         let Ledger { symbols, rows, .. } = self;
         if rows.len().max(symbols.inode_count()).max(symbols.text_bytes()) > MAX_COUNT {
             return Err(AtlasError::TooLarge);
         }
-        let inodes = symbols.inodes.intern_all(&draft.gfids);
+        let inodes = symbols.inodes.intern_all(&parsed.gfids);
         let mut start = 0;
         let intern = |&(parent, hash, end): &(Uuid, NameHash, u32)| {
-            let name = &draft.text[std::mem::replace(&mut start, end as usize)..end as usize];
+            let name = &parsed.text[std::mem::replace(&mut start, end as usize)..end as usize];
             symbols.intern_hashed(parent, name, hash)
         };
-        let places: Vec<PlaceId> = draft.places.iter().map(intern).collect();
+        let places: Vec<PlaceId> = parsed.places.iter().map(intern).collect();
         let (first, first_ownership) = (rows.len() as RowId, self.ownerships.len() as u32);
-        rows.extend(draft.rows.iter().map(|&row| Row {
+        rows.extend(parsed.rows.iter().map(|&row| Row {
             inode: inodes[row.inode as usize],
             place: if row.is_entry() { places[row.place as usize] } else { 0 },
             detail: match row.new_place() {
@@ -295,10 +302,10 @@ impl Ledger {
             },
             ..row
         }));
-        page.rows = first..rows.len() as RowId;
-        self.pages.push(page);
-        self.ownerships.extend(draft.ownerships);
-        let paths = draft.deleted_paths.into_values();
+        group.rows = first..rows.len() as RowId;
+        self.groups.push(group);
+        self.ownerships.extend(parsed.ownerships);
+        let paths = parsed.deleted_paths.into_values();
         self.deleted_paths.extend(paths.map(|(row, path)| (first + row, path)));
         Ok(())
     }
@@ -308,31 +315,31 @@ impl Ledger {
         self.rows[row as usize]
     }
 
-    pub(crate) fn rows_of(&self, page: &Page) -> &[Row] {
-        &self.rows[page.rows.start as usize..page.rows.end as usize]
+    pub(crate) fn rows_of(&self, group: &RowGroup) -> &[Row] {
+        &self.rows[group.rows.start as usize..group.rows.end as usize]
     }
 
-    pub(crate) fn pages_within(&self) -> impl Iterator<Item = &Page> {
-        self.pages.iter().filter(|page| page.scope == Scope::Within)
+    pub(crate) fn groups_within(&self) -> impl Iterator<Item = &RowGroup> {
+        self.groups.iter().filter(|group| group.scope == WindowScope::Within)
     }
 
-    pub(crate) fn page(&self, row: RowId) -> &Page {
-        &self.pages[self.pages.partition_point(|page| page.rows.end <= row)]
+    pub(crate) fn group(&self, row: RowId) -> &RowGroup {
+        &self.groups[self.groups.partition_point(|group| group.rows.end <= row)]
     }
 
     pub(crate) fn origin(&self, row: RowId) -> &Arc<Origin> {
-        &self.page(row).origin
+        &self.group(row).origin
     }
 
     pub(crate) fn offset(&self, row: RowId) -> u64 {
-        self.page(row).offset + self.row(row).offset()
+        self.group(row).offset + self.row(row).offset()
     }
 
-    /// The row of the record at `offset` of the file that `page` is part of.
-    pub(super) fn row_at(&self, page: &Page, offset: u64) -> Option<RowId> {
-        let (rows, offset) = (self.rows_of(page), offset.checked_sub(page.offset)?);
+    /// The row of the record at `offset` of the file that `group` is part of.
+    pub(super) fn row_at(&self, group: &RowGroup, offset: u64) -> Option<RowId> {
+        let (rows, offset) = (self.rows_of(group), offset.checked_sub(group.offset)?);
         let index = rows.binary_search_by_key(&offset, |row| row.offset()).ok()?;
-        Some(page.rows.start + index as RowId)
+        Some(group.rows.start + index as RowId)
     }
 
     pub(crate) fn ownership(&self, row: Row) -> Option<Ownership> {

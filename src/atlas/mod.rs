@@ -18,17 +18,17 @@
 //! ```
 
 mod bricks;
-mod evidence;
 mod inodes;
+mod intervals;
 mod ledger;
+mod missing_names;
 mod narrator;
 mod nil_parents;
-mod rivals;
+mod path_cache;
+mod replaced;
 mod sequence;
 mod symbols;
-mod tenure;
 mod trace;
-mod trail;
 mod window;
 
 use std::io;
@@ -38,24 +38,26 @@ use hashbrown::HashMap;
 use uuid::Uuid;
 
 pub use bricks::Bricks;
-pub(crate) use inodes::FETCHED_AT_ONCE;
+pub(crate) use inodes::PREFETCH_COUNT;
+pub(crate) use intervals::{
+    EndCause, InodeKind, IntervalId, NameInterval, NameIntervals, Presence, StartCause,
+};
 pub use ledger::Ledger;
-pub(crate) use ledger::{Page, Row, Verb};
+pub(crate) use ledger::{Row, RowGroup, RowOp};
 pub use narrator::{Narrator, Paths};
+#[doc(hidden)]
+pub use path_cache::Spelling;
+pub(crate) use path_cache::{ParentLink, PathCache, TreeHistory};
 pub(crate) use sequence::{BEFORE_LOG, Moment, NEVER, Sequence};
 pub(crate) use symbols::{InodeId, PlaceId, ROOT};
-pub(crate) use tenure::{Arrival, Ending, Kind, Tenure, TenureId, Tenures, Verdict};
-#[doc(hidden)]
-pub use trail::Spelling;
-pub(crate) use trail::{Step, Trail, Tree};
-pub(crate) use window::Scope;
 pub use window::Window;
+pub(crate) use window::WindowScope;
 
 use crate::format::Escaped;
 use crate::format::gfid::unnamed;
 use crate::journal::JournalError;
 
-/// Why a question cannot be answered.
+/// Why paths could not be worked out or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages describe the fields")]
@@ -76,26 +78,28 @@ pub enum AtlasError {
 pub enum Scrutiny<'a> {
     /// Those of the window that the log gives no name.
     Unnamed,
-    /// Those too that ever had this name, or are this inode.
+    /// Also those of the window that ever had this name, and the inode with this GFID.
     Around(Option<&'a [u8]>, Option<Uuid>),
-    /// Every one of the window, for its hard links, and since an UNLINK can be false.
+    /// Every inode of the window. That finds hard links that the log does not mention, and names
+    /// that still exist although a rebalance logged an UNLINK for them.
     Everything,
 }
 
-/// The names of a history.
+/// Every name that each inode had in a history, and when.
 #[derive(Debug)]
 pub struct Atlas {
     pub(crate) ledger: Ledger,
     pub(crate) sequence: Sequence,
-    pub(crate) tenures: Tenures,
+    pub(crate) intervals: NameIntervals,
     /// For each shard, the file that it is a block of.
     pub(crate) sharded_files: HashMap<InodeId, InodeId>,
     /// The removals that a brick logged long after the others.
     pub(crate) repeated_removals: Vec<(Moment, PlaceId)>,
     /// The moments, in order, after which records are missing.
-    losses: Vec<Moment>,
-    /// The nil GFID, if a rename was logged with that for its new parent.
-    nowhere: Option<InodeId>,
+    gaps: Vec<Moment>,
+    /// The number of the nil GFID, if the log has it. A sharded volume can log it as a rename's new
+    /// parent.
+    nil_parent: Option<InodeId>,
 }
 
 impl Atlas {
@@ -107,41 +111,41 @@ impl Atlas {
     ) -> Result<Self, AtlasError> {
         let sequence = Sequence::of(&ledger);
         // What is missing before the first record only makes the log start later.
-        let last_rows = ledger.losses.iter().filter_map(|rows| rows.checked_sub(1));
-        let mut losses: Vec<Moment> = last_rows.map(|row| sequence.moment(row)).collect();
-        losses.sort_unstable();
+        let last_rows = ledger.gaps.iter().filter_map(|rows| rows.checked_sub(1));
+        let mut gaps: Vec<Moment> = last_rows.map(|row| sequence.moment(row)).collect();
+        gaps.sort_unstable();
         let mut atlas = Atlas {
-            nowhere: ledger.symbols.inode(Uuid::nil()),
+            nil_parent: ledger.symbols.inode(Uuid::nil()),
             ledger,
             sequence,
-            losses,
-            tenures: Tenures::default(),
+            gaps,
+            intervals: NameIntervals::default(),
             sharded_files: HashMap::new(),
             repeated_removals: Vec::new(),
         };
         tracing::debug_span!("trace").in_scope(|| atlas.trace());
         if bricks.are_at_hand() {
             let wanted = atlas.inodes_to_look_up(scrutiny);
-            tracing::debug_span!("consult").in_scope(|| atlas.consult(bricks, wanted))?;
+            tracing::debug_span!("consult").in_scope(|| atlas.look_up_on_bricks(bricks, wanted))?;
         }
         atlas.find_shards();
         atlas.read_deleted_paths();
-        atlas.settle_rivals();
-        atlas.tenures.build_indexes();
+        atlas.close_replaced_names();
+        atlas.intervals.build_indexes();
         Ok(atlas)
     }
 
     /// The path that an inode has at the end of the history, or had last.
     pub fn last_path(&self, gfid: Uuid) -> Vec<u8> {
         match self.ledger.symbols.inode(gfid) {
-            Some(inode) => self.path_of(&mut Trail::new(), inode, self.last_moment(inode)),
+            Some(inode) => self.path_of(&mut PathCache::new(), inode, self.last_moment(inode)),
             None => unnamed(gfid),
         }
     }
 
     /// Whether records from before the window are missing, so that an older name may be stale.
     pub fn has_earlier_gap(&self) -> bool {
-        self.last_loss_by(self.sequence.start).is_some()
+        self.last_gap_by(self.sequence.start).is_some()
     }
 
     fn inodes_to_look_up(&mut self, scrutiny: Scrutiny<'_>) -> Vec<InodeId> {
@@ -149,12 +153,12 @@ impl Atlas {
             Scrutiny::Around(_, Some(gfid)) => Some(self.ledger.symbols.intern_inode(gfid)),
             _ => None,
         };
-        let Atlas { ledger, tenures, .. } = self;
+        let Atlas { ledger, intervals, .. } = self;
         let symbols = &ledger.symbols;
-        tenures.keep_up_with(symbols);
+        intervals.grow_to_fit(symbols);
         let mut is_wanted = vec![false; symbols.inode_count()];
-        for row in ledger.pages_within().flat_map(|page| ledger.rows_of(page)) {
-            let own = tenures.name_at(row.inode, NEVER).map(|id| tenures[id].place);
+        for row in ledger.groups_within().flat_map(|group| ledger.rows_of(group)) {
+            let own = intervals.name_at(row.inode, NEVER).map(|id| intervals[id].place);
             let places = row.is_entry().then_some(row.place).into_iter().chain(row.new_place());
             let mut is_asked = matches!(scrutiny, Scrutiny::Everything) || own.is_none();
             for place in places.chain(own) {
@@ -167,8 +171,8 @@ impl Atlas {
         (0..).zip(is_wanted).filter_map(|(inode, it)| it.then_some(inode)).chain(named).collect()
     }
 
-    pub(crate) fn last_loss_by(&self, moment: Moment) -> Option<Moment> {
-        self.losses[..self.losses.partition_point(|&loss| loss <= moment)].last().copied()
+    pub(crate) fn last_gap_by(&self, moment: Moment) -> Option<Moment> {
+        self.gaps[..self.gaps.partition_point(|&gap| gap <= moment)].last().copied()
     }
 
     pub(crate) fn precedes(&self, first: Moment, second: Moment) -> bool {
@@ -180,8 +184,8 @@ impl Atlas {
     }
 
     #[inline]
-    pub(crate) fn parent_of(&self, id: TenureId) -> InodeId {
-        self.ledger.symbols.parent(self.tenures[id].place)
+    pub(crate) fn parent_of(&self, id: IntervalId) -> InodeId {
+        self.ledger.symbols.parent(self.intervals[id].place)
     }
 
     /// The inode itself or, for a shard, its file.
@@ -192,32 +196,32 @@ impl Atlas {
 
     /// The last moment at which an inode has a name.
     pub(crate) fn last_moment(&self, inode: InodeId) -> Moment {
-        let last = self.tenures.name_at(inode, NEVER).map(|id| self.tenures[id]);
+        let last = self.intervals.name_at(inode, NEVER).map(|id| self.intervals[id]);
         last.map_or(NEVER, |it| it.end.saturating_sub(1).max(it.start)).min(self.sequence.last)
     }
 
     pub(crate) fn path_of(
         &self,
-        trail: &mut Trail<InodeId>,
+        path_cache: &mut PathCache<InodeId>,
         inode: InodeId,
         at: Moment,
     ) -> Vec<u8> {
-        trail.go(self, inode, at);
-        trail.path(None)
+        path_cache.seek(self, inode, at);
+        path_cache.path(None)
     }
 
     pub(crate) fn path_at(
         &self,
-        trail: &mut Trail<InodeId>,
+        path_cache: &mut PathCache<InodeId>,
         place: PlaceId,
         at: Moment,
     ) -> Vec<u8> {
-        trail.go(self, self.ledger.symbols.parent(place), at);
-        trail.path(Some(self.ledger.symbols.name(place)))
+        path_cache.seek(self, self.ledger.symbols.parent(place), at);
+        path_cache.path(Some(self.ledger.symbols.name(place)))
     }
 }
 
-impl Tree for Atlas {
+impl TreeHistory for Atlas {
     type Key = InodeId;
 
     fn gfid(&self, inode: InodeId) -> Uuid {
@@ -225,13 +229,14 @@ impl Tree for Atlas {
     }
 
     #[inline]
-    fn step(&self, inode: InodeId, moment: Moment) -> Option<Step<'_, InodeId>> {
-        let tenure = &self.tenures[self.tenures.name_at(inode, moment)?];
-        let is_lasting = tenure.covers(moment) && self.tenures.inode(inode).kind == Kind::Directory;
-        Some(Step {
-            parent: self.ledger.symbols.parent(tenure.place),
-            name: self.ledger.symbols.name(tenure.place).into(),
-            during: if is_lasting { tenure.start..tenure.end } else { moment..moment + 1 },
+    fn parent_link(&self, inode: InodeId, moment: Moment) -> Option<ParentLink<'_, InodeId>> {
+        let interval = &self.intervals[self.intervals.name_at(inode, moment)?];
+        let is_lasting =
+            interval.covers(moment) && self.intervals.inode(inode).kind == InodeKind::Directory;
+        Some(ParentLink {
+            parent: self.ledger.symbols.parent(interval.place),
+            name: self.ledger.symbols.name(interval.place).into(),
+            during: if is_lasting { interval.start..interval.end } else { moment..moment + 1 },
         })
     }
 }

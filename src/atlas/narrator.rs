@@ -6,13 +6,17 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use super::bricks::Question;
-use super::{Atlas, AtlasError, BEFORE_LOG, Bricks, Kind, Moment, NEVER, Step, Trail, Tree};
+use super::bricks::InodeLookup;
+use super::{
+    Atlas, AtlasError, BEFORE_LOG, Bricks, InodeKind, Moment, NEVER, ParentLink, PathCache,
+    TreeHistory,
+};
 use crate::format::{Change, Entry, Place, ROOT_GFID, Record};
 use crate::journal::Origin;
 
-/// Beyond this many names, those of files that the bricks can tell again are forgotten.
-const MAX_TOLD: usize = 1 << 20;
+/// Beyond this many remembered names, those of files are dropped if there are bricks on which to
+/// look them up again.
+const MAX_LATEST_NAMES: usize = 1 << 20;
 
 /// A record's paths. Each starts with `/`, the volume's top, or else with `<gfid:…>`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,27 +31,30 @@ pub struct Paths {
 /// Gives each record of a stream the paths that it had at the time.
 #[derive(Debug)]
 pub struct Narrator {
-    story: Story,
+    tree: StreamTree,
     bricks: Bricks,
-    trail: Trail<Uuid>,
-    /// The pages of each file, and of the last one asked about.
-    pages: HashMap<PathBuf, Vec<usize>>,
+    path_cache: PathCache<Uuid>,
+    /// The indexes of each changelog's row groups. `current` caches them for the last one used.
+    groups: HashMap<PathBuf, Vec<usize>>,
     current: Option<(Arc<Origin>, Vec<usize>)>,
     unresolved: u64,
 }
 
-/// The atlas, and over it what the stream itself has said.
+/// The tree according to the atlas, overridden by the names that were seen in the stream or looked
+/// up on the bricks since.
 #[derive(Debug)]
-struct Story {
+struct StreamTree {
     atlas: Atlas,
-    told: HashMap<Uuid, Told>,
-    /// A net change moves a directory at another point than the log did, so only its word counts.
+    latest: HashMap<Uuid, LatestName>,
+    /// Whether the stream is a net change. That can rename a directory at another point than the
+    /// log did, so directories start where they were when the window opened, and only the stream
+    /// moves them.
     is_net_change: bool,
 }
 
 #[derive(Debug)]
-struct Told {
-    /// `None` if the bricks were asked in vain.
+struct LatestName {
+    /// The parent and the name. `None` if a lookup on the bricks found no name.
     place: Option<(Uuid, Vec<u8>)>,
     is_file: bool,
 }
@@ -55,18 +62,25 @@ struct Told {
 impl Narrator {
     /// For the records of the atlas's window as they were logged, and for any that follow it.
     pub fn of_records(atlas: Atlas, bricks: Bricks) -> Self {
-        let mut pages: HashMap<PathBuf, Vec<usize>> = HashMap::new();
-        for (number, page) in atlas.ledger.pages.iter().enumerate() {
-            pages.entry(page.origin.file.clone()).or_default().push(number);
+        let mut groups: HashMap<PathBuf, Vec<usize>> = HashMap::new();
+        for (number, group) in atlas.ledger.groups.iter().enumerate() {
+            groups.entry(group.origin.file.clone()).or_default().push(number);
         }
-        let story = Story { atlas, told: HashMap::new(), is_net_change: false };
-        Narrator { story, bricks, trail: Trail::new(), pages, current: None, unresolved: 0 }
+        let tree = StreamTree { atlas, latest: HashMap::new(), is_net_change: false };
+        Narrator {
+            tree,
+            bricks,
+            path_cache: PathCache::new(),
+            groups,
+            current: None,
+            unresolved: 0,
+        }
     }
 
     /// For their net change: each path holds once the operations before it are applied.
     pub fn of_net_change(atlas: Atlas, bricks: Bricks) -> Self {
         let mut narrator = Narrator::of_records(atlas, bricks);
-        narrator.story.is_net_change = true;
+        narrator.tree.is_net_change = true;
         narrator
     }
 
@@ -82,13 +96,13 @@ impl Narrator {
         record: &Record<'_>,
     ) -> Result<Paths, AtlasError> {
         let logged = self.moment_of(origin, record);
-        let moment = logged.unwrap_or(self.story.atlas.sequence.last);
+        let moment = logged.unwrap_or(self.tree.atlas.sequence.last);
         let mut path_in = |directory, name: Option<&[u8]>| {
-            self.trail.go(&self.story, directory, moment);
-            while logged.is_none() && !self.trail.is_resolved() && self.ask_for_top()? {
-                self.trail.go(&self.story, directory, moment);
+            self.path_cache.seek(&self.tree, directory, moment);
+            while logged.is_none() && !self.path_cache.is_resolved() && self.look_up_path_start()? {
+                self.path_cache.seek(&self.tree, directory, moment);
             }
-            Ok::<_, AtlasError>(self.trail.path(name))
+            Ok::<_, AtlasError>(self.path_cache.path(name))
         };
         let paths = match &record.change {
             Change::Entry(entry) => {
@@ -107,82 +121,98 @@ impl Narrator {
     /// Takes note of a record whose paths are not wanted.
     pub fn skip(&mut self, origin: &Arc<Origin>, record: &Record<'_>) {
         if let Change::Entry(entry) = &record.change
-            && (self.story.is_net_change || self.moment_of(origin, record).is_none())
+            && (self.tree.is_net_change || self.moment_of(origin, record).is_none())
         {
-            self.hear(record.gfid, entry);
+            self.note_entry(record.gfid, entry);
         }
     }
 
     /// `None` for a record that was logged after the atlas was read.
     fn moment_of(&mut self, origin: &Arc<Origin>, record: &Record<'_>) -> Option<Moment> {
         self.current.take_if(|(last, _)| !Arc::ptr_eq(last, origin));
-        let pages = || (origin.clone(), self.pages.get(&origin.file).cloned().unwrap_or_default());
-        let (_, pages) = self.current.get_or_insert_with(pages);
-        let Atlas { ledger, sequence, .. } = &self.story.atlas;
-        let begun = pages.partition_point(|&page| ledger.pages[page].offset <= record.offset);
-        let page = &ledger.pages[*pages[..begun].last()?];
-        // Each open changelog has the same name.
-        let row = ledger.row_at(page, record.offset).filter(|&row| {
-            page.origin.opened_at == origin.opened_at
+        let groups =
+            || (origin.clone(), self.groups.get(&origin.file).cloned().unwrap_or_default());
+        let (_, groups) = self.current.get_or_insert_with(groups);
+        let Atlas { ledger, sequence, .. } = &self.tree.atlas;
+        let begun = groups.partition_point(|&group| ledger.groups[group].offset <= record.offset);
+        let group = &ledger.groups[*groups[..begun].last()?];
+        // The open changelog is always called `CHANGELOG`, so after a rollover the same path and
+        // offset can hold another record.
+        let row = ledger.row_at(group, record.offset).filter(|&row| {
+            group.origin.opened_at == origin.opened_at
                 && ledger.symbols.gfid(ledger.row(row).inode) == record.gfid
         })?;
         Some(sequence.moment(row))
     }
 
-    fn hear(&mut self, gfid: Uuid, entry: &Entry<'_>) {
+    fn note_entry(&mut self, gfid: Uuid, entry: &Entry<'_>) {
         let place = entry.new_place().unwrap_or(entry.place());
         let place = Some((place.parent, place.name.bytes().into_owned()));
-        let told = &mut self.story.told;
+        let latest = &mut self.tree.latest;
         let is_file = match entry {
             Entry::Unlink { .. } | Entry::Rmdir { .. } => {
-                if told.get(&gfid).is_some_and(|told| told.place == place) {
-                    told.remove(&gfid);
+                if latest.get(&gfid).is_some_and(|latest| latest.place == place) {
+                    latest.remove(&gfid);
                 }
-                return self.trail.forget(gfid);
+                return self.path_cache.forget(gfid);
             }
-            Entry::Link { .. } if told.contains_key(&gfid) => return,
+            Entry::Link { .. } if latest.contains_key(&gfid) => return,
             Entry::Mkdir { .. } => false,
-            Entry::Rename { .. } => told.get(&gfid).is_some_and(|told| told.is_file),
+            Entry::Rename { .. } => latest.get(&gfid).is_some_and(|latest| latest.is_file),
             _ => true,
         };
-        if told.len() >= MAX_TOLD && told.len() == told.capacity() && self.bricks.are_at_hand() {
-            told.retain(|_, told| !told.is_file);
+        if latest.len() >= MAX_LATEST_NAMES
+            && latest.len() == latest.capacity()
+            && self.bricks.are_at_hand()
+        {
+            latest.retain(|_, latest| !latest.is_file);
         }
-        told.insert(gfid, Told { place, is_file });
-        self.trail.forget(gfid);
+        latest.insert(gfid, LatestName { place, is_file });
+        self.path_cache.forget(gfid);
     }
 
-    /// Asks the bricks about the inode at which the trail ends, unless they have been.
-    fn ask_for_top(&mut self) -> Result<bool, AtlasError> {
-        let top = self.trail.key(0).filter(|gfid| !self.story.told.contains_key(gfid));
+    /// Looks up on the bricks the inode at which the cached path starts, whose name is unknown.
+    /// Returns false if that has been tried before.
+    fn look_up_path_start(&mut self) -> Result<bool, AtlasError> {
+        let top = self.path_cache.key(0).filter(|gfid| !self.tree.latest.contains_key(gfid));
         let Some(gfid) = top else { return Ok(false) };
-        let found = self.bricks.find(&[Question { gfid, may_be_directory: true }])?.pop().flatten();
+        let found =
+            self.bricks.find(&[InodeLookup { gfid, may_be_directory: true }])?.pop().flatten();
         let is_file = found.as_ref().is_none_or(|found| !found.is_directory);
         let place = found.and_then(|found| found.names.into_iter().next());
-        self.story.told.insert(gfid, Told { place, is_file });
-        self.trail.forget(gfid);
+        self.tree.latest.insert(gfid, LatestName { place, is_file });
+        self.path_cache.forget(gfid);
         Ok(true)
     }
 }
 
-impl Tree for Story {
+impl TreeHistory for StreamTree {
     type Key = Uuid;
 
     fn gfid(&self, gfid: Uuid) -> Uuid {
         gfid
     }
 
-    fn step(&self, gfid: Uuid, moment: Moment) -> Option<Step<'_, Uuid>> {
-        if let Some(told) = self.told.get(&gfid).filter(|_| gfid != ROOT_GFID) {
-            let (parent, name) = told.place.as_ref()?;
-            return Some(Step { parent: *parent, name: name.into(), during: BEFORE_LOG..NEVER });
+    fn parent_link(&self, gfid: Uuid, moment: Moment) -> Option<ParentLink<'_, Uuid>> {
+        if let Some(latest) = self.latest.get(&gfid).filter(|_| gfid != ROOT_GFID) {
+            let (parent, name) = latest.place.as_ref()?;
+            return Some(ParentLink {
+                parent: *parent,
+                name: name.into(),
+                during: BEFORE_LOG..NEVER,
+            });
         }
         let inode = self.atlas.ledger.symbols.inode(gfid)?;
         let is_fixed =
-            self.is_net_change && self.atlas.tenures.inode(inode).kind == Kind::Directory;
-        let step =
-            self.atlas.step(inode, if is_fixed { self.atlas.sequence.start } else { moment })?;
-        let during = if is_fixed { BEFORE_LOG..NEVER } else { step.during };
-        Some(Step { parent: self.atlas.gfid(step.parent), name: step.name, during })
+            self.is_net_change && self.atlas.intervals.inode(inode).kind == InodeKind::Directory;
+        let parent_link = self
+            .atlas
+            .parent_link(inode, if is_fixed { self.atlas.sequence.start } else { moment })?;
+        let during = if is_fixed { BEFORE_LOG..NEVER } else { parent_link.during };
+        Some(ParentLink {
+            parent: self.atlas.gfid(parent_link.parent),
+            name: parent_link.name,
+            during,
+        })
     }
 }

@@ -1,40 +1,46 @@
 //! Renames that a sharded volume logs with a nil GFID for the new parent. No I/O.
 
 use super::Atlas;
+use super::intervals::{EndCause, IntervalId, NameInterval, StartCause};
 use super::symbols::{InodeId, PlaceId};
-use super::tenure::{Arrival, Ending, Tenure, TenureId};
 
 /// How many of an inode's latest names are searched, so that a busy one costs no more than others.
-const REACH: usize = 256;
+const MAX_NAMES_SEARCHED: usize = 256;
 
 impl Atlas {
-    fn parentless(&self, inode: InodeId) -> impl Iterator<Item = TenureId> {
-        let latest = self.tenures.of_inode(inode).take(self.nowhere.map_or(0, |_| REACH));
-        latest.filter(|&id| self.is_open(id) && Some(self.parent_of(id)) == self.nowhere)
+    fn parentless(&self, inode: InodeId) -> impl Iterator<Item = IntervalId> {
+        let latest =
+            self.intervals.of_inode(inode).take(self.nil_parent.map_or(0, |_| MAX_NAMES_SEARCHED));
+        latest.filter(|&id| self.is_open(id) && Some(self.parent_of(id)) == self.nil_parent)
     }
 
-    /// Whether it had no parent, and something better has been learnt since.
-    pub(crate) fn is_withdrawn(&self, tenure: &Tenure) -> bool {
-        tenure.start == tenure.end && Some(self.ledger.symbols.parent(tenure.place)) == self.nowhere
+    /// Whether this interval has a nil parent and was emptied, because the real parent was found or
+    /// the name turned out to be gone.
+    pub(crate) fn is_dropped_nil_parent(&self, interval: &NameInterval) -> bool {
+        interval.start == interval.end
+            && Some(self.ledger.symbols.parent(interval.place)) == self.nil_parent
     }
 
-    /// `inode` has `place`. If no record brought it there, a rename to that name did.
+    /// Called when `inode` is known to have `place`. If an earlier rename gave it the same name
+    /// under a nil parent, that rename must have led here, so its interval is moved to `place`.
     pub(super) fn learn_parent(&mut self, inode: InodeId, place: PlaceId) {
         let symbols = &self.ledger.symbols;
-        let has_name = |&id: &TenureId| symbols.name(self.tenures[id].place) == symbols.name(place);
+        let has_name =
+            |&id: &IntervalId| symbols.name(self.intervals[id].place) == symbols.name(place);
         let Some(id) = self.parentless(inode).find(has_name) else { return };
-        if !self.tenures.latest(inode, place).is_some_and(|known| self.is_open(known)) {
-            let start = self.tenures[id].start;
-            self.tenures[id].close(start, Ending::Moved);
-            self.take_name(inode, place, start, Arrival::Moved);
+        if !self.intervals.latest(inode, place).is_some_and(|known| self.is_open(known)) {
+            let start = self.intervals[id].start;
+            self.intervals[id].close(start, EndCause::Moved);
+            self.take_name(inode, place, start, StartCause::Moved);
         }
     }
 
-    /// The bricks have told all of `inode`'s names, so one that still has no parent is gone.
+    /// Drops the names of `inode` that still have a nil parent. Every brick has been asked and none
+    /// has such a name, so it is gone.
     pub(super) fn drop_parentless(&mut self, inode: InodeId) {
         for id in self.parentless(inode).collect::<Vec<_>>() {
-            let start = self.tenures[id].start;
-            self.tenures[id].close(start, Ending::Removed);
+            let start = self.intervals[id].start;
+            self.intervals[id].close(start, EndCause::Removed);
         }
     }
 }

@@ -1,14 +1,15 @@
 //! One order for the records of several bricks.
 //!
-//! What several bricks logged alike is one event, and comes after everything that any of them
-//! logged before it. Otherwise bricks take turns by rollover time.
+//! Identical ENTRY records from several bricks are one event, which comes after everything that any
+//! of those bricks logged before it. Other records are ordered by their changelogs' rollover times.
 
 use rayon::slice::ParallelSliceMut;
 
-use super::Scope;
-use super::ledger::{Ledger, Page, RowId};
+use super::WindowScope;
+use super::ledger::{Ledger, RowGroup, RowId};
 
-/// The state of the tree after this many events. The n-th event happens at moment n.
+/// A position in the merged order of events, not a clock time. The n-th event happens at moment n,
+/// and the tree "at moment n" includes its effect.
 pub(crate) type Moment = u32;
 pub(crate) const BEFORE_LOG: Moment = 0;
 pub(crate) const NEVER: Moment = Moment::MAX;
@@ -23,16 +24,16 @@ pub(crate) struct Sequence {
     pub end: Moment,
     pub last: Moment,
     /// With one brick, the order is that of the rows.
-    merged: Option<Merged>,
+    merged: Option<MergedOrder>,
 }
 
 #[derive(Debug, Default)]
-struct Merged {
+struct MergedOrder {
     /// A row for each event.
     order: Vec<RowId>,
     moments: Vec<Moment>,
-    /// The rows of one event form a ring.
-    twins: Vec<RowId>,
+    /// For each row, the next row of the same event, as a circular list.
+    duplicates: Vec<RowId>,
     /// The events that every brick logged.
     barriers: Vec<Moment>,
 }
@@ -43,9 +44,10 @@ impl Sequence {
             return Merger::new(ledger).run();
         }
         let last = ledger.rows.len() as Moment;
-        let first_page = ledger.pages.iter().find(|page| page.scope != Scope::Before);
-        let start = first_page.map_or(last, |page| page.rows.start);
-        let end = ledger.pages_within().last().map_or(start, |page| page.rows.end);
+        let first_group = ledger.groups.iter().find(|group| group.scope != WindowScope::Before);
+        let start = first_group.map_or(last, |group| group.rows.start);
+        let end = ledger.groups_within().last().map_or(start, |group| group.rows.end);
+        debug_assert!(start <= end && end <= last);
         Sequence { start, end, last, merged: None }
     }
 
@@ -60,21 +62,22 @@ impl Sequence {
     }
 
     /// The rows in which bricks logged the event at `moment`.
-    pub fn witnesses(&self, moment: Moment) -> impl Iterator<Item = RowId> {
-        ring(self.merged.as_ref().map_or(&[], |merged| &merged.twins), self.row(moment))
+    pub fn rows_at(&self, moment: Moment) -> impl Iterator<Item = RowId> {
+        ring(self.merged.as_ref().map_or(&[], |merged| &merged.duplicates), self.row(moment))
     }
 
     /// Whether one brick logged both events.
     pub(super) fn share_brick(&self, ledger: &Ledger, first: Moment, second: Moment) -> bool {
-        let bricks = |moment| self.witnesses(moment).map(|row| ledger.origin(row).brick_number);
+        let bricks = |moment| self.rows_at(moment).map(|row| ledger.origin(row).brick_number);
         self.merged.is_none()
             || first == BEFORE_LOG
             || bricks(first).any(|brick| bricks(second).any(|other| other == brick))
     }
 
-    /// Whether `first` is known to precede `second`, and is not merely put before it.
+    /// Whether `first` really happened before `second`. The merged order alone does not prove that,
+    /// since it also orders events of different bricks that may have been concurrent.
     pub fn precedes(&self, ledger: &Ledger, first: Moment, second: Moment) -> bool {
-        let Some(Merged { barriers, .. }) = &self.merged else { return first < second };
+        let Some(MergedOrder { barriers, .. }) = &self.merged else { return first < second };
         let barriers_before = |moment| barriers.partition_point(|&barrier| barrier < moment);
         let origin = |moment| ledger.origin(self.row(moment));
         first < second
@@ -84,18 +87,21 @@ impl Sequence {
     }
 }
 
-fn ring(twins: &[RowId], first: RowId) -> impl Iterator<Item = RowId> {
-    let next = move |&row: &RowId| twins.get(row as usize).copied().filter(|&next| next != first);
+fn ring(duplicates: &[RowId], first: RowId) -> impl Iterator<Item = RowId> {
+    let next =
+        move |&row: &RowId| duplicates.get(row as usize).copied().filter(|&next| next != first);
     std::iter::successors(Some(first), next)
 }
 
-/// Within a few seconds, a brick's n-th record of one wording is another brick's n-th.
-fn find_twins(ledger: &Ledger) -> Vec<RowId> {
+/// Links the rows in which different bricks logged the same operation. Among identical records, a
+/// brick's n-th is matched with another brick's n-th, unless their changelogs are more than
+/// `SLACK_SECONDS` apart.
+fn find_duplicates(ledger: &Ledger) -> Vec<RowId> {
     let all = (0..).zip(&ledger.rows).filter(|(_, row)| row.is_entry());
-    let wording = all.map(|(id, row)| ((row.place, row.inode, row.verb(), row.new_place()), id));
-    let mut entries: Vec<(_, RowId)> = wording.collect();
+    let keyed = all.map(|(id, row)| ((row.place, row.inode, row.op(), row.new_place()), id));
+    let mut entries: Vec<(_, RowId)> = keyed.collect();
     entries.par_sort_unstable();
-    let mut twins: Vec<RowId> = (0..ledger.rows.len() as RowId).collect();
+    let mut duplicates: Vec<RowId> = (0..ledger.rows.len() as RowId).collect();
     let (mut events, mut matched) = (Vec::new(), vec![0; ledger.bricks.len()]);
     for alike in entries.chunk_by(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1) {
         events.clear();
@@ -109,48 +115,50 @@ fn find_twins(ledger: &Ledger) -> Vec<RowId> {
             let next = &mut matched[origin.brick_number];
             *next += events[*next..].iter().take_while(|event| is_long_past(event)).count();
             match events.get(*next) {
-                Some(&event) => twins.swap(event as usize, row as usize),
+                Some(&event) => duplicates.swap(event as usize, row as usize),
                 None => events.push(row),
             }
             *next += 1;
         }
     }
-    twins
+    duplicates
 }
 
 struct Merger<'a> {
     ledger: &'a Ledger,
-    merged: Merged,
-    /// For each brick, the rows that are not yet in the order, latest page first.
+    merged: MergedOrder,
+    /// For each brick, the rows that are not yet in the order, latest row group first.
     pending: Vec<Vec<std::ops::Range<RowId>>>,
 }
 
 impl<'a> Merger<'a> {
     fn new(ledger: &'a Ledger) -> Self {
         let mut pending = vec![Vec::new(); ledger.bricks.len()];
-        for page in ledger.pages.iter().rev().filter(|page| !page.rows.is_empty()) {
-            pending[page.origin.brick_number].push(page.rows.clone());
+        for group in ledger.groups.iter().rev().filter(|group| !group.rows.is_empty()) {
+            pending[group.origin.brick_number].push(group.rows.clone());
         }
         let moments = vec![BEFORE_LOG; ledger.rows.len()];
-        let merged = Merged { twins: find_twins(ledger), moments, ..Merged::default() };
+        let merged =
+            MergedOrder { duplicates: find_duplicates(ledger), moments, ..MergedOrder::default() };
         Merger { ledger, merged, pending }
     }
 
     fn run(mut self) -> Sequence {
-        // After a clock went back, an early name can follow a changelog of the window.
+        // After a clock went back, a changelog whose time is before the window can follow one that
+        // is within it. It must not be moved ahead of that one.
         let mut has_begun = vec![false; self.pending.len()];
-        let start = self.take_pages(|page| {
-            has_begun[page.origin.brick_number] |= page.scope != Scope::Before;
-            !has_begun[page.origin.brick_number]
+        let start = self.take_groups(|group| {
+            has_begun[group.origin.brick_number] |= group.scope != WindowScope::Before;
+            !has_begun[group.origin.brick_number]
         });
-        let end = self.take_pages(|page| page.scope == Scope::Within);
-        let last = self.take_pages(|_| true);
+        let end = self.take_groups(|group| group.scope == WindowScope::Within);
+        let last = self.take_groups(|_| true);
         Sequence { start, end, last, merged: Some(self.merged) }
     }
 
-    fn take_pages(&mut self, mut is_due: impl FnMut(&Page) -> bool) -> Moment {
-        for page in self.ledger.pages.iter().filter(|page| is_due(page)) {
-            self.take_rows(page.origin.brick_number, page.rows.end);
+    fn take_groups(&mut self, mut is_due: impl FnMut(&RowGroup) -> bool) -> Moment {
+        for group in self.ledger.groups.iter().filter(|group| is_due(group)) {
+            self.take_rows(group.origin.brick_number, group.rows.end);
         }
         self.merged.order.len() as Moment
     }
@@ -159,7 +167,8 @@ impl<'a> Merger<'a> {
         self.pending[brick].last().map_or(RowId::MAX, |rows| rows.start)
     }
 
-    /// Takes a brick's rows below `limit`, and what other bricks logged before their twins.
+    /// Appends a brick's rows below `limit` to the order. Before a row that other bricks logged
+    /// too, it appends what those bricks logged earlier.
     fn take_rows(&mut self, brick: usize, limit: RowId) {
         let mut waiting = vec![(brick, limit)];
         while let Some(&(brick, limit)) = waiting.last() {
@@ -169,17 +178,19 @@ impl<'a> Merger<'a> {
                 continue;
             }
             if self.merged.moments[row as usize] == BEFORE_LOG {
-                let twins = ring(&self.merged.twins, row).skip(1);
-                let mut twins = twins.map(|twin| (self.ledger.origin(twin).brick_number, twin));
-                // Bricks can log concurrent operations in opposite orders. Then one must give way.
-                let lags = |&(other, twin): &(usize, RowId)| {
-                    self.head(other) < twin && waiting.iter().all(|&(brick, _)| brick != other)
+                let duplicates = ring(&self.merged.duplicates, row).skip(1);
+                let mut duplicates = duplicates
+                    .map(|duplicate| (self.ledger.origin(duplicate).brick_number, duplicate));
+                // Bricks can log concurrent operations in opposite orders. A brick that is already
+                // waiting is not waited for, or this would never end.
+                let lags = |&(other, duplicate): &(usize, RowId)| {
+                    self.head(other) < duplicate && waiting.iter().all(|&(brick, _)| brick != other)
                 };
-                if let Some(laggard) = twins.find(lags) {
+                if let Some(laggard) = duplicates.find(lags) {
                     waiting.push(laggard);
                     continue;
                 }
-                drop(twins);
+                drop(duplicates);
                 self.take_event(row);
             }
             self.pending[brick].pop_if(|rows| {
@@ -190,11 +201,11 @@ impl<'a> Merger<'a> {
     }
 
     fn take_event(&mut self, row: RowId) {
-        let Merged { order, moments, twins, barriers } = &mut self.merged;
+        let MergedOrder { order, moments, duplicates, barriers } = &mut self.merged;
         order.push(row);
         let moment = order.len() as Moment;
-        ring(twins, row).for_each(|twin| moments[twin as usize] = moment);
-        if ring(twins, row).count() == self.pending.len() {
+        ring(duplicates, row).for_each(|duplicate| moments[duplicate as usize] = moment);
+        if ring(duplicates, row).count() == self.pending.len() {
             barriers.push(moment);
         }
     }

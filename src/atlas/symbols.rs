@@ -20,14 +20,15 @@ pub(crate) struct Symbols {
     /// For each place, its directory and where its name ends in `text`.
     places: Vec<(InodeId, u32)>,
     text: Vec<u8>,
-    /// A table for each directory: the few that are busy at one time then stay in the cache.
-    directories: HashMap<u128, Directory>,
-    /// Seeded, since a client can choose names.
+    /// Each directory has its own table of names, so that the few directories that are busy at one
+    /// time stay in the CPU cache.
+    directories: HashMap<u128, DirectoryNames>,
+    /// Randomly seeded, since a client could otherwise choose names that collide.
     pub(super) hasher: DefaultHashBuilder,
 }
 
 #[derive(Debug)]
-struct Directory {
+struct DirectoryNames {
     inode: InodeId,
     names: HashTable<(NameHash, PlaceId)>,
 }
@@ -41,7 +42,7 @@ impl NameHash {
         NameHash(hasher.hash_one(name) as u32)
     }
 
-    /// The table looks at both ends of a hash.
+    /// hashbrown uses both the low and the high bits of a 64-bit hash, so both halves must vary.
     fn widened(self) -> u64 {
         u64::from(self.0) << 32 | u64::from(self.0)
     }
@@ -73,7 +74,7 @@ impl Symbols {
         self.text.len()
     }
 
-    /// The inodes that a name lies in.
+    /// The inodes that are the parent of some name.
     pub(super) fn parents(&self) -> impl Iterator<Item = InodeId> {
         self.directories.values().map(|directory| directory.inode)
     }
@@ -114,10 +115,11 @@ impl Symbols {
 
     #[inline]
     pub(super) fn intern_hashed(&mut self, parent: Uuid, name: &[u8], hash: NameHash) -> PlaceId {
-        let Directory { inode, names } = match self.directories.get_mut(&parent.as_u128()) {
+        let DirectoryNames { inode, names } = match self.directories.get_mut(&parent.as_u128()) {
             Some(directory) => directory,
             None => {
-                let new = Directory { inode: self.intern_inode(parent), names: HashTable::new() };
+                let new =
+                    DirectoryNames { inode: self.intern_inode(parent), names: HashTable::new() };
                 self.directories.entry(parent.as_u128()).or_insert(new)
             }
         };

@@ -1,4 +1,4 @@
-//! Which part of a history a question is about.
+//! The part of a history that a command reports on.
 
 use std::path::PathBuf;
 
@@ -6,19 +6,20 @@ use hashbrown::HashMap;
 
 use crate::journal::{Finding, Gap, GapCause, History, Journal, Origin};
 
-/// Where a changelog lies, seen from a [`Window`].
+/// Whether a changelog comes before, within or after a [`Window`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
+pub(crate) enum WindowScope {
     Before,
     Within,
     After,
 }
 
-/// The changelogs that a question is about. The others are read too, but only for their names.
+/// The changelogs to report on. Those before and after them are read too, but only to resolve
+/// paths.
 #[derive(Debug)]
 pub struct Window {
-    pub(crate) scopes: HashMap<PathBuf, Scope>,
-    /// What is known to be missing from it before any changelog is read.
+    pub(crate) scopes: HashMap<PathBuf, WindowScope>,
+    /// The findings that are known before any changelog is read. `None` turns all reporting off.
     pub(crate) findings: Option<Vec<Finding>>,
 }
 
@@ -27,12 +28,12 @@ impl Window {
     pub fn new(part: &Journal, whole: &Journal) -> Self {
         let outside = |origin: &Origin| {
             let is_later = part.range().is_over_at(origin.opened_at);
-            (origin.file.clone(), if is_later { Scope::After } else { Scope::Before })
+            (origin.file.clone(), if is_later { WindowScope::After } else { WindowScope::Before })
         };
         let mut scopes: HashMap<_, _> =
             whole.histories().iter().flat_map(History::files).map(outside).collect();
         let within = part.histories().iter().flat_map(History::files);
-        scopes.extend(within.map(|origin| (origin.file.clone(), Scope::Within)));
+        scopes.extend(within.map(|origin| (origin.file.clone(), WindowScope::Within)));
         Window { scopes, findings: Some(part.findings().cloned().collect()) }
     }
 
@@ -41,12 +42,13 @@ impl Window {
         Window { findings: None, ..self }
     }
 
-    pub(crate) fn scope(&self, origin: &Origin) -> Scope {
-        self.scopes.get(&origin.file).copied().unwrap_or(Scope::Within)
+    pub(crate) fn scope(&self, origin: &Origin) -> WindowScope {
+        self.scopes.get(&origin.file).copied().unwrap_or(WindowScope::Within)
     }
 
-    /// Whether something that came to light while reading is about one of its changelogs.
-    pub(super) fn is_news(&self, finding: &Finding) -> bool {
+    /// Whether a finding from reading is about a changelog of the window, and has not been reported
+    /// already.
+    pub(super) fn should_report(&self, finding: &Finding) -> bool {
         let file = match finding {
             Finding::Note(note) => &note.file,
             Finding::Gap(Gap {
@@ -55,7 +57,7 @@ impl Window {
             }) => file,
             Finding::Gap(_) => return false,
         };
-        self.scopes.get(file) == Some(&Scope::Within)
+        self.scopes.get(file) == Some(&WindowScope::Within)
             && self.findings.as_ref().is_some_and(|known| !known.contains(finding))
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use clap::{ArgGroup, Args};
 
 use super::Verdict;
-use super::input::{Choice, Input, read_atlas, tell_unresolved};
+use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
 use crate::format::{Escaped, NameGlob, push_percent_encoded};
@@ -46,7 +46,7 @@ pub struct Changes {
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
-    choice: Choice,
+    filter_args: FilterArgs,
 }
 
 #[derive(Args)]
@@ -96,7 +96,8 @@ impl Changes {
         }
         let (part, whole) = self.input.open_with_whole()?;
         let start = stored.unwrap_or_else(|| Cursor::before(&part, &whole));
-        // What is committed must be what the caller has already acted on, and nothing newer.
+        // `--commit` must move the cursor only past the list that the caller has already processed.
+        // Reading on to the newest changelog would commit changes that it has not seen.
         let proposed = if self.commit { Cursor::load(&Cursor::proposal_path(path))? } else { None };
         let end = proposed.unwrap_or_else(|| start.advanced_through(&part));
         let start = if self.full { Cursor::default() } else { start };
@@ -122,8 +123,8 @@ impl Changes {
 
     /// Also returns whether the reader took all of the list.
     fn list(self, whole: Journal, window: &Window) -> anyhow::Result<(Verdict, bool)> {
-        let mut filter = self.choice.filter();
-        let mut printer = Printer::new(self.style, std::mem::take(&mut filter.names))?;
+        let mut filter = self.filter_args.filter();
+        let mut printer = ChangePrinter::new(self.style, std::mem::take(&mut filter.names))?;
         let mut bricks = Bricks::at_hand(&whole)?;
         let (atlas, verdict) = if self.full && bricks.are_all_at_hand() {
             (None, Verdict::Well)
@@ -146,13 +147,13 @@ impl Changes {
                 .map(|()| Doubts::default()),
         };
         match listed.and_then(|doubts| Ok(printer.flush().map(|()| doubts)?)) {
-            Ok(doubts) => tell(doubts),
+            Ok(doubts) => note_doubts(doubts),
             Err(AtlasError::Output(error)) if is_closed_pipe(&error) => {
                 return Ok((verdict, false));
             }
             Err(error) => bail!("{error}"),
         }
-        tell_unresolved(printer.unresolved, "line");
+        note_unresolved(printer.unresolved, "line");
         if self.full && atlas.is_some() {
             terminal::say(
                 "note: without the bricks, only the names that the changelogs mention are listed",
@@ -162,7 +163,7 @@ impl Changes {
     }
 }
 
-fn tell(Doubts { vanished, contested, suspect_removals, unlisted_directories, .. }: Doubts) {
+fn note_doubts(Doubts { vanished, contested, suspect_removals, unlisted_directories, .. }: Doubts) {
     for (count, noun, remark) in [
         (vanished, "changed inode", "left out: nameless in the log, and no longer on the bricks"),
         (contested, "name", "taken on several bricks in no known order, and listed for copying"),
@@ -183,11 +184,11 @@ fn tell(Doubts { vanished, contested, suspect_removals, unlisted_directories, ..
     }
 }
 
-struct Printer {
+struct ChangePrinter {
     style: Style,
     names: Vec<NameGlob>,
     spell: Spelling,
-    /// Spelled, and with a slash at its end.
+    /// The `--output-prefix`, escaped like a name. It is empty or ends with a slash.
     prefix: Vec<u8>,
     is_terminal: bool,
     buffer: Vec<u8>,
@@ -195,7 +196,7 @@ struct Printer {
     unresolved: u64,
 }
 
-impl Printer {
+impl ChangePrinter {
     fn new(style: Style, names: Vec<NameGlob>) -> io::Result<Self> {
         let is_raw = style.no_encode || style.null || style.json;
         let spell: Spelling = if is_raw { Vec::extend_from_slice } else { push_percent_encoded };
@@ -206,7 +207,7 @@ impl Printer {
             prefix.extend((!prefix.ends_with(b"/")).then_some(b'/'));
         }
         let (is_terminal, out) = (io::stdout().is_terminal(), raw_stdout()?);
-        Ok(Printer {
+        Ok(ChangePrinter {
             style,
             names,
             spell,

@@ -21,11 +21,11 @@ use crate::format::{Fop, NameGlob, RecordKind, parse_gfid};
 use crate::inspect::Filter;
 use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
 
-/// Less than this is read before a progress bar could be seen.
+/// Less input than this is read too quickly for a progress bar to be of use.
 const LONG_WORK_BYTES: u64 = 64 << 20;
 const MAX_JOBS: u64 = 1024;
 
-pub type Events = Box<dyn Iterator<Item = Result<Event, JournalError>> + Send>;
+pub type EventStream = Box<dyn Iterator<Item = Result<Event, JournalError>> + Send>;
 
 #[derive(Args)]
 pub struct Input {
@@ -58,7 +58,7 @@ impl Input {
         Ok(Journal::open(&self.paths, self.prepare()?)?)
     }
 
-    /// The journal of the range, and that of all times, which paths are resolved from.
+    /// The journal of the time range, and that of the whole history, from which paths are resolved.
     pub fn open_with_whole(&self) -> anyhow::Result<(Journal, Journal)> {
         Ok(Journal::open_with_whole(&self.paths, self.prepare()?)?)
     }
@@ -76,7 +76,7 @@ impl Input {
 }
 
 #[derive(Args)]
-pub struct Choice {
+pub struct FilterArgs {
     /// Only these types: entry, meta, data
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = kind)]
     kinds: Vec<RecordKind>,
@@ -108,7 +108,7 @@ fn gfid(text: &str) -> Result<Uuid, &'static str> {
     parse_gfid(text).ok_or("expected a GFID: 32 hex digits, with or without dashes")
 }
 
-impl Choice {
+impl FilterArgs {
     pub fn filter(self) -> Filter {
         let mut filter = Filter::default();
         (filter.kinds, filter.fops) = (self.kinds, self.fops);
@@ -137,8 +137,8 @@ pub fn read_atlas(
     Ok((atlas, verdict))
 }
 
-/// Says how many of some things have no path, unless all do.
-pub fn tell_unresolved(count: u64, noun: &str) {
+/// Prints a note if `count` items have a path that could not be resolved.
+pub fn note_unresolved(count: u64, noun: &str) {
     if count > 0 {
         terminal::say(format_args!(
             "note: {} with a path that cannot be resolved, shown as <gfid:…>; older changelogs or \
@@ -158,7 +158,11 @@ pub struct Reporter {
 impl Reporter {
     /// Starts reading. `prints` says that records go to standard output, where a bar at the same
     /// terminal would be in their way.
-    pub fn start(journal: Journal, follow: bool, prints: bool) -> anyhow::Result<(Self, Events)> {
+    pub fn start(
+        journal: Journal,
+        follow: bool,
+        prints: bool,
+    ) -> anyhow::Result<(Self, EventStream)> {
         let size = journal.size_bytes();
         let bar = if follow || size < LONG_WORK_BYTES || (prints && stdout().is_terminal()) {
             ProgressBar::hidden()

@@ -8,12 +8,14 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::Verdict;
-use super::input::{Choice, Input, read_atlas, tell_unresolved};
+use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use super::json::{print_json, with_bytes, with_path};
 use super::terminal::{self, counted, operation_name};
 use crate::atlas::{Bricks, Window};
 use crate::format::{Escaped, Fop, RecordKind};
-use crate::inspect::life::{Bearing, Happening, Holder, Life, Target, life};
+use crate::inspect::file_history::{
+    FileEvent, FileHistory, LogTarget, Relation, TargetInode, file_history,
+};
 use crate::journal::{Origin, Utc};
 
 /// The width of a time, and of two with ` to ` between them.
@@ -34,50 +36,56 @@ pub struct Log {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    choice: Choice,
+    filter_args: FilterArgs,
 }
 
 impl Log {
     pub fn run(self) -> anyhow::Result<Verdict> {
-        let target = Target::parse(self.target.as_bytes());
+        let target = LogTarget::parse(self.target.as_bytes());
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
         let scrutiny = target.scrutiny(&mut bricks)?;
         let (atlas, verdict) =
-            read_atlas(whole, &window, &self.choice.filter(), (&mut bricks, scrutiny))?;
-        let life = life(&atlas, &target);
+            read_atlas(whole, &window, &self.filter_args.filter(), (&mut bricks, scrutiny))?;
+        let file_history = file_history(&atlas, &target);
         let is_resolved =
-            |it: &Happening| it.new_path.iter().chain([&it.path]).all(|it| it.starts_with(b"/"));
-        let unresolved = life.events.iter().filter(|event| !is_resolved(event)).count() as u64;
+            |it: &FileEvent| it.new_path.iter().chain([&it.path]).all(|it| it.starts_with(b"/"));
+        let unresolved =
+            file_history.events.iter().filter(|event| !is_resolved(event)).count() as u64;
         if self.json {
-            let events: Value = life.events.iter().map(|event| event_json(&life, event)).collect();
-            let holders: Value = life.holders.iter().map(holder_json).collect();
+            let events: Value =
+                file_history.events.iter().map(|event| event_json(&file_history, event)).collect();
+            let target_inodes: Value =
+                file_history.target_inodes.iter().map(target_inode_json).collect();
             let all = json!({
-                "inodes": holders,
+                "inodes": target_inodes,
                 "events": events,
-                "not_logged": silences(&life),
+                "not_logged": not_logged(&file_history),
                 "unresolved": unresolved,
             });
             print_json(&with_bytes(all, "target", Some(self.target.as_bytes())))?;
         } else {
-            terminal::print(&text(self.target.as_bytes(), &life)?)?;
+            terminal::print(&text(self.target.as_bytes(), &file_history)?)?;
         }
-        tell_unresolved(unresolved, "event");
+        note_unresolved(unresolved, "event");
         Ok(verdict)
     }
 }
 
-fn text(target: &[u8], life: &Life) -> Result<String, fmt::Error> {
-    let inodes = counted(life.holders.len() as u64, "inode");
-    let mut text =
-        format!("{}: {inodes}, {}\n", Escaped(target), counted(life.events.len() as u64, "event"));
-    for (number, holder) in (1..).zip(&life.holders) {
-        writeln!(text, "  #{number} {} {}", holder.gfid, fate(holder))?;
+fn text(target: &[u8], file_history: &FileHistory) -> Result<String, fmt::Error> {
+    let inodes = counted(file_history.target_inodes.len() as u64, "inode");
+    let mut text = format!(
+        "{}: {inodes}, {}\n",
+        Escaped(target),
+        counted(file_history.events.len() as u64, "event")
+    );
+    for (number, target_inode) in (1..).zip(&file_history.target_inodes) {
+        writeln!(text, "  #{number} {} {}", target_inode.gfid, describe_end(target_inode))?;
     }
-    text.extend((!life.events.is_empty()).then_some('\n'));
-    for event in &life.events {
+    text.extend((!file_history.events.is_empty()).then_some('\n'));
+    for event in &file_history.events {
         let window = event.sources.first().map(|(origin, _)| window(origin)).unwrap_or_default();
-        let (number, operation) = (event.holder + 1, event_name(event));
+        let (number, operation) = (event.target_inode + 1, event_name(event));
         write!(text, "{window:WINDOW_COLUMNS$} #{number} {operation:8} {}", Escaped(&event.path))?;
         if let Some(path) = &event.new_path {
             write!(text, " -> {}", Escaped(path))?;
@@ -85,12 +93,12 @@ fn text(target: &[u8], life: &Life) -> Result<String, fmt::Error> {
         if let Some(it) = event.ownership {
             write!(text, " ({:06o} {}:{})", it.mode.masked(), it.uid, it.gid)?;
         }
-        match event.bearing {
-            Bearing::Own => writeln!(text),
-            Bearing::Replaced => writeln!(text, " by a RENAME of {}", event.gfid),
-            Bearing::FalseRemoval => writeln!(text, " (logged, but the name lived on)"),
-            Bearing::Shard => writeln!(text, " (its shard {})", event.gfid),
-            Bearing::ParentRenamed => {
+        match event.relation {
+            Relation::Own => writeln!(text),
+            Relation::Replaced => writeln!(text, " by a RENAME of {}", event.gfid),
+            Relation::FalseRemoval => writeln!(text, " (logged, but the name lived on)"),
+            Relation::Shard => writeln!(text, " (its shard {})", event.gfid),
+            Relation::ParentRenamed => {
                 writeln!(text, " by a RENAME of the directory {}", event.gfid)
             }
         }?;
@@ -105,7 +113,7 @@ fn text(target: &[u8], life: &Life) -> Result<String, fmt::Error> {
         }
     }
     text += "\nThe log does not hold:\n";
-    silences(life).iter().try_for_each(|silence| writeln!(text, "  - {silence}"))?;
+    not_logged(file_history).iter().try_for_each(|omission| writeln!(text, "  - {omission}"))?;
     Ok(text)
 }
 
@@ -115,69 +123,78 @@ fn window(origin: &Origin) -> String {
     format!("{:TIME_COLUMNS$} to {end}", time(origin.opened_at, "?"))
 }
 
-fn event_name(event: &Happening) -> String {
-    match event.bearing {
-        Bearing::Replaced => "REPLACED".into(),
-        Bearing::ParentRenamed => "MOVED".into(),
+fn event_name(event: &FileEvent) -> String {
+    match event.relation {
+        Relation::Replaced => "REPLACED".into(),
+        Relation::ParentRenamed => "MOVED".into(),
         _ => operation_name(event.kind, event.fop),
     }
 }
 
-fn type_name(holder: &Holder) -> Option<&'static str> {
-    holder.is_directory.map(|is_directory| if is_directory { "directory" } else { "file" })
+fn type_name(target_inode: &TargetInode) -> Option<&'static str> {
+    target_inode.is_directory.map(|is_directory| if is_directory { "directory" } else { "file" })
 }
 
-fn fate(holder: &Holder) -> String {
-    let paths: Vec<String> = holder.paths.iter().map(|path| Escaped(path).to_string()).collect();
-    let end = match (holder.is_gone, holder.is_on_bricks) {
-        _ if !paths.is_empty() && holder.is_on_bricks == Some(false) => {
+fn describe_end(target_inode: &TargetInode) -> String {
+    let paths: Vec<String> =
+        target_inode.paths.iter().map(|path| Escaped(path).to_string()).collect();
+    let end = match (target_inode.is_gone, target_inode.is_on_bricks) {
+        _ if !paths.is_empty() && target_inode.is_on_bricks == Some(false) => {
             format!("last logged at {}, but not on these bricks", paths.join(" and "))
         }
         _ if !paths.is_empty() => format!("now at {}", paths.join(" and ")),
         (_, Some(false)) => "gone".into(),
-        (true, _) if holder.is_born || holder.is_directory == Some(true) => "gone".into(),
+        (true, _) if target_inode.is_made_in_log || target_inode.is_directory == Some(true) => {
+            "gone".into()
+        }
         (true, _) => "gone, unless it has a hard link that the log does not mention".into(),
         (false, _) => "with no known name".into(),
     };
-    let doubt = if holder.is_certain { "" } else { "; perhaps another path that ends alike" };
-    format!("{}, {end}{doubt}", type_name(holder).unwrap_or("inode"))
+    let doubt = if target_inode.is_certain { "" } else { "; perhaps another path that ends alike" };
+    format!("{}, {end}{doubt}", type_name(target_inode).unwrap_or("inode"))
 }
 
-/// What an operator may be looking for, and will not find.
-fn silences(life: &Life) -> Vec<&'static str> {
-    let any = |is_it: &dyn Fn(&Happening) -> bool| life.events.iter().any(is_it);
-    let is_removal = |it: &Happening| {
-        it.bearing == Bearing::Replaced
+/// The things that an operator may be looking for, but that a changelog does not record.
+fn not_logged(file_history: &FileHistory) -> Vec<&'static str> {
+    let any = |is_it: &dyn Fn(&FileEvent) -> bool| file_history.events.iter().any(is_it);
+    let is_removal = |it: &FileEvent| {
+        it.relation == Relation::Replaced
             || matches!(it.fop, Some(Fop::UNLINK | Fop::RMDIR | Fop::RENAME))
     };
-    let is_unchanged = life.events.is_empty();
+    let is_unchanged = file_history.events.is_empty();
     [
         (is_unchanged, "any such record: it did not change in this range, or its records are on another brick"),
-        (life.holders.is_empty(), "the names of what is older than the log; try its GFID, or give the bricks"),
-        (life.holders.iter().any(|it| !it.is_born), "the making of an inode that is older than these changelogs"),
+        (
+            file_history.target_inodes.is_empty(),
+            "the names of what is older than the log; try its GFID, or give the bricks",
+        ),
+        (
+            file_history.target_inodes.iter().any(|it| !it.is_made_in_log),
+            "the making of an inode that is older than these changelogs",
+        ),
         (any(&is_removal), "who deleted, replaced or renamed it: only a new inode's record has a user, and none a host"),
         (any(&|it| it.kind != RecordKind::Entry), "who wrote or changed what, nor more than the first such change in each changelog"),
         (!is_unchanged, "exact times: a record lies in its changelog's window, and bricks have no order inside one"),
     ]
     .into_iter()
-    .filter_map(|(applies, silence)| applies.then_some(silence))
+    .filter_map(|(applies, omission)| applies.then_some(omission))
     .collect()
 }
 
-fn holder_json(holder: &Holder) -> Value {
+fn target_inode_json(target_inode: &TargetInode) -> Value {
     let path = |path: &Vec<u8>| with_bytes(json!({}), "path", Some(path));
     json!({
-        "gfid": holder.gfid,
-        "type": type_name(holder),
-        "certain": holder.is_certain,
-        "made_in_log": holder.is_born,
-        "gone": holder.is_gone,
-        "on_bricks": holder.is_on_bricks,
-        "names": holder.paths.iter().map(path).collect::<Value>(),
+        "gfid": target_inode.gfid,
+        "type": type_name(target_inode),
+        "certain": target_inode.is_certain,
+        "made_in_log": target_inode.is_made_in_log,
+        "gone": target_inode.is_gone,
+        "on_bricks": target_inode.is_on_bricks,
+        "names": target_inode.paths.iter().map(path).collect::<Value>(),
     })
 }
 
-fn event_json(life: &Life, event: &Happening) -> Value {
+fn event_json(file_history: &FileHistory, event: &FileEvent) -> Value {
     let source = |(origin, offset): &(std::sync::Arc<Origin>, u64)| {
         let times =
             json!({"opened_at": origin.opened_at, "rolled_at": origin.rolled_at, "offset": offset});
@@ -185,11 +202,11 @@ fn event_json(life: &Life, event: &Happening) -> Value {
     };
     let object = json!({
         "event": event_name(event),
-        "gfid": life.holders[event.holder].gfid,
+        "gfid": file_history.target_inodes[event.target_inode].gfid,
         "record_gfid": event.gfid,
         "type": event.kind.name(),
         "fop": event.fop.map(|fop| fop.to_string()),
-        "false_removal": event.bearing == Bearing::FalseRemoval,
+        "false_removal": event.relation == Relation::FalseRemoval,
         "mode": event.ownership.map(|it| it.mode.masked()),
         "uid": event.ownership.map(|it| it.uid),
         "gid": event.ownership.map(|it| it.gid),

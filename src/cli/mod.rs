@@ -38,9 +38,9 @@ enum Command {
     /// Parse everything, and report counts, time span, damage and gaps
     Check(read::Check),
     /// Print the net change: ordered, with repeats and short-lived files folded away
-    Replay(read::Replay),
+    Replay(read::ReplayCommand),
     /// Show what kind of load the changelogs hold, when, and where in the tree
-    Stats(stats::Stats),
+    Stats(stats::StatsCommand),
     /// Show the life of one file or directory
     Log(log::Log),
     /// List what was made, changed, renamed and deleted, as glusterfind does
@@ -52,13 +52,13 @@ enum Command {
     /// Keep a mirror of a volume up to date, or publish its changes as events
     Sync(sync::Sync),
     /// Show how the mirror stands; exit 0 only when it is healthy
-    Status(status::Report),
+    Status(status::ReportArgs),
     /// Tell whether every change before a time is in the mirror
     Checkpoint(status::Checkpoint),
     /// List the items that are parked; exit 1 if there are any
-    Failures(status::Report),
+    Failures(status::ReportArgs),
     /// Try the parked items again
-    Retry(status::State),
+    Retry(status::StateArg),
     /// Compare the mirror with the volume, content included
     Verify(verify::Verify),
     /// Be the far end of `sync` over ssh
@@ -69,7 +69,7 @@ enum Command {
     Manuals(manuals::Manuals),
 }
 
-/// How a command that could run has ended.
+/// How a command ended if it had no fatal error: with exit code 0 (`Well`) or 1 (`Flawed`).
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Well,
@@ -85,13 +85,14 @@ impl Verdict {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    // `sync` may find the format in its config file.
+    // `sync` starts logging itself, since the log format may be in its config file.
     if !matches!(command, Command::Sync(_)) {
         terminal::start_logging(terminal::LogFormat::Text);
     }
     sync::allow_many_files();
     if matches!(command, Command::Sync(_) | Command::Serve(_)) {
-        // Each of their many short-lived threads would have 2 MiB cleared for it.
+        // These commands start many short-lived threads, and the kernel would zero a 2 MiB huge
+        // page for each.
         rustix::thread::disable_transparent_huge_pages(true).ok();
     }
     let result = match command {

@@ -189,7 +189,8 @@ impl Options {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let number = before.matches('\n').count();
             let line = text.lines().nth(number).unwrap_or_default();
-            // An address may hold a password, and a key that is not ours may be a secret's.
+            // The error quotes the line, but not a part that may be secret: an address with a
+            // password, or the value of an unknown key.
             let is_ours = !error.message().starts_with("unknown field");
             let secret_at = match line.find("://").filter(|_| line.contains('@')) {
                 Some(at) => Some(at + "://".len()),

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
 
 use super::Verdict;
-use super::input::{Choice, Input, Reporter, read_atlas, tell_unresolved};
+use super::input::{FilterArgs, Input, Reporter, note_unresolved, read_atlas};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 use crate::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
 use crate::engine::{self, ReplayError};
@@ -59,17 +59,18 @@ impl Output {
     fn open(
         &self,
         input: &Input,
-        narrate: fn(Atlas, Bricks) -> Narrator,
+        new_narrator: fn(Atlas, Bricks) -> Narrator,
     ) -> anyhow::Result<(Journal, Option<Narrator>)> {
         if !self.shows_paths {
             return Ok((input.open()?, None));
         }
         let (part, whole) = input.open_with_whole()?;
-        // What is missing is reported when the records are read for their own sake.
+        // Gaps are reported when the records are read again for output, so this first pass must not
+        // report them too.
         let (window, mut bricks) = (Window::new(&part, &whole).silent(), Bricks::at_hand(&whole)?);
         let (atlas, _) =
             read_atlas(whole, &window, &Filter::default(), (&mut bricks, Scrutiny::Unnamed))?;
-        Ok((part, Some(narrate(atlas, bricks))))
+        Ok((part, Some(new_narrator(atlas, bricks))))
     }
 }
 
@@ -80,14 +81,14 @@ pub struct Dump {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    choice: Choice,
+    filter_args: FilterArgs,
 }
 
 impl Dump {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let (journal, mut narrator) = self.output.open(&self.input, Narrator::of_records)?;
         let (filter, writer, out) =
-            (self.choice.filter(), self.output.writer(&journal), raw_stdout()?);
+            (self.filter_args.filter(), self.output.writer(&journal), raw_stdout()?);
         let (reporter, events) = Reporter::start(journal, self.output.follow, true)?;
         let report = |finding: &_| reporter.report(finding);
         let result = match &mut narrator {
@@ -101,20 +102,20 @@ impl Dump {
             Err(DumpError::Output(error)) if is_closed_pipe(&error) => return Ok(verdict),
             result => result?,
         }
-        tell_unresolved(narrator.map_or(0, |narrator| narrator.unresolved()), "record");
+        note_unresolved(narrator.map_or(0, |narrator| narrator.unresolved()), "record");
         Ok(verdict)
     }
 }
 
 #[derive(Args)]
-pub struct Replay {
+pub struct ReplayCommand {
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
     output: Output,
 }
 
-impl Replay {
+impl ReplayCommand {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let started = Instant::now();
         let (journal, narrator) = self.output.open(&self.input, Narrator::of_net_change)?;
@@ -132,7 +133,7 @@ impl Replay {
             },
             result => result?,
         };
-        tell_unresolved(sink.unresolved(), "operation");
+        note_unresolved(sink.unresolved(), "operation");
         let seconds = started.elapsed().as_secs_f64();
         terminal::say(format_args!(
             "{} in, {} out, {}, {seconds:.3} s, {} records/s",
@@ -152,7 +153,7 @@ pub struct Check {
 }
 
 /// What is known of a brick before its files are read.
-struct Outline {
+struct BrickSummary {
     brick: PathBuf,
     span: Option<(u64, u64)>,
     has_index: bool,
@@ -161,12 +162,13 @@ struct Outline {
 impl Check {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let journal = self.input.open()?;
-        let outline = |it: &History| Outline {
+        let brick_summary = |it: &History| BrickSummary {
             brick: it.brick().into(),
             span: it.span(),
             has_index: it.has_index(),
         };
-        let outlines: Vec<Outline> = journal.histories().iter().map(outline).collect();
+        let brick_summaries: Vec<BrickSummary> =
+            journal.histories().iter().map(brick_summary).collect();
         let (reporter, events) = Reporter::start(journal, false, false)?;
         let mut printed = Ok(());
         let report = inspect::check(events, |finding| {
@@ -179,8 +181,8 @@ impl Check {
 
         let mut text = String::new();
         let nothing = Census::default();
-        for (number, outline) in outlines.iter().enumerate() {
-            describe(&mut text, outline, report.bricks.get(number).unwrap_or(&nothing))?;
+        for (number, brick_summary) in brick_summaries.iter().enumerate() {
+            describe(&mut text, brick_summary, report.bricks.get(number).unwrap_or(&nothing))?;
         }
         let records = counted(report.bricks.iter().map(Census::records).sum(), "record");
         let verdict = if report.is_whole() { "ok" } else { "incomplete" };
@@ -199,8 +201,8 @@ impl Check {
     }
 }
 
-fn describe(text: &mut String, outline: &Outline, census: &Census) -> std::fmt::Result {
-    writeln!(text, "{}", Escaped::path(&outline.brick))?;
+fn describe(text: &mut String, brick_summary: &BrickSummary, census: &Census) -> std::fmt::Result {
+    writeln!(text, "{}", Escaped::path(&brick_summary.brick))?;
     let formats = census.formats.iter().map(|format| format!(", {format}")).collect::<String>();
     writeln!(
         text,
@@ -211,10 +213,10 @@ fn describe(text: &mut String, outline: &Outline, census: &Census) -> std::fmt::
     let [all, entries, metas, datas] =
         [census.records(), census.entries, census.metas, census.datas].map(HumanCount);
     writeln!(text, "  records  {all} ({entries} entry, {metas} meta, {datas} data)")?;
-    if let Some((first, last)) = outline.span {
+    if let Some((first, last)) = brick_summary.span {
         writeln!(text, "  history  {} to {}", Utc(first), Utc(last))?;
     }
-    if !outline.has_index {
+    if !brick_summary.has_index {
         writeln!(text, "  index    none: without HTIME, a missing file cannot be noticed")?;
     }
     Ok(())

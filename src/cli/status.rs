@@ -24,28 +24,28 @@ const COLUMNS: usize = 100;
 const BRICK_COLUMNS: usize = 26;
 
 #[derive(Args)]
-pub struct State {
+pub struct StateArg {
     /// The worker's state folder
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
 }
 
-impl State {
+impl StateArg {
     pub fn folder(&self) -> StateFolder {
         StateFolder::new(&self.state)
     }
 }
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArgs {
     #[command(flatten)]
-    state: State,
+    state: StateArg,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Report {
+impl ReportArgs {
     pub fn status(self) -> anyhow::Result<Verdict> {
         let status = self.state.folder().status()?;
         if self.json {
@@ -158,7 +158,7 @@ fn notes(status: &worker::Status) -> Vec<String> {
     notes
 }
 
-/// The end of a path tells bricks apart.
+/// Cuts a long path at the front, since it is the end that tells bricks apart.
 fn shortened(path: &str) -> String {
     match path.chars().count().checked_sub(BRICK_COLUMNS) {
         None | Some(0) => path.into(),
@@ -195,7 +195,7 @@ fn print_failures(failures: &[Failure]) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn retry(state: &State) -> anyhow::Result<Verdict> {
+pub fn retry(state: &StateArg) -> anyhow::Result<Verdict> {
     let folder = state.folder();
     if unless_interrupted(folder.retry().map(|()| Verdict::Well))? == Verdict::Flawed {
         return Ok(Verdict::Flawed);
@@ -207,7 +207,7 @@ pub fn retry(state: &State) -> anyhow::Result<Verdict> {
 #[derive(Args)]
 pub struct Checkpoint {
     #[command(flatten)]
-    state: State,
+    state: StateArg,
     /// The time before which every change must be in the mirror: an epoch, RFC 3339,
     /// `2018-04-20 05:45:58` (local time) or `2h ago`
     #[arg(long, value_name = "T", value_parser = parse_time, default_value = "now")]
@@ -226,10 +226,11 @@ impl Checkpoint {
     pub fn run(self) -> anyhow::Result<Verdict> {
         const POLL: Duration = Duration::from_millis(100);
         const FIRST_START: Duration = Duration::from_secs(60);
-        // A rollover's time is in whole seconds, so a fraction must be waited out.
+        // Rollover times are whole seconds. Round up, or changes in the last fraction of a second
+        // would not be waited for.
         let time = self.at.as_second().unsigned_abs() + u64::from(self.at.subsec_nanosecond() > 0);
         let (folder, began) = (self.state.folder(), Instant::now());
-        // A worker that has just been started makes its state once it has connected.
+        // A worker that has just been started creates its state folder only once it has connected.
         while folder.is_missing() && began.elapsed() < self.wait.min(FIRST_START) {
             std::thread::sleep(POLL);
         }
@@ -247,7 +248,8 @@ impl Checkpoint {
                 status.paused.iter().try_for_each(|why| writeln!(text, "  paused: {why}"))?;
                 return terminal::print(&text).map(|()| Verdict::Flawed);
             }
-            // Measuring a long backlog takes time, and must not crowd out the worker.
+            // Reading the status is slow with a long backlog. Poll less often then, so as not to
+            // slow down the worker.
             std::thread::sleep(
                 POLL.max(asked.elapsed() * 10).min(self.wait.saturating_sub(began.elapsed())),
             );

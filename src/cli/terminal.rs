@@ -43,8 +43,8 @@ pub fn complain(why: impl Display) {
     say(format_args!("bricklog: {why}"));
 }
 
-/// Sends `tracing` events to standard error, from the level in `BRICKLOG_LOG` up. Those of the
-/// clients are left out, since they may hold credentials.
+/// Sends `tracing` events to standard error, from the level in `BRICKLOG_LOG` up. Events from other
+/// crates are left out, since those of the S3 and NATS clients may hold credentials.
 pub fn start_logging(format: LogFormat) {
     let level = std::env::var("BRICKLOG_LOG").ok().and_then(|level| level.parse().ok());
     let level = level.unwrap_or(LevelFilter::INFO);
@@ -72,7 +72,7 @@ pub fn stop_on_signal() -> io::Result<Stop> {
     Ok(flag.into())
 }
 
-/// Writes a report to standard output. A reader that has left is no error.
+/// Writes a report to standard output. A closed pipe, as with `| head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if !is_closed_pipe(&error) => anyhow::bail!("cannot write the output: {error}"),

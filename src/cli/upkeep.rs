@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Verdict;
-use super::input::{Choice, Input, seconds};
+use super::input::{FilterArgs, Input, seconds};
 use super::json::{print_json, with_path};
 use super::terminal::{self, counted};
 use super::time::parse_time;
@@ -31,14 +31,14 @@ pub struct Scrub {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    choice: Choice,
+    filter_args: FilterArgs,
 }
 
 impl Scrub {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let mut is_whole = true;
         let copy =
-            upkeep::scrub(self.input.open()?, &self.choice.filter(), &self.out, |finding| {
+            upkeep::scrub(self.input.open()?, &self.filter_args.filter(), &self.out, |finding| {
                 is_whole &= !finding.is_loss();
                 terminal::say(finding);
             })?;

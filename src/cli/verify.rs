@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 
 use super::Verdict;
 use super::input::parse_jobs;
-use super::status::State;
+use super::status::StateArg;
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
 use crate::mirror::Difference;
@@ -16,7 +16,7 @@ use crate::worker::{self, Observer};
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    state: State,
+    state: StateArg,
     /// Mend the differences, and compare them again
     #[arg(long)]
     repair: bool,

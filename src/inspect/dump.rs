@@ -55,7 +55,8 @@ pub fn dump(
     })
 }
 
-/// Like [`dump`], with the paths that `narrator` gives. It hears every record, on one thread.
+/// Like [`dump`], with the paths that `narrator` gives. That must see every record in order, even
+/// those that the filter leaves out, so this runs on one thread.
 pub fn dump_with_paths(
     events: impl Iterator<Item = Result<Event, JournalError>>,
     filter: &Filter,

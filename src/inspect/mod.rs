@@ -20,9 +20,9 @@
 pub mod changes;
 mod check;
 mod dump;
-mod filter;
 #[cfg(feature = "cli")]
-pub(crate) mod life;
+pub(crate) mod file_history;
+mod filter;
 #[cfg(feature = "cli")]
 pub(crate) mod stats;
 

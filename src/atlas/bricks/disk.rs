@@ -1,4 +1,5 @@
-//! One brick's handles and directories. No link is followed, and no path is too long.
+//! Reads one local brick: its GFID handles in `.glusterfs`, and its directories. Paths are opened a
+//! name at a time, so no symbolic link is followed and `PATH_MAX` does not apply.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,16 +19,16 @@ use crate::format::brick::PRIVATE_FOLDER;
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
 #[derive(Debug)]
-pub(super) struct Disk {
+pub(super) struct LocalBrick {
     path: PathBuf,
     top: Handle,
     /// Where every directory was when the tree was searched, if it has been.
     directories: Option<HashMap<Uuid, OwnedPlace>>,
 }
 
-pub(super) enum Traced {
+pub(super) enum HandleInfo {
     Directory(OwnedPlace),
-    /// Its inode number, how many names it has, and those that its xattrs claim.
+    /// Its inode number, how many names it has, and the names in its gfid2path xattrs.
     File {
         number: u64,
         name_count: usize,
@@ -35,13 +36,13 @@ pub(super) enum Traced {
     },
 }
 
-pub(super) struct Listed {
+pub(super) struct BrickDirent {
     pub name: Vec<u8>,
     pub number: u64,
     pub is_directory: bool,
 }
 
-/// A log can hold a name that is too long for any disk.
+/// Also takes `ENAMETOOLONG` for "not there": a log can hold a name that is too long for any disk.
 fn if_there<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(Errno::NAMETOOLONG) => Ok(None),
@@ -53,7 +54,7 @@ pub(super) fn open_in(parent: &Handle, name: &[u8]) -> io::Result<Option<Handle>
     if_there(Handle::open(parent, name, DIRECTORY))
 }
 
-fn list(directory: &Handle) -> io::Result<Vec<Listed>> {
+fn list(directory: &Handle) -> io::Result<Vec<BrickDirent>> {
     let mut all = Vec::new();
     let Some(entries) = if_there(fs::Dir::read_from(directory))? else { return Ok(all) };
     for entry in entries {
@@ -65,14 +66,14 @@ fn list(directory: &Handle) -> io::Result<Vec<Listed>> {
         };
         if !matches!(name, b"." | b"..") {
             let is_directory = file_type == Some(FileType::Directory);
-            all.push(Listed { name: name.into(), number: entry.ino(), is_directory });
+            all.push(BrickDirent { name: name.into(), number: entry.ino(), is_directory });
         }
     }
     Ok(all)
 }
 
 /// A directory's entries, without the link files.
-pub(super) fn list_real(directory: &Handle) -> io::Result<Vec<Listed>> {
+pub(super) fn list_real(directory: &Handle) -> io::Result<Vec<BrickDirent>> {
     let mut real = Vec::new();
     for listed in list(directory)? {
         if listed.is_directory || real_inode(directory, &listed.name)?.is_some() {
@@ -91,35 +92,37 @@ fn real_inode(directory: &Handle, name: &[u8]) -> io::Result<Option<Statx>> {
     Ok((!brick::is_link_file(&file, &suspect)?).then_some(suspect))
 }
 
-impl Disk {
-    /// `None` if it has no handles, as with a copy of a brick's changelogs.
+impl LocalBrick {
+    /// `None` if `path` has no GFID handles, as with a copy of a brick's changelogs.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let top = Handle::top(path)?;
         let is_brick = brick::open_handle(&top, ROOT_GFID)?.is_some();
-        Ok(is_brick.then(|| Disk { path: path.into(), top, directories: None }))
+        Ok(is_brick.then(|| LocalBrick { path: path.into(), top, directories: None }))
     }
 
     pub fn error(&self, error: io::Error) -> AtlasError {
         AtlasError::Brick { brick: self.path.clone(), error }
     }
 
-    /// `None` also for a link file, and for a handle that has outlived its names.
-    pub fn handle(&self, gfid: Uuid) -> io::Result<Option<Traced>> {
+    /// Reads an inode's GFID handle. `None` if there is none, if it is a DHT link file, or if the
+    /// inode has no name left.
+    pub fn handle(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
         let claims = brick::claims(&self.top, gfid)?.filter(|it| it.is_alive);
         let Some(Claims { mut names, is_directory, stat, .. }) = claims else { return Ok(None) };
         if is_directory {
-            return Ok(names.pop().map(Traced::Directory));
+            return Ok(names.pop().map(HandleInfo::Directory));
         }
         names.sort_unstable();
         let name_count = stat.stx_nlink as usize - 1;
-        Ok(Some(Traced::File { number: stat.stx_ino, name_count, names }))
+        Ok(Some(HandleInfo::File { number: stat.stx_ino, name_count, names }))
     }
 
-    /// Opens a directory, and gives its name, of which the top has none. Where a handle on the way
-    /// is lost or stale, the tree is searched, once for all such directories.
+    /// Opens a directory, and returns its parent and name (none for the top). If the handle of the
+    /// directory or of an ancestor is missing or stale, the whole tree is searched, and the result
+    /// is kept for later calls.
     pub fn directory(&mut self, gfid: Uuid) -> io::Result<Option<(Handle, Vec<OwnedPlace>)>> {
         let by_handle = |gfid| match self.handle(gfid)? {
-            Some(Traced::Directory(place)) => Ok(Some(place)),
+            Some(HandleInfo::Directory(place)) => Ok(Some(place)),
             _ => Ok(None),
         };
         if let Some(found) = self.descend_to(gfid, by_handle)? {
@@ -157,9 +160,11 @@ impl Disk {
         gfid: Uuid,
         place_of: impl Fn(Uuid) -> io::Result<Option<OwnedPlace>>,
     ) -> io::Result<Option<(Handle, Vec<OwnedPlace>)>> {
-        let (mut way, mut met, mut next) = (Vec::new(), HashSet::new(), gfid);
+        let (mut way, mut visited, mut next) = (Vec::new(), HashSet::new(), gfid);
         while next != ROOT_GFID {
-            let Some(place) = place_of(next)?.filter(|_| met.insert(next)) else { return Ok(None) };
+            let Some(place) = place_of(next)?.filter(|_| visited.insert(next)) else {
+                return Ok(None);
+            };
             let parent = place.0;
             way.push((std::mem::replace(&mut next, parent), place));
         }
@@ -176,7 +181,7 @@ impl Disk {
     }
 
     /// Lists the whole tree: `visit` gets each file with its directory, and directories are noted.
-    pub fn search(&mut self, mut visit: impl FnMut(Uuid, &Listed)) -> io::Result<()> {
+    pub fn search(&mut self, mut visit: impl FnMut(Uuid, &BrickDirent)) -> io::Result<()> {
         let mut directories = HashMap::new();
         let mut pending: Vec<(Rc<Handle>, OwnedPlace)> = Vec::new();
         let mut entered = Some((Rc::new(Handle::opened(self.top.fd.try_clone()?)), ROOT_GFID));

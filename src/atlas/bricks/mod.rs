@@ -9,39 +9,42 @@ use std::rc::Rc;
 use rayon::prelude::*;
 use uuid::Uuid;
 
-use self::disk::{Disk, Listed, Traced, list_real, open_in};
+use self::disk::{BrickDirent, HandleInfo, LocalBrick, list_real, open_in};
 use super::AtlasError;
 use crate::disk::Handle;
 use crate::format::ROOT_GFID;
 use crate::format::brick::is_internal;
 use crate::journal::Journal;
 
-/// The bricks whose files lie beside their changelogs. A copy of changelogs is none of them.
+/// The bricks on this host on which names can be looked up. A history that is only a copy of
+/// changelogs has no such brick.
 #[derive(Debug, Default)]
 pub struct Bricks {
-    disks: Vec<Disk>,
+    disks: Vec<LocalBrick>,
     has_copies: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Question {
+pub(super) struct InodeLookup {
     pub gfid: Uuid,
     /// Whether to search the tree if it has no handle, which only a directory can lose.
     pub may_be_directory: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Sighting {
+pub(super) struct InodeOnBrick {
     pub is_directory: bool,
     pub names: Vec<(Uuid, Vec<u8>)>,
 }
 
 impl Bricks {
-    /// The bricks of `journal` that are there.
+    /// Opens those bricks of `journal` whose files are on this host.
     pub fn at_hand(journal: &Journal) -> Result<Self, AtlasError> {
         let mut disks = Vec::new();
         for brick in journal.histories().iter().filter_map(|history| history.top()) {
-            disks.extend(Disk::open(&brick).map_err(|error| AtlasError::Brick { brick, error })?);
+            disks.extend(
+                LocalBrick::open(&brick).map_err(|error| AtlasError::Brick { brick, error })?,
+            );
         }
         Ok(Bricks { has_copies: disks.len() < journal.histories().len(), disks })
     }
@@ -56,19 +59,23 @@ impl Bricks {
         self.are_at_hand() && !self.has_copies
     }
 
-    pub(super) fn find(&mut self, asked: &[Question]) -> Result<Vec<Option<Sighting>>, AtlasError> {
+    pub(super) fn find(
+        &mut self,
+        asked: &[InodeLookup],
+    ) -> Result<Vec<Option<InodeOnBrick>>, AtlasError> {
         let mut answers = vec![None; asked.len()];
-        // A rebalance can move a file from a brick not yet asked to one that has been.
+        // Two passes, because a rebalance can move a file from a brick that has not been asked yet
+        // to one that has.
         for _ in 0..self.disks.len().min(2) {
             for disk in &mut self.disks {
                 find_by_handle(disk, asked, &mut answers).map_err(|error| disk.error(error))?;
             }
         }
         for disk in &mut self.disks {
-            for (question, answer) in asked.iter().zip(&mut answers) {
-                if answer.is_none() && question.may_be_directory {
-                    let found = disk.directory(question.gfid).map_err(|error| disk.error(error))?;
-                    *answer = found.map(|(_, names)| Sighting { is_directory: true, names });
+            for (lookup, answer) in asked.iter().zip(&mut answers) {
+                if answer.is_none() && lookup.may_be_directory {
+                    let found = disk.directory(lookup.gfid).map_err(|error| disk.error(error))?;
+                    *answer = found.map(|(_, names)| InodeOnBrick { is_directory: true, names });
                 }
             }
         }
@@ -111,7 +118,8 @@ impl Bricks {
             let found = disk.directory(top).map_err(|error| disk.error(error))?;
             copies.extend(found.map(|(directory, _)| (number, directory)));
         }
-        // Each has its directory's copies, the length of that one's path, its name and its type.
+        // Each entry has the parent's open directory on each brick, the length of the parent's
+        // path, the name, and whether it is a directory.
         let mut pending: Vec<(Copies, usize, Vec<u8>, bool)> = Vec::new();
         let (mut entered, mut path) = (Some(Rc::new(copies)), Vec::new());
         loop {
@@ -120,7 +128,7 @@ impl Bricks {
                 for (number, directory) in copies.iter() {
                     let listed =
                         list_real(directory).map_err(|it| self.disks[*number].error(it))?;
-                    for Listed { name, is_directory, .. } in listed {
+                    for BrickDirent { name, is_directory, .. } in listed {
                         *names.entry(name).or_default() |= is_directory;
                     }
                 }
@@ -145,23 +153,24 @@ impl Bricks {
     }
 }
 
-/// Answers what one brick can, of the questions that are still open.
+/// Fills in those missing `answers` for which this brick has a handle.
 fn find_by_handle(
-    disk: &mut Disk,
-    asked: &[Question],
-    answers: &mut [Option<Sighting>],
+    disk: &mut LocalBrick,
+    asked: &[InodeLookup],
+    answers: &mut [Option<InodeOnBrick>],
 ) -> io::Result<()> {
     let open = (0..asked.len()).into_par_iter().filter(|&at| answers[at].is_none());
     let read = |at: usize| disk.handle(asked[at].gfid).transpose().map(|it| Ok((at, it?)));
-    let handles: Vec<(usize, Traced)> = open.filter_map(read).collect::<io::Result<_>>()?;
+    let handles: Vec<(usize, HandleInfo)> = open.filter_map(read).collect::<io::Result<_>>()?;
     let mut unnamed = hashbrown::HashMap::new();
     for (at, handle) in handles {
-        let Traced::File { number, name_count, mut names } = handle else {
+        let HandleInfo::File { number, name_count, mut names } = handle else {
             let found = disk.directory(asked[at].gfid)?;
-            answers[at] = found.map(|(_, names)| Sighting { is_directory: true, names });
+            answers[at] = found.map(|(_, names)| InodeOnBrick { is_directory: true, names });
             continue;
         };
-        // A file that a rename replaced keeps the xattr of the name that it lost.
+        // The xattrs can be stale: a file that a rename replaced keeps the xattr of the name that
+        // it lost. So if the count is wrong, each name is checked.
         if names.len() != name_count {
             for (parent, name) in std::mem::take(&mut names) {
                 if disk.inode_number(parent, &name)? == Some(number) {
@@ -173,14 +182,13 @@ fn find_by_handle(
             names.clear();
             unnamed.insert(number, at);
         }
-        answers[at] = Some(Sighting { is_directory: false, names });
+        answers[at] = Some(InodeOnBrick { is_directory: false, names });
     }
     // Files from before gfid2path, or with it off, can only be searched for.
     if !unnamed.is_empty() {
         disk.search(|parent, listed| {
-            if let Some(sighting) = unnamed.get(&listed.number).and_then(|&at| answers[at].as_mut())
-            {
-                sighting.names.push((parent, listed.name.clone()));
+            if let Some(reply) = unnamed.get(&listed.number).and_then(|&at| answers[at].as_mut()) {
+                reply.names.push((parent, listed.name.clone()));
             }
         })?;
     }

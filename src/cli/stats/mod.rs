@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::atlas::{Bricks, Scrutiny, Window};
 use crate::cli::Verdict;
-use crate::cli::input::{Choice, Input, read_atlas, tell_unresolved};
+use crate::cli::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use crate::cli::json::{print_json, with_bytes, with_path};
 use crate::cli::terminal::{self, counted, operation_name};
 use crate::format::Escaped;
@@ -24,7 +24,7 @@ const MAX_BARS: u64 = 30;
 const MAX_PATH_CHARACTERS: usize = 200;
 
 #[derive(Args)]
-pub struct Stats {
+pub struct StatsCommand {
     #[command(flatten)]
     input: Input,
     /// Count each directory with all below it, N levels from the top [default: each by itself]
@@ -40,18 +40,22 @@ pub struct Stats {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    choice: Choice,
+    filter_args: FilterArgs,
 }
 
-impl Stats {
+impl StatsCommand {
     pub fn run(self) -> anyhow::Result<Verdict> {
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
-        let (atlas, verdict) =
-            read_atlas(whole, &window, &self.choice.filter(), (&mut bricks, Scrutiny::Unnamed))?;
+        let (atlas, verdict) = read_atlas(
+            whole,
+            &window,
+            &self.filter_args.filter(),
+            (&mut bricks, Scrutiny::Unnamed),
+        )?;
         let stats =
             stats::stats(&atlas, Detail { top: self.top, depth: self.depth, bars: MAX_BARS });
-        let report = Report::new(&stats, verdict);
+        let report = StatsReport::new(&stats, verdict);
         if let Some(path) = &self.html {
             std::fs::write(path, page::page(&report)?)
                 .with_context(|| Escaped::path(path).to_string())?;
@@ -61,13 +65,13 @@ impl Stats {
         } else {
             terminal::print(&text::text(&report)?)?;
         }
-        tell_unresolved(stats.unresolved, "record");
+        note_unresolved(stats.unresolved, "record");
         Ok(verdict)
     }
 }
 
 /// What the terminal and the page both show. Names are already safe for a terminal.
-struct Report<'a> {
+struct StatsReport<'a> {
     records: u64,
     summary: Vec<(&'static str, String)>,
     activity_title: String,
@@ -75,7 +79,7 @@ struct Report<'a> {
     rankings: Vec<(&'static str, Vec<(String, u64)>)>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> StatsReport<'a> {
     fn new(stats: &'a stats::Stats, verdict: Verdict) -> Self {
         let Counts { entry, meta, data } = stats.total;
         let records = stats.total.all();
@@ -119,7 +123,7 @@ impl<'a> Report<'a> {
         rankings.retain(|(_, rows)| !rows.is_empty());
         let step = jiff::SignedDuration::from_secs(stats.step_seconds as i64);
         let activity_title = format!("Records in each {step:#}, by time of rollover");
-        Report { records, summary, activity_title, activity: &stats.activity, rankings }
+        StatsReport { records, summary, activity_title, activity: &stats.activity, rankings }
     }
 
     fn percent(&self, count: u64) -> f64 {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write as _};
 
 use indicatif::HumanCount;
 
-use super::Report;
+use super::StatsReport;
 use crate::journal::Utc;
 
 const HEAD: &str = concat!(
@@ -32,7 +32,7 @@ impl Display for Html<'_> {
     }
 }
 
-pub(super) fn page(report: &Report<'_>) -> Result<String, fmt::Error> {
+pub(super) fn page(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
     let mut page = format!("{HEAD}<dl>\n");
     for (name, value) in &report.summary {
         writeln!(page, "<dt>{name}</dt><dd>{}</dd>", Html(value))?;
@@ -58,7 +58,7 @@ pub(super) fn page(report: &Report<'_>) -> Result<String, fmt::Error> {
     Ok(page + "</body>\n</html>\n")
 }
 
-fn activity(page: &mut String, report: &Report<'_>) -> fmt::Result {
+fn activity(page: &mut String, report: &StatsReport<'_>) -> fmt::Result {
     let Some((first, last)) = report.activity.first().zip(report.activity.last()) else {
         return Ok(());
     };

@@ -4,13 +4,13 @@ use std::fmt::{self, Write as _};
 
 use indicatif::HumanCount;
 
-use super::Report;
+use super::StatsReport;
 use crate::journal::Utc;
 
 const BAR_COLUMNS: u64 = 40;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
-pub(super) fn text(report: &Report<'_>) -> Result<String, fmt::Error> {
+pub(super) fn text(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
     let mut text = String::new();
     for (name, value) in &report.summary {
         writeln!(text, "{name:11} {value}")?;

@@ -3,9 +3,11 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use super::difference::{Difference, Snapshot};
+use super::difference::{TreeAtMoment, TreeDifference};
 use super::{Doubts, Line, Lines, SplitPath, Tag};
-use crate::atlas::{Atlas, AtlasError, Bricks, InodeId, Kind, Spelling, TenureId, Trail, Tree};
+use crate::atlas::{
+    Atlas, AtlasError, Bricks, InodeId, InodeKind, IntervalId, PathCache, Spelling, TreeHistory,
+};
 use crate::format::ROOT_GFID;
 
 /// Gives `emit`, as NEW, each path of the new tree that is new or changed, and everything below
@@ -16,18 +18,21 @@ pub fn list_copies(
     is_filtered: bool,
     mut emit: impl Lines,
 ) -> Result<Doubts, AtlasError> {
-    let Difference { gains, mut modified, unnamed, mut doubts, .. } =
-        Difference::of(atlas, is_filtered, bricks.are_all_at_hand());
-    let Atlas { tenures, sequence, .. } = atlas;
-    let moved =
-        gains.iter().filter(|gain| gain.source.is_some()).map(|it| tenures[it.tenure].inode);
-    let moved: Vec<InodeId> = moved.filter(|&it| tenures.inode(it).kind != Kind::File).collect();
+    let TreeDifference { additions, mut modified, unnamed, mut doubts, .. } =
+        TreeDifference::of(atlas, is_filtered, bricks.are_all_at_hand());
+    let Atlas { intervals, sequence, .. } = atlas;
+    let moved = additions
+        .iter()
+        .filter(|addition| addition.source.is_some())
+        .map(|it| intervals[it.interval].inode);
+    let moved: Vec<InodeId> =
+        moved.filter(|&it| intervals.inode(it).kind != InodeKind::File).collect();
     let mut has_moved: HashMap<InodeId, bool> = moved.iter().map(|&inode| (inode, true)).collect();
     let mut is_below_moved = |id| {
         let (mut directory, mut climbed) = (atlas.parent_of(id), Vec::new());
         while !moved.is_empty() && has_moved.try_insert(directory, false).is_ok() {
             climbed.push(directory);
-            directory = tenures
+            directory = intervals
                 .name_at(directory, sequence.end)
                 .map_or(directory, |id| atlas.parent_of(id));
         }
@@ -35,28 +40,28 @@ pub fn list_copies(
         has_moved.extend(climbed.into_iter().map(|directory| (directory, answer)));
         answer
     };
-    modified.extend(gains.iter().map(|gain| gain.tenure));
+    modified.extend(additions.iter().map(|addition| addition.interval));
     modified.retain(|&id| !is_below_moved(id));
     let mut walked = Vec::new();
     if bricks.are_all_at_hand() {
         let mut is_top =
-            |id| tenures.name_at(id, sequence.end).is_some_and(|id| !is_below_moved(id));
+            |id| intervals.name_at(id, sequence.end).is_some_and(|id| !is_below_moved(id));
         let directories =
-            moved.iter().copied().filter(|&it| tenures.inode(it).kind == Kind::Directory);
+            moved.iter().copied().filter(|&it| intervals.inode(it).kind == InodeKind::Directory);
         walked.extend(directories.filter(|&it| is_top(it)));
     } else {
-        let mut new = Snapshot::new(atlas, sequence.end);
+        let mut new = TreeAtMoment::new(atlas, sequence.end);
         modified.extend(
-            (0..tenures.all.len() as TenureId).filter(|&id| new.has(id) && is_below_moved(id)),
+            (0..intervals.all.len() as IntervalId).filter(|&id| new.has(id) && is_below_moved(id)),
         );
-        let is_old = |&&inode: &&InodeId| !tenures.inode(inode).is_born;
+        let is_old = |&&inode: &&InodeId| !intervals.inode(inode).is_made_in_log;
         doubts.unlisted_directories = moved.iter().filter(is_old).count() as u64;
     }
-    list_tenures(atlas, modified, Vec::extend_from_slice, &mut emit)?;
-    let mut trail = Trail::new();
+    list_intervals(atlas, modified, Vec::extend_from_slice, &mut emit)?;
+    let mut path_cache = PathCache::new();
     for directory in walked {
-        trail.go(atlas, directory, sequence.end);
-        let top = (atlas.gfid(directory), trail.text(), trail.is_resolved());
+        path_cache.seek(atlas, directory, sequence.end);
+        let top = (atlas.gfid(directory), path_cache.text(), path_cache.is_resolved());
         walk(bricks, top, Vec::extend_from_slice, &mut emit)?;
     }
     for gfid in unnamed.into_iter().map(|inode| atlas.gfid(inode)).filter(|&it| it != ROOT_GFID) {
@@ -75,9 +80,9 @@ pub fn list_everything(
     mut emit: impl Lines,
 ) -> Result<(), AtlasError> {
     let Some(atlas) = atlas else { return walk(bricks, (ROOT_GFID, b"", true), spell, &mut emit) };
-    let mut new = Snapshot::new(atlas, atlas.sequence.end);
-    let all = (0..atlas.tenures.all.len() as TenureId).filter(|&id| new.has(id));
-    list_tenures(atlas, all.collect(), spell, &mut emit)
+    let mut new = TreeAtMoment::new(atlas, atlas.sequence.end);
+    let all = (0..atlas.intervals.all.len() as IntervalId).filter(|&id| new.has(id));
+    list_intervals(atlas, all.collect(), spell, &mut emit)
 }
 
 fn copy<'a>(
@@ -89,30 +94,30 @@ fn copy<'a>(
     Line { tag: Tag::New, gfid, path: SplitPath { directory, name }, new_path: None, is_resolved }
 }
 
-fn list_tenures(
+fn list_intervals(
     atlas: &Atlas,
-    mut ids: Vec<TenureId>,
+    mut ids: Vec<IntervalId>,
     spell: Spelling,
     emit: &mut impl Lines,
 ) -> Result<(), AtlasError> {
-    let (mut trail, end) = (Trail::spelled(spell), atlas.sequence.end);
+    let (mut path_cache, end) = (PathCache::spelled(spell), atlas.sequence.end);
     ids.sort_by_cached_key(|&id| (atlas.parent_of(id), id));
     ids.dedup();
     let mut folders: Vec<_> =
         ids.chunk_by(|&a, &b| atlas.parent_of(a) == atlas.parent_of(b)).collect();
     folders.sort_by_cached_key(|names| {
-        trail.go(atlas, atlas.parent_of(names[0]), end);
-        trail.depth()
+        path_cache.seek(atlas, atlas.parent_of(names[0]), end);
+        path_cache.depth()
     });
     for &id in folders.into_iter().flatten() {
-        let tenure = atlas.tenures[id];
-        trail.go(atlas, atlas.parent_of(id), end);
-        let gfid = (!atlas.is_stand_in(tenure.inode)).then(|| atlas.gfid(tenure.inode));
+        let interval = atlas.intervals[id];
+        path_cache.seek(atlas, atlas.parent_of(id), end);
+        let gfid = (!atlas.is_placeholder(interval.inode)).then(|| atlas.gfid(interval.inode));
         emit(copy(
             gfid,
-            trail.text(),
-            atlas.ledger.symbols.name(tenure.place),
-            trail.is_resolved(),
+            path_cache.text(),
+            atlas.ledger.symbols.name(interval.place),
+            path_cache.is_resolved(),
         ))?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
-use crate::atlas::{Scope, Window};
+use crate::atlas::{Window, WindowScope};
 use crate::disk::{rename_durably, replace_durably};
 use crate::format::htime::MAX_EPOCH;
 use crate::format::{Escaped, percent_decoded, push_percent_encoded};
@@ -18,15 +18,16 @@ use crate::journal::{Finding, Gap, GapCause, History, Journal, Origin};
 const HEADING: &[u8] = b"bricklog cursor 1\n";
 const ENDING: &[u8] = b"end\n";
 
-/// A place in the history of each brick. It is never inside a changelog, nor past an open one.
+/// A position in the history of each brick. It is never inside a changelog, nor past an open one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
-    marks: BTreeMap<PathBuf, Mark>,
+    positions: BTreeMap<PathBuf, BrickPosition>,
 }
 
-/// An empty interval and a changelog can roll over in one second, so one time would not do.
+/// Two times are needed, because an empty interval and a changelog can roll over in the same
+/// second. With one, that changelog would be skipped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Mark {
+struct BrickPosition {
     last_file: u64,
     last_rollover: u64,
 }
@@ -56,47 +57,51 @@ fn key(history: &History) -> PathBuf {
 }
 
 impl Cursor {
-    /// The place just before the changelogs of `part`; see [`Journal::open_with_whole`].
+    /// The position just before the changelogs of `part`; see [`Journal::open_with_whole`].
     pub fn before(part: &Journal, whole: &Journal) -> Self {
         let since = part.range().since.unwrap_or(0);
-        let mark = |history: &History| {
+        let position = |history: &History| {
             let earlier = history.files().filter_map(|it| it.rolled_at).filter(|&at| at < since);
             let last_rollover = since.saturating_sub(1);
-            (key(history), Mark { last_file: earlier.max().unwrap_or(0), last_rollover })
+            (key(history), BrickPosition { last_file: earlier.max().unwrap_or(0), last_rollover })
         };
-        Cursor { marks: whole.histories().iter().map(mark).collect() }
+        Cursor { positions: whole.histories().iter().map(position).collect() }
     }
 
-    /// The place after the last closed changelog of `part`, unless `self` is further.
+    /// The position after the last closed changelog of `part`, unless `self` is further.
     pub fn advanced_through(&self, part: &Journal) -> Self {
-        let mark = |history: &History| {
-            let old = self.mark_of(history);
+        let position = |history: &History| {
+            let old = self.position_of(history);
             let last_file =
                 history.files().filter_map(|it| it.rolled_at).fold(old.last_file, u64::max);
             let newest = history.span().map_or(0, |(_, last)| last);
             let newest = newest.min(part.range().until.unwrap_or(u64::MAX));
             (
                 key(history),
-                Mark { last_file, last_rollover: newest.max(last_file).max(old.last_rollover) },
+                BrickPosition {
+                    last_file,
+                    last_rollover: newest.max(last_file).max(old.last_rollover),
+                },
             )
         };
-        Cursor { marks: part.histories().iter().map(mark).collect() }
+        Cursor { positions: part.histories().iter().map(position).collect() }
     }
 
     /// The changelogs of `whole` from here to `end`, and the gaps between them.
     pub fn window_to(&self, end: &Cursor, whole: &Journal) -> Result<Window, CursorError> {
         let given: Vec<PathBuf> = whole.histories().iter().map(key).collect();
-        if let Some(brick) = self.marks.keys().find(|brick| !given.contains(brick)) {
+        if let Some(brick) = self.positions.keys().find(|brick| !given.contains(brick)) {
             return Err(CursorError::BrickMissing { brick: brick.clone() });
         }
         let (mut scopes, mut findings) = (HashMap::new(), whole.findings_without_brick().to_vec());
         for history in whole.histories() {
-            let (from, to) = (self.mark_of(history), end.mark_of(history));
+            let (from, to) = (self.position_of(history), end.position_of(history));
             for origin in history.files() {
                 scopes.insert(origin.file.clone(), scope(origin, from, to)?);
             }
             let is_between = |gap: &Gap| {
-                // These two can spoil a second that has been passed.
+                // These two causes can lose records in the very second that the cursor has reached,
+                // so a gap that ends in that second counts too.
                 let may_repeat =
                     matches!(gap.cause, GapCause::ClockWentBack | GapCause::Overwritten { .. });
                 gap.to.is_none_or(|at| at + u64::from(may_repeat) > from.last_rollover)
@@ -114,12 +119,12 @@ impl Cursor {
 
     /// The time up to which a brick's changelogs have been listed, if it is one of the cursor's.
     pub fn reached(&self, history: &History) -> Option<u64> {
-        self.marks.get(&key(history)).map(|mark| mark.last_rollover)
+        self.positions.get(&key(history)).map(|position| position.last_rollover)
     }
 
     /// A brick that has joined since is read from its start.
-    fn mark_of(&self, history: &History) -> Mark {
-        self.marks.get(&key(history)).copied().unwrap_or_default()
+    fn position_of(&self, history: &History) -> BrickPosition {
+        self.positions.get(&key(history)).copied().unwrap_or_default()
     }
 
     /// Reads a cursor; `None` if there is no such file.
@@ -132,21 +137,21 @@ impl Cursor {
             let mut words = line.strip_suffix(b"\n")?.splitn(3, |&byte| byte == b' ');
             let mut number =
                 || str::from_utf8(words.next()?).ok()?.parse().ok().filter(|&it| it <= MAX_EPOCH);
-            let mark = Mark { last_file: number()?, last_rollover: number()? };
-            Some((OsString::from_vec(percent_decoded(words.next()?)?).into(), mark))
+            let position = BrickPosition { last_file: number()?, last_rollover: number()? };
+            Some((OsString::from_vec(percent_decoded(words.next()?)?).into(), position))
         };
         let lines = bytes.strip_prefix(HEADING).and_then(|rest| rest.strip_suffix(ENDING));
-        let marks =
+        let positions =
             lines.and_then(|it| it.split_inclusive(|&byte| byte == b'\n').map(entry).collect());
-        marks
-            .map(|marks| Some(Cursor { marks }))
+        positions
+            .map(|positions| Some(Cursor { positions }))
             .ok_or_else(|| CursorError::Damaged { path: path.into() })
     }
 
     /// Stores it beside the cursor at `path`, for [`commit`](Self::commit).
     pub fn propose(&self, path: &Path) -> Result<(), CursorError> {
         let mut bytes = HEADING.to_vec();
-        for (brick, Mark { last_file, last_rollover }) in &self.marks {
+        for (brick, BrickPosition { last_file, last_rollover }) in &self.positions {
             bytes.extend_from_slice(format!("{last_file} {last_rollover} ").as_bytes());
             push_percent_encoded(&mut bytes, brick.as_os_str().as_bytes());
             bytes.push(b'\n');
@@ -165,7 +170,8 @@ impl Cursor {
     /// Moves the cursor at `path` to what was last proposed. Returns false if nothing was.
     pub fn commit(path: &Path) -> Result<bool, CursorError> {
         let proposal = Cursor::proposal_path(path);
-        // Whatever else has the cursor's name is not ours to replace.
+        // Fails if the file at `path` is not a cursor, so that an unrelated file is not
+        // overwritten.
         Cursor::load(path)?;
         if Cursor::load(&proposal)?.is_none() {
             return Ok(false);
@@ -176,15 +182,20 @@ impl Cursor {
     }
 }
 
-/// A write is logged once in an interval, so the open changelog waits until it is closed.
-fn scope(origin: &Origin, from: Mark, to: Mark) -> Result<Scope, CursorError> {
+/// The open changelog counts as after the window. A brick logs only an inode's first write in each
+/// changelog, so listing it now would miss later writes.
+fn scope(
+    origin: &Origin,
+    from: BrickPosition,
+    to: BrickPosition,
+) -> Result<WindowScope, CursorError> {
     Ok(match origin.rolled_at {
-        Some(at) if at <= from.last_file => Scope::Before,
-        Some(at) if at <= to.last_file => Scope::Within,
+        Some(at) if at <= from.last_file => WindowScope::Before,
+        Some(at) if at <= to.last_file => WindowScope::Within,
         None if !origin.is_open_changelog() => {
             return Err(CursorError::NoTime { file: origin.file.clone() });
         }
-        _ => Scope::After,
+        _ => WindowScope::After,
     })
 }
 

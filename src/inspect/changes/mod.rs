@@ -38,7 +38,8 @@ pub enum Tag {
 pub struct SplitPath<'a> {
     /// What the paths of neighbouring lines tend to share. It is empty or ends in a slash.
     pub directory: &'a [u8],
-    /// The last name. Unlike `directory`, it has not been through the [`Spelling`](crate::atlas::Spelling).
+    /// The last component. Unlike `directory`, it has not been escaped by the
+    /// [`Spelling`](crate::atlas::Spelling).
     pub name: &'a [u8],
 }
 
@@ -58,13 +59,14 @@ pub struct Line<'a> {
     pub is_resolved: bool,
 }
 
-/// What a list could not tell.
+/// Counts of the cases in which a list may be wrong or incomplete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Doubts {
     /// Inodes that changed, have no name in the log, and are on none of the bricks any more.
     pub vanished: u64,
-    /// Names that several bricks gave away in no known order, with no brick to say who has them.
+    /// Names that different bricks gave to different inodes in no known order, and that no lookup
+    /// on the bricks confirmed.
     pub contested: u64,
     /// Removals of the kind that a rebalance logs for live names, with no brick to ask.
     pub suspect_removals: u64,

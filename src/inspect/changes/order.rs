@@ -6,15 +6,16 @@ use std::cmp::Reverse;
 use hashbrown::{HashMap, HashSet};
 use uuid::Uuid;
 
-use super::difference::{Difference, Gain, is_directory};
+use super::difference::{AddedName, TreeDifference, is_directory};
 use super::{Doubts, Line, Lines, SplitPath, Tag};
 use crate::atlas::{
-    Atlas, AtlasError, BEFORE_LOG, Bricks, Ending, InodeId, Kind, Moment, NEVER, PlaceId, ROOT,
-    Spelling, Step, TenureId, Trail, Tree,
+    Atlas, AtlasError, BEFORE_LOG, Bricks, EndCause, InodeId, InodeKind, IntervalId, Moment, NEVER,
+    ParentLink, PathCache, PlaceId, ROOT, Spelling, TreeHistory,
 };
 
-/// Gives `emit` the list for the window of `atlas`. With `is_filtered`, only the inodes of chosen
-/// records are in it. The atlas must have looked up [`Everything`](crate::atlas::Scrutiny).
+/// Gives `emit` the list of changes for the window of `atlas`. With `is_filtered`, it covers only
+/// the inodes of records that passed the filter. The atlas must have been built with
+/// [`Scrutiny::Everything`](crate::atlas::Scrutiny).
 pub fn list_changes(
     atlas: &Atlas,
     bricks: &mut Bricks,
@@ -22,33 +23,40 @@ pub fn list_changes(
     spell: Spelling,
     emit: impl Lines,
 ) -> Result<Doubts, AtlasError> {
-    let Difference { gains, losses, victims, mut modified, unnamed, doubts } =
-        Difference::of(atlas, is_filtered, bricks.are_all_at_hand());
+    let TreeDifference { additions, removals, overwritten, mut modified, unnamed, doubts } =
+        TreeDifference::of(atlas, is_filtered, bricks.are_all_at_hand());
     let inodes = atlas.ledger.symbols.inode_count();
-    let (directories, mut files): (Vec<Gain>, Vec<Gain>) =
-        gains.iter().partition(|gain| is_directory(atlas, gain.tenure));
-    let mut lister = Lister {
-        tree: Changing { atlas, has_arrived: vec![false; inodes], set_aside: HashMap::new() },
-        occupants: losses.iter().map(|&id| (atlas.tenures[id].place, id)).collect(),
-        destinations: gains.iter().filter_map(|it| Some((it.source?, it.tenure))).collect(),
-        directories: directories.iter().map(|it| (atlas.tenures[it.tenure].inode, *it)).collect(),
-        is_settled: vec![false; inodes],
+    let (directories, mut files): (Vec<AddedName>, Vec<AddedName>) =
+        additions.iter().partition(|addition| is_directory(atlas, addition.interval));
+    let mut lister = ChangeLister {
+        tree: PartlyChangedTree {
+            atlas,
+            has_arrived: vec![false; inodes],
+            set_aside: HashMap::new(),
+        },
+        occupants: removals.iter().map(|&id| (atlas.intervals[id].place, id)).collect(),
+        destinations: additions.iter().filter_map(|it| Some((it.source?, it.interval))).collect(),
+        directories: directories
+            .iter()
+            .map(|it| (atlas.intervals[it.interval].inode, *it))
+            .collect(),
+        has_final_path: vec![false; inodes],
         gone: HashSet::new(),
-        victims,
-        trails: [Trail::spelled(spell), Trail::spelled(spell)],
+        overwritten,
+        path_caches: [PathCache::spelled(spell), PathCache::spelled(spell)],
         emit,
     };
-    for gain in directories {
-        lister.settle(atlas.tenures[gain.tenure].inode)?;
+    for addition in directories {
+        lister.place_directory(atlas.intervals[addition.interval].inode)?;
     }
-    // By directory, so that each path is little more than the one before it.
-    files.sort_by_cached_key(|gain| (atlas.parent_of(gain.tenure), gain.tenure));
-    for gain in files {
-        lister.bring(gain)?;
+    // Sorted by directory, so that the cached path can mostly be reused.
+    files.sort_by_cached_key(|addition| (atlas.parent_of(addition.interval), addition.interval));
+    for addition in files {
+        lister.add_name(addition)?;
     }
     modified.sort_by_cached_key(|&id| (atlas.parent_of(id), id));
     for id in modified {
-        lister.tell(Tag::Modify, id)?;
+        lister.emit_name(Tag::Modify, id)?;
     }
     for inode in unnamed {
         let gfid = atlas.gfid(inode);
@@ -57,43 +65,43 @@ pub fn list_changes(
         let (gfid, is_resolved) = (Some(gfid), inode == ROOT);
         (lister.emit)(Line { tag: Tag::Modify, gfid, path, new_path: None, is_resolved })?;
     }
-    lister.delete(losses, bricks)?;
+    lister.delete(removals, bricks)?;
     Ok(doubts)
 }
 
 /// The tree as the lines so far have left it.
-struct Changing<'a> {
+struct PartlyChangedTree<'a> {
     atlas: &'a Atlas,
     /// For each directory, whether it has come to its new name.
     has_arrived: Vec<bool>,
-    /// The names under which names of the old tree wait, out of the way.
-    set_aside: HashMap<TenureId, Vec<u8>>,
+    /// The temporary `.bricklog-…` names of old entries that were renamed out of the way.
+    set_aside: HashMap<IntervalId, Vec<u8>>,
 }
 
-struct Lister<'a, E> {
-    tree: Changing<'a>,
-    /// The names of the old tree that have yet to give way.
-    occupants: HashMap<PlaceId, TenureId>,
-    /// Where each of those that move is going.
-    destinations: HashMap<TenureId, TenureId>,
-    directories: HashMap<InodeId, Gain>,
+struct ChangeLister<'a, E> {
+    tree: PartlyChangedTree<'a>,
+    /// The old tree's entries that must be moved or removed before their name can be reused.
+    occupants: HashMap<PlaceId, IntervalId>,
+    /// For each old name that is renamed, its new name.
+    destinations: HashMap<IntervalId, IntervalId>,
+    directories: HashMap<InodeId, AddedName>,
     /// For each directory, whether its whole path is that of the new tree.
-    is_settled: Vec<bool>,
+    has_final_path: Vec<bool>,
     /// The names of the old tree that have been moved on or overwritten.
-    gone: HashSet<TenureId>,
-    victims: HashMap<PlaceId, Option<InodeId>>,
-    trails: [Trail<InodeId>; 2],
+    gone: HashSet<IntervalId>,
+    overwritten: HashMap<PlaceId, Option<InodeId>>,
+    path_caches: [PathCache<InodeId>; 2],
     emit: E,
 }
 
-impl Changing<'_> {
-    fn name(&self, id: TenureId) -> &[u8] {
-        let own = || self.atlas.ledger.symbols.name(self.atlas.tenures[id].place);
+impl PartlyChangedTree<'_> {
+    fn name(&self, id: IntervalId) -> &[u8] {
+        let own = || self.atlas.ledger.symbols.name(self.atlas.intervals[id].place);
         self.set_aside.get(&id).map_or_else(own, Vec::as_slice)
     }
 }
 
-impl Tree for Changing<'_> {
+impl TreeHistory for PartlyChangedTree<'_> {
     type Key = InodeId;
 
     fn gfid(&self, inode: InodeId) -> Uuid {
@@ -101,80 +109,90 @@ impl Tree for Changing<'_> {
     }
 
     #[inline]
-    fn step(&self, inode: InodeId, _: Moment) -> Option<Step<'_, InodeId>> {
-        let Atlas { sequence, tenures, .. } = self.atlas;
+    fn parent_link(&self, inode: InodeId, _: Moment) -> Option<ParentLink<'_, InodeId>> {
+        let Atlas { sequence, intervals, .. } = self.atlas;
         let moment = if self.has_arrived[inode as usize] { sequence.end } else { sequence.start };
-        let id = tenures.name_at(inode, moment)?;
+        let id = intervals.name_at(inode, moment)?;
         let name = Cow::Borrowed(self.name(id));
-        Some(Step { parent: self.atlas.parent_of(id), name, during: BEFORE_LOG..NEVER })
+        Some(ParentLink { parent: self.atlas.parent_of(id), name, during: BEFORE_LOG..NEVER })
     }
 }
 
-impl<E: Lines> Lister<'_, E> {
-    /// Brings a directory and those above it to their new names. Nothing can then enter itself.
-    fn settle(&mut self, mut directory: InodeId) -> Result<(), AtlasError> {
+impl<E: Lines> ChangeLister<'_, E> {
+    /// Emits the lines that give a directory and its ancestors their new names, from the top down,
+    /// so that no directory is moved into itself.
+    fn place_directory(&mut self, mut directory: InodeId) -> Result<(), AtlasError> {
         let atlas = self.tree.atlas;
-        let (mut way, mut met) = (Vec::new(), HashSet::new());
-        while !self.is_settled[directory as usize] && met.insert(directory) {
+        let (mut way, mut visited) = (Vec::new(), HashSet::new());
+        while !self.has_final_path[directory as usize] && visited.insert(directory) {
             way.push(directory);
-            let name = atlas.tenures.name_at(directory, atlas.sequence.end);
+            let name = atlas.intervals.name_at(directory, atlas.sequence.end);
             directory = name.map_or(directory, |id| atlas.parent_of(id));
         }
         for directory in way.into_iter().rev() {
-            if let Some(&gain) = self.directories.get(&directory) {
-                self.bring(gain)?;
+            if let Some(&addition) = self.directories.get(&directory) {
+                self.add_name(addition)?;
             }
-            self.is_settled[directory as usize] = true;
+            self.has_final_path[directory as usize] = true;
         }
         Ok(())
     }
 
-    /// Fills a name, after those that must be filled first for it to be free.
+    /// Emits the line for a new name. Whatever has that name now is first renamed or deleted,
+    /// unless it can be overwritten, and that may need another name to be freed in turn.
     #[inline]
-    fn bring(&mut self, gain: Gain) -> Result<(), AtlasError> {
+    fn add_name(&mut self, addition: AddedName) -> Result<(), AtlasError> {
         let atlas = self.tree.atlas;
-        if gain.source.is_some_and(|source| self.gone.contains(&source)) {
+        if addition.source.is_some_and(|source| self.gone.contains(&source)) {
             return Ok(());
         }
-        let (mut waiting, mut next) = (Vec::new(), gain);
-        while let Some(occupant) = self.occupants.remove(&atlas.tenures[next.tenure].place) {
+        let (mut waiting, mut next) = (Vec::new(), addition);
+        while let Some(occupant) = self.occupants.remove(&atlas.intervals[next.interval].place) {
             match self.destinations.get(&occupant) {
-                Some(&tenure)
-                    if Some(occupant) != gain.source && self.is_ready_for(tenure, gain) =>
+                Some(&interval)
+                    if Some(occupant) != addition.source
+                        && self.is_ready_for(interval, addition) =>
                 {
-                    let onward = Gain { tenure, source: Some(occupant) };
+                    let onward = AddedName { interval, source: Some(occupant) };
                     waiting.push(std::mem::replace(&mut next, onward));
                 }
-                None if self.may_overwrite(occupant, next.tenure) => _ = self.gone.insert(occupant),
-                // It may be gone already, which a RENAME would not forgive.
+                None if self.may_overwrite(occupant, next.interval) => {
+                    _ = self.gone.insert(occupant)
+                }
+                // The occupant may be gone already. A RENAME would then fail, but a DELETE would
+                // not.
                 None if is_uncertain(atlas, occupant) => {
-                    self.tell(Tag::Delete, occupant)?;
+                    self.emit_name(Tag::Delete, occupant)?;
                     self.gone.insert(occupant);
                 }
                 _ => self.set_aside(occupant)?,
             }
         }
-        [next].into_iter().chain(waiting.into_iter().rev()).try_for_each(|it| self.arrive(it))
+        [next]
+            .into_iter()
+            .chain(waiting.into_iter().rev())
+            .try_for_each(|it| self.emit_addition(it))
     }
 
-    /// Whether the directory that `tenure` is in has its final path, as all have once files move.
-    fn is_ready_for(&self, tenure: TenureId, current: Gain) -> bool {
+    /// Whether the parent of `interval` has its final path. Files are moved after all directories,
+    /// so for them it always has.
+    fn is_ready_for(&self, interval: IntervalId, current: AddedName) -> bool {
         let atlas = self.tree.atlas;
-        let parent = atlas.parent_of(tenure);
-        !is_directory(atlas, current.tenure) || self.is_settled[parent as usize]
+        let parent = atlas.parent_of(interval);
+        !is_directory(atlas, current.interval) || self.has_final_path[parent as usize]
     }
 
-    fn may_overwrite(&self, occupant: TenureId, newcomer: TenureId) -> bool {
-        let tenures = &self.tree.atlas.tenures;
-        let (old, new) = (tenures[occupant], tenures[newcomer]);
-        let kinds = [old, new].map(|it| tenures.inode(it.inode).kind);
-        let did_replace = old.ending == Ending::Replaced && old.end == new.start;
-        kinds == [Kind::File; 2] || (did_replace && !kinds.contains(&Kind::Directory))
+    fn may_overwrite(&self, occupant: IntervalId, newcomer: IntervalId) -> bool {
+        let intervals = &self.tree.atlas.intervals;
+        let (old, new) = (intervals[occupant], intervals[newcomer]);
+        let kinds = [old, new].map(|it| intervals.inode(it.inode).kind);
+        let did_replace = old.end_cause == EndCause::Replaced && old.end == new.start;
+        kinds == [InodeKind::File; 2] || (did_replace && !kinds.contains(&InodeKind::Directory))
     }
 
-    fn set_aside(&mut self, id: TenureId) -> Result<(), AtlasError> {
+    fn set_aside(&mut self, id: IntervalId) -> Result<(), AtlasError> {
         let atlas = self.tree.atlas;
-        let inode = atlas.tenures[id].inode;
+        let inode = atlas.intervals[id].inode;
         let name = format!(".bricklog-{}-{}", atlas.gfid(inode), self.tree.set_aside.len());
         self.rename(id, atlas.parent_of(id), name.as_bytes())?;
         self.tree.set_aside.insert(id, name.into_bytes());
@@ -182,77 +200,94 @@ impl<E: Lines> Lister<'_, E> {
     }
 
     #[inline]
-    fn arrive(&mut self, Gain { tenure, source }: Gain) -> Result<(), AtlasError> {
+    fn emit_addition(
+        &mut self,
+        AddedName { interval, source }: AddedName,
+    ) -> Result<(), AtlasError> {
         let atlas = self.tree.atlas;
-        let (inode, place) = (atlas.tenures[tenure].inode, atlas.tenures[tenure].place);
-        // What a rename replaced was of its own type, which may not be that of this inode.
-        if let Some(Some(renamed)) = self.victims.remove(&place).filter(|it| *it != Some(inode)) {
-            let [first, second] = [renamed, inode].map(|it| atlas.tenures.inode(it).kind);
-            let is_known = first.min(second) != Kind::Unknown;
+        let (inode, place) = (atlas.intervals[interval].inode, atlas.intervals[interval].place);
+        // The rename may have replaced an unknown inode of the same type as the one renamed. If the
+        // name ends up with another type, that unknown inode must be deleted first.
+        if let Some(Some(renamed)) = self.overwritten.remove(&place).filter(|it| *it != Some(inode))
+        {
+            let [first, second] = [renamed, inode].map(|it| atlas.intervals.inode(it).kind);
+            let is_known = first.min(second) != InodeKind::Unknown;
             if (is_known && first != second) || (!is_known && source.is_some()) {
-                self.tell_of_place(Tag::Delete, place)?;
+                self.emit_place(Tag::Delete, place)?;
             }
         }
         if let Some(source) = source {
-            self.rename(source, atlas.parent_of(tenure), atlas.ledger.symbols.name(place))?;
+            self.rename(source, atlas.parent_of(interval), atlas.ledger.symbols.name(place))?;
             self.gone.insert(source);
-            let old_place = atlas.tenures[source].place;
+            let old_place = atlas.intervals[source].place;
             self.occupants.remove(&old_place);
         } else {
-            self.tell(Tag::New, tenure)?;
+            self.emit_name(Tag::New, interval)?;
         }
-        if is_directory(atlas, tenure) {
+        if is_directory(atlas, interval) {
             self.tree.has_arrived[inode as usize] = true;
-            self.trails.iter_mut().for_each(|trail| trail.forget(inode));
+            self.path_caches.iter_mut().for_each(|path_cache| path_cache.forget(inode));
         }
         Ok(())
     }
 
-    fn delete(&mut self, mut losses: Vec<TenureId>, bricks: &mut Bricks) -> Result<(), AtlasError> {
+    fn delete(
+        &mut self,
+        mut removals: Vec<IntervalId>,
+        bricks: &mut Bricks,
+    ) -> Result<(), AtlasError> {
         let atlas = self.tree.atlas;
-        losses.retain(|id| !self.gone.contains(id));
-        let known = losses.into_iter().map(|id| (atlas.tenures[id].place, Some(id)));
-        let mut doomed: Vec<_> = known.chain(self.victims.keys().map(|&it| (it, None))).collect();
-        doomed.sort_unstable_by_key(|&(place, id)| (atlas.ledger.symbols.parent(place), place, id));
-        doomed.sort_by_cached_key(|&(place, _)| {
-            self.trails[0].go(&self.tree, atlas.ledger.symbols.parent(place), BEFORE_LOG);
-            Reverse(self.trails[0].depth())
+        removals.retain(|id| !self.gone.contains(id));
+        let known = removals.into_iter().map(|id| (atlas.intervals[id].place, Some(id)));
+        let mut to_delete: Vec<_> =
+            known.chain(self.overwritten.keys().map(|&it| (it, None))).collect();
+        to_delete
+            .sort_unstable_by_key(|&(place, id)| (atlas.ledger.symbols.parent(place), place, id));
+        to_delete.sort_by_cached_key(|&(place, _)| {
+            self.path_caches[0].seek(&self.tree, atlas.ledger.symbols.parent(place), BEFORE_LOG);
+            Reverse(self.path_caches[0].depth())
         });
-        for (place, id) in doomed {
+        for (place, id) in to_delete {
             let is_in_place = id.is_none_or(|id| !self.tree.set_aside.contains_key(&id));
             match id {
                 _ if is_in_place && is_back_unlogged(atlas, bricks, place)? => {
-                    self.tell_of_place(Tag::New, place)?;
+                    self.emit_place(Tag::New, place)?;
                 }
-                Some(id) => self.tell(Tag::Delete, id)?,
-                None => self.tell_of_place(Tag::Delete, place)?,
+                Some(id) => self.emit_name(Tag::Delete, id)?,
+                None => self.emit_place(Tag::Delete, place)?,
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn tell(&mut self, tag: Tag, id: TenureId) -> Result<(), AtlasError> {
-        let (atlas, trail) = (self.tree.atlas, &mut self.trails[0]);
-        trail.go(&self.tree, atlas.parent_of(id), BEFORE_LOG);
-        let path = SplitPath { directory: trail.text(), name: self.tree.name(id) };
-        let gfid = Some(atlas.gfid(atlas.tenures[id].inode));
-        Ok((self.emit)(Line { tag, gfid, path, new_path: None, is_resolved: trail.is_resolved() })?)
+    fn emit_name(&mut self, tag: Tag, id: IntervalId) -> Result<(), AtlasError> {
+        let (atlas, path_cache) = (self.tree.atlas, &mut self.path_caches[0]);
+        path_cache.seek(&self.tree, atlas.parent_of(id), BEFORE_LOG);
+        let path = SplitPath { directory: path_cache.text(), name: self.tree.name(id) };
+        let gfid = Some(atlas.gfid(atlas.intervals[id].inode));
+        Ok((self.emit)(Line {
+            tag,
+            gfid,
+            path,
+            new_path: None,
+            is_resolved: path_cache.is_resolved(),
+        })?)
     }
 
-    fn tell_of_place(&mut self, tag: Tag, place: PlaceId) -> Result<(), AtlasError> {
-        let (symbols, trail) = (&self.tree.atlas.ledger.symbols, &mut self.trails[0]);
-        trail.go(&self.tree, symbols.parent(place), BEFORE_LOG);
-        let path = SplitPath { directory: trail.text(), name: symbols.name(place) };
-        let is_resolved = trail.is_resolved();
+    fn emit_place(&mut self, tag: Tag, place: PlaceId) -> Result<(), AtlasError> {
+        let (symbols, path_cache) = (&self.tree.atlas.ledger.symbols, &mut self.path_caches[0]);
+        path_cache.seek(&self.tree, symbols.parent(place), BEFORE_LOG);
+        let path = SplitPath { directory: path_cache.text(), name: symbols.name(place) };
+        let is_resolved = path_cache.is_resolved();
         Ok((self.emit)(Line { tag, gfid: None, path, new_path: None, is_resolved })?)
     }
 
-    fn rename(&mut self, id: TenureId, parent: InodeId, name: &[u8]) -> Result<(), AtlasError> {
-        let (atlas, [to, from]) = (self.tree.atlas, &mut self.trails);
-        let inode = atlas.tenures[id].inode;
-        from.go(&self.tree, atlas.parent_of(id), BEFORE_LOG);
-        to.go(&self.tree, parent, BEFORE_LOG);
+    fn rename(&mut self, id: IntervalId, parent: InodeId, name: &[u8]) -> Result<(), AtlasError> {
+        let (atlas, [to, from]) = (self.tree.atlas, &mut self.path_caches);
+        let inode = atlas.intervals[id].inode;
+        from.seek(&self.tree, atlas.parent_of(id), BEFORE_LOG);
+        to.seek(&self.tree, parent, BEFORE_LOG);
         (self.emit)(Line {
             tag: Tag::Rename,
             gfid: Some(atlas.gfid(inode)),
@@ -260,13 +295,13 @@ impl<E: Lines> Lister<'_, E> {
             new_path: Some(SplitPath { directory: to.text(), name }),
             is_resolved: from.is_resolved() && to.is_resolved(),
         })?;
-        self.trails.iter_mut().for_each(|trail| trail.forget(inode));
+        self.path_caches.iter_mut().for_each(|path_cache| path_cache.forget(inode));
         Ok(())
     }
 }
 
-fn is_uncertain(atlas: &Atlas, id: TenureId) -> bool {
-    atlas.tenures[id].is_contested && !is_directory(atlas, id)
+fn is_uncertain(atlas: &Atlas, id: IntervalId) -> bool {
+    atlas.intervals[id].is_contested && !is_directory(atlas, id)
 }
 
 /// Whether a name was made again in a gap, so that only the bricks know of it.
@@ -275,9 +310,10 @@ fn is_back_unlogged(
     bricks: &mut Bricks,
     place: PlaceId,
 ) -> Result<bool, AtlasError> {
-    let Atlas { ledger, tenures, sequence, .. } = atlas;
-    let last_use = tenures.at_place(place).map(|id| tenures[id].end).max().unwrap_or(BEFORE_LOG);
-    let is_possible = last_use <= sequence.end && atlas.last_loss_by(NEVER) >= Some(last_use);
+    let Atlas { ledger, intervals, sequence, .. } = atlas;
+    let last_use =
+        intervals.at_place(place).map(|id| intervals[id].end).max().unwrap_or(BEFORE_LOG);
+    let is_possible = last_use <= sequence.end && atlas.last_gap_by(NEVER) >= Some(last_use);
     Ok(is_possible
         && bricks.has(atlas.gfid(ledger.symbols.parent(place)), ledger.symbols.name(place))?)
 }

@@ -6,28 +6,33 @@ use std::collections::BinaryHeap;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use super::{Busy, Detail, Tally, chosen};
-use crate::atlas::{Atlas, FETCHED_AT_ONCE, InodeId, Kind, Moment, Page, Row, Tenure, Trail, Tree};
+use super::{Busy, Detail, InodeTally, chosen};
+use crate::atlas::{
+    Atlas, InodeId, InodeKind, Moment, NameInterval, PREFETCH_COUNT, PathCache, Row, RowGroup,
+    TreeHistory,
+};
 
-/// For each directory that ended under the same path as another, one that stands for them all.
-type Namesakes = HashMap<InodeId, InodeId>;
+/// Directories that had the same last path, as when one is removed and made again, count as one.
+/// This maps each of them to the one that represents them all.
+type SamePaths = HashMap<InodeId, InodeId>;
 
-pub(super) fn namesakes(atlas: &Atlas) -> Namesakes {
-    let Atlas { ledger, tenures, sequence, .. } = atlas;
-    let directories = (0..).zip(&tenures.inodes).filter(|(_, it)| it.kind == Kind::Directory);
+pub(super) fn same_paths(atlas: &Atlas) -> SamePaths {
+    let Atlas { ledger, intervals, sequence, .. } = atlas;
+    let directories =
+        (0..).zip(&intervals.inodes).filter(|(_, it)| it.kind == InodeKind::Directory);
     let named =
-        directories.filter_map(|(inode, _)| Some((inode, tenures.name_at(inode, sequence.end)?)));
+        directories.filter_map(|(inode, _)| Some((inode, intervals.name_at(inode, sequence.end)?)));
     let mut children: HashMap<InodeId, Vec<(&[u8], InodeId)>> = HashMap::new();
     for (inode, id) in named {
-        let name = ledger.symbols.name(tenures[id].place);
+        let name = ledger.symbols.name(intervals[id].place);
         children.entry(atlas.parent_of(id)).or_default().push((name, inode));
     }
-    let tops = children.keys().filter(|&&inode| !tenures.is_named(inode));
+    let tops = children.keys().filter(|&&inode| !intervals.is_named(inode));
     let mut pending: Vec<Vec<InodeId>> = tops.map(|&top| vec![top]).collect();
-    let mut namesakes = HashMap::new();
+    let mut same_paths = HashMap::new();
     while let Some(alike) = pending.pop() {
         if let [_, .., last] = alike[..] {
-            namesakes.extend(alike.iter().map(|&inode| (inode, last)));
+            same_paths.extend(alike.iter().map(|&inode| (inode, last)));
         }
         let mut below: Vec<_> =
             alike.iter().filter_map(|it| children.remove(it)).flatten().collect();
@@ -35,50 +40,50 @@ pub(super) fn namesakes(atlas: &Atlas) -> Namesakes {
         let groups = below.chunk_by(|a, b| a.0 == b.0);
         pending.extend(groups.map(|group| group.iter().map(|&(_, inode)| inode).collect()));
     }
-    namesakes
+    same_paths
 }
 
 /// The directory that a record counts towards or, if it has no name, its own inode.
 #[inline]
 fn directory_of(atlas: &Atlas, moment: Moment, row: Row) -> InodeId {
-    let (tenures, inode) = (&atlas.tenures, atlas.whole_file(row.inode));
+    let (intervals, inode) = (&atlas.intervals, atlas.whole_file(row.inode));
     if inode == row.inode && row.is_entry() {
         atlas.ledger.symbols.parent(row.new_place().unwrap_or(row.place))
-    } else if tenures.inode(inode).kind == Kind::Directory {
+    } else if intervals.inode(inode).kind == InodeKind::Directory {
         inode
     } else {
-        tenures.name_at(inode, moment).map_or(inode, |id| atlas.parent_of(id))
+        intervals.name_at(inode, moment).map_or(inode, |id| atlas.parent_of(id))
     }
 }
 
 /// Also counts the records that lie under no known path.
 pub(super) fn busiest_directories(
     atlas: &Atlas,
-    namesakes: &Namesakes,
+    same_paths: &SamePaths,
     detail: Detail,
 ) -> (Vec<Busy>, u64) {
-    let count = |mut counts: HashMap<InodeId, u64>, page: &Page| {
-        let rows: Vec<(Moment, Row)> = chosen(atlas, page).collect();
-        for rows in rows.chunks(FETCHED_AT_ONCE) {
-            atlas.tenures.fetch(rows.iter().map(|(_, row)| row.inode));
+    let count = |mut counts: HashMap<InodeId, u64>, group: &RowGroup| {
+        let rows: Vec<(Moment, Row)> = chosen(atlas, group).collect();
+        for rows in rows.chunks(PREFETCH_COUNT) {
+            atlas.intervals.prefetch(rows.iter().map(|(_, row)| row.inode));
             let directories = rows.iter().map(|&(moment, row)| directory_of(atlas, moment, row));
             let directories: Vec<InodeId> = directories.collect();
             directories.into_iter().for_each(|it| *counts.entry(it).or_default() += 1);
         }
         counts
     };
-    let parts = atlas.ledger.pages.par_iter().fold(HashMap::new, count);
+    let parts = atlas.ledger.groups.par_iter().fold(HashMap::new, count);
     let mut parts: Vec<(InodeId, u64)> = parts.flatten_iter().collect();
     parts.sort_unstable();
-    let (mut trail, mut unresolved) = (Trail::new(), 0);
+    let (mut path_cache, mut unresolved) = (PathCache::new(), 0);
     let mut counts: HashMap<InodeId, u64> = HashMap::new();
     for (inode, records) in parts {
-        trail.go(atlas, inode, atlas.sequence.end);
-        unresolved += if trail.is_resolved() { 0 } else { records };
-        if atlas.tenures.inode(inode).kind == Kind::Directory {
-            let ancestor = detail.depth.and_then(|depth| trail.key(depth));
+        path_cache.seek(atlas, inode, atlas.sequence.end);
+        unresolved += if path_cache.is_resolved() { 0 } else { records };
+        if atlas.intervals.inode(inode).kind == InodeKind::Directory {
+            let ancestor = detail.depth.and_then(|depth| path_cache.key(depth));
             let inode = ancestor.unwrap_or(inode);
-            *counts.entry(*namesakes.get(&inode).unwrap_or(&inode)).or_default() += records;
+            *counts.entry(*same_paths.get(&inode).unwrap_or(&inode)).or_default() += records;
         }
     }
     let mut ranking = Ranking::new(detail.top);
@@ -88,22 +93,22 @@ pub(super) fn busiest_directories(
 
 pub(super) fn busiest_files(
     atlas: &Atlas,
-    namesakes: &Namesakes,
-    tallies: &[Tally],
+    same_paths: &SamePaths,
+    tallies: &[InodeTally],
     top: usize,
 ) -> Vec<Busy> {
-    let Atlas { ledger, tenures, sequence, .. } = atlas;
+    let Atlas { ledger, intervals, sequence, .. } = atlas;
     let mut ranking = Ranking::new(top);
     let mut shared: HashMap<_, ((Moment, InodeId), u64)> = HashMap::new();
     for (inode, tally) in (0..).zip(tallies).filter(|(_, tally)| tally.own > 0) {
-        if tenures.inode(inode).kind == Kind::Directory {
+        if intervals.inode(inode).kind == InodeKind::Directory {
             continue;
         }
-        let last = tenures.name_at(inode, sequence.end).map(|id| tenures[id]);
-        let key = last.and_then(|Tenure { place, .. }| {
+        let last = intervals.name_at(inode, sequence.end).map(|id| intervals[id]);
+        let key = last.and_then(|NameInterval { place, .. }| {
             let parent = ledger.symbols.parent(place);
-            let is_reused = || tenures.at_place(place).nth(1).map(|_| parent);
-            Some((namesakes.get(&parent).copied().or_else(is_reused)?, ledger.symbols.name(place)))
+            let is_reused = || intervals.at_place(place).nth(1).map(|_| parent);
+            Some((same_paths.get(&parent).copied().or_else(is_reused)?, ledger.symbols.name(place)))
         });
         match last.zip(key) {
             Some((last, key)) => {
@@ -118,7 +123,7 @@ pub(super) fn busiest_files(
     ranking.describe(atlas)
 }
 
-/// The inodes with the most records. Of equals, the earliest.
+/// The inodes with the most records. A tie goes to the inode that was mentioned first.
 struct Ranking {
     best: BinaryHeap<(Reverse<u64>, InodeId)>,
     top: usize,
@@ -141,9 +146,9 @@ impl Ranking {
     }
 
     fn describe(self, atlas: &Atlas) -> Vec<Busy> {
-        let mut trail = Trail::new();
+        let mut path_cache = PathCache::new();
         let describe = |(Reverse(records), inode)| Busy {
-            path: atlas.path_of(&mut trail, inode, atlas.sequence.end),
+            path: atlas.path_of(&mut path_cache, inode, atlas.sequence.end),
             gfid: atlas.gfid(inode),
             records,
         };

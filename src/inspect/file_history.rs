@@ -1,4 +1,4 @@
-//! The life of one file or directory.
+//! The history of one file or directory, for `bricklog log`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,41 +8,41 @@ use hashbrown::HashMap;
 use uuid::Uuid;
 
 use crate::atlas::{
-    Atlas, AtlasError, Bricks, Ending, InodeId, Kind, Moment, NEVER, PlaceId, ROOT, Row, Scrutiny,
-    Tenure, Trail, Tree, Verb, Verdict,
+    Atlas, AtlasError, Bricks, EndCause, InodeId, InodeKind, Moment, NEVER, NameInterval,
+    PathCache, PlaceId, Presence, ROOT, Row, RowOp, Scrutiny, TreeHistory,
 };
 use crate::format::{Fop, Ownership, ROOT_GFID, RecordKind, parse_gfid};
 use crate::journal::Origin;
 
-/// What to tell of: some names below an inode.
+/// The file or directory that was asked about, as a path below a GFID. The path may be empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct LogTarget {
     base: Uuid,
     names: Vec<Vec<u8>>,
 }
 
-/// What the log holds about a [`Target`].
+/// What the log holds about a [`LogTarget`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Life {
+pub struct FileHistory {
     /// Each inode that has been the target, in the order in which they became it.
-    pub holders: Vec<Holder>,
+    pub target_inodes: Vec<TargetInode>,
     /// What happened to them in the window, in order.
-    pub events: Vec<Happening>,
+    pub events: Vec<FileEvent>,
 }
 
 /// An inode that has been the target.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Holder {
+pub struct TargetInode {
     /// Its GFID.
     pub gfid: Uuid,
     /// `None` where the log does not tell.
     pub is_directory: Option<bool>,
-    /// False if only the end of its path is known, and fits.
+    /// False if only the last components of its path are known, and they match the target's.
     pub is_certain: bool,
-    /// Whether the log holds its making.
-    pub is_born: bool,
+    /// Whether the log has the record that created it.
+    pub is_made_in_log: bool,
     /// Its paths at the end of the history.
     pub paths: Vec<Vec<u8>>,
     /// Whether every name that it is known to have had is gone.
@@ -54,11 +54,11 @@ pub struct Holder {
 /// One event.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Happening {
-    /// The index of the holder that it happened to.
-    pub holder: usize,
-    /// How the record concerns that holder.
-    pub bearing: Bearing,
+pub struct FileEvent {
+    /// The inode that it happened to, as an index into [`FileHistory::target_inodes`].
+    pub target_inode: usize,
+    /// How the record concerns that inode.
+    pub relation: Relation,
     /// The record's own inode.
     pub gfid: Uuid,
     /// The record's type.
@@ -67,7 +67,7 @@ pub struct Happening {
     pub fop: Option<Fop>,
     /// The mode and owner that a new inode was asked to have.
     pub ownership: Option<Ownership>,
-    /// The holder's path at the time.
+    /// That inode's path at the time.
     pub path: Vec<u8>,
     /// Its path afterwards, if that changed.
     pub new_path: Option<Vec<u8>>,
@@ -77,12 +77,13 @@ pub struct Happening {
 
 /// How a record concerns an inode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bearing {
+pub enum Relation {
     /// Another inode was renamed over it.
     Replaced,
     /// The record is its own.
     Own,
-    /// The record is its own UNLINK, yet the name lived on: a rebalance or a second brick logged it.
+    /// The record is its own UNLINK, yet the name lived on: a rebalance or a second brick logged
+    /// it.
     FalseRemoval,
     /// The record is about one of its shards.
     Shard,
@@ -90,13 +91,13 @@ pub enum Bearing {
     ParentRenamed,
 }
 
-impl Target {
+impl LogTarget {
     /// Reads a path from the volume's top, a GFID in any form, or `.gfid/GFID/name`.
     /// A path that would look like a GFID must start with a slash.
-    pub fn parse(pasted: &[u8]) -> Target {
+    pub fn parse(pasted: &[u8]) -> LogTarget {
         let gfid = |text: &[u8]| parse_gfid(str::from_utf8(text).ok()?);
         if let Some(base) = gfid(pasted) {
-            return Target { base, names: Vec::new() };
+            return LogTarget { base, names: Vec::new() };
         }
         let unquoted = match pasted {
             [b'\'', inner @ .., b'\''] | [b'"', inner @ .., b'"']
@@ -118,10 +119,10 @@ impl Target {
                 _ => names.push(name.to_vec()),
             }
         }
-        Target { base, names }
+        LogTarget { base, names }
     }
 
-    /// What the atlas must look up on the bricks to tell of it.
+    /// Which inodes the atlas must look up on the bricks for this target.
     pub fn scrutiny(&self, bricks: &mut Bricks) -> Result<Scrutiny<'_>, AtlasError> {
         let present = bricks.gfid_at(self.base, &self.names)?;
         let name = self.names.last().map(Vec::as_slice);
@@ -129,68 +130,76 @@ impl Target {
     }
 }
 
-/// Tells of `target` in the window of `atlas`.
-pub fn life(atlas: &Atlas, target: &Target) -> Life {
+/// Collects the history of `target` in the window of `atlas`.
+pub fn file_history(atlas: &Atlas, target: &LogTarget) -> FileHistory {
     let found = find(atlas, target);
     let numbers: HashMap<InodeId, usize> =
         found.iter().enumerate().map(|(number, &(inode, _))| (inode, number)).collect();
-    let mut marks: BTreeMap<(Moment, Bearing, usize), Option<PlaceId>> = BTreeMap::new();
-    let mut is_holder = vec![false; atlas.ledger.symbols.inode_count()];
-    found.iter().for_each(|&(inode, _)| is_holder[inode as usize] = true);
-    for id in atlas.ledger.pages_within().flat_map(|page| page.rows.clone()) {
+    let mut by_moment: BTreeMap<(Moment, Relation, usize), Option<PlaceId>> = BTreeMap::new();
+    let mut is_target = vec![false; atlas.ledger.symbols.inode_count()];
+    found.iter().for_each(|&(inode, _)| is_target[inode as usize] = true);
+    for id in atlas.ledger.groups_within().flat_map(|group| group.rows.clone()) {
         let row = atlas.ledger.row(id);
         let moment = || atlas.sequence.moment(id);
-        if is_holder[row.inode as usize] {
-            let bearing =
-                if is_false(atlas, row, moment()) { Bearing::FalseRemoval } else { Bearing::Own };
-            marks.insert((moment(), bearing, numbers[&row.inode]), None);
-        } else if is_holder[atlas.whole_file(row.inode) as usize] {
-            marks.insert((moment(), Bearing::Shard, numbers[&atlas.whole_file(row.inode)]), None);
+        if is_target[row.inode as usize] {
+            let relation = if is_false_removal(atlas, row, moment()) {
+                Relation::FalseRemoval
+            } else {
+                Relation::Own
+            };
+            by_moment.insert((moment(), relation, numbers[&row.inode]), None);
+        } else if is_target[atlas.whole_file(row.inode) as usize] {
+            by_moment
+                .insert((moment(), Relation::Shard, numbers[&atlas.whole_file(row.inode)]), None);
         }
     }
-    let mut trail = Trail::new();
+    let mut path_cache = PathCache::new();
     for (number, &(inode, _)) in found.iter().enumerate() {
-        for tenure in atlas.tenures.of_inode(inode).map(|id| atlas.tenures[id]) {
-            let replaced = (tenure.ending == Ending::Replaced).then_some(tenure.end);
-            let replaced = replaced.map(|moment| (moment, Bearing::Replaced));
-            let moves = parent_moves(atlas, &mut trail, &tenure).into_iter();
-            for (moment, bearing) in moves.map(|it| (it, Bearing::ParentRenamed)).chain(replaced) {
-                marks.insert((moment, bearing, number), Some(tenure.place));
+        for interval in atlas.intervals.of_inode(inode).map(|id| atlas.intervals[id]) {
+            let replaced = (interval.end_cause == EndCause::Replaced).then_some(interval.end);
+            let replaced = replaced.map(|moment| (moment, Relation::Replaced));
+            let moves = parent_moves(atlas, &mut path_cache, &interval).into_iter();
+            for (moment, relation) in moves.map(|it| (it, Relation::ParentRenamed)).chain(replaced)
+            {
+                by_moment.insert((moment, relation, number), Some(interval.place));
             }
         }
     }
     let is_chosen =
-        |moment| atlas.sequence.witnesses(moment).any(|it| atlas.ledger.row(it).is_chosen());
-    let marks = marks.into_iter().filter(|&((moment, ..), _)| is_chosen(moment));
-    let events =
-        marks.map(|(mark, place)| happening(atlas, &mut trail, mark, found[mark.2].0, place));
+        |moment| atlas.sequence.rows_at(moment).any(|it| atlas.ledger.row(it).is_chosen());
+    let by_moment = by_moment.into_iter().filter(|&((moment, ..), _)| is_chosen(moment));
+    let events = by_moment
+        .map(|(key, place)| file_event(atlas, &mut path_cache, key, found[key.2].0, place));
     let events = events.collect();
-    let holders = found.iter().map(|&(inode, is_certain)| holder(atlas, inode, is_certain));
-    Life { holders: holders.collect(), events }
+    let target_inodes =
+        found.iter().map(|&(inode, is_certain)| target_inode(atlas, inode, is_certain));
+    FileHistory { target_inodes: target_inodes.collect(), events }
 }
 
 /// The inodes that had the target's path at some time, and whether that is certain.
-fn find(atlas: &Atlas, target: &Target) -> Vec<(InodeId, bool)> {
-    let Atlas { ledger, tenures, .. } = atlas;
+fn find(atlas: &Atlas, target: &LogTarget) -> Vec<(InodeId, bool)> {
+    let Atlas { ledger, intervals, .. } = atlas;
     let symbols = &ledger.symbols;
     let Some(last) = target.names.last() else {
         return Vec::from_iter(symbols.inode(target.base).map(|inode| (inode, true)));
     };
     let places = (0..symbols.place_count() as PlaceId).filter(|&place| symbols.name(place) == last);
-    let named = places.flat_map(|place| tenures.at_place(place));
+    let named = places.flat_map(|place| intervals.at_place(place));
     let mut found = Vec::new();
-    for tenure in named.map(|id| tenures[id]) {
-        // Each is a directory, when it must have had the path, and how many names are left to match.
-        let during = tenure.start..tenure.end.max(tenure.start + 1);
+    for interval in named.map(|id| intervals[id]) {
+        // Each entry is a directory, the moments at which it must have had the path, and how many
+        // components are left to match.
+        let during = interval.start..interval.end.max(interval.start + 1);
         let mut pending: Vec<(InodeId, Range<Moment>, usize)> =
-            vec![(symbols.parent(tenure.place), during, target.names.len() - 1)];
+            vec![(symbols.parent(interval.place), during, target.names.len() - 1)];
         while let Some((directory, during, left)) = pending.pop() {
             let is_base = left == 0 && symbols.gfid(directory) == target.base;
-            let is_unknown = directory != ROOT && !tenures.is_named(directory);
+            let is_unknown = directory != ROOT && !intervals.is_named(directory);
             if is_base || (left > 0 && is_unknown && symbols.gfid(directory) != target.base) {
-                found.push((during.start, tenure.inode, is_base));
+                found.push((during.start, interval.inode, is_base));
             }
-            for above in tenures.of_inode(directory).map(|id| tenures[id]).filter(|_| left > 0) {
+            for above in intervals.of_inode(directory).map(|id| intervals[id]).filter(|_| left > 0)
+            {
                 let both = during.start.max(above.start)..during.end.min(above.end);
                 if !both.is_empty() && symbols.name(above.place) == target.names[left - 1] {
                     pending.push((symbols.parent(above.place), both, left - 1));
@@ -200,84 +209,89 @@ fn find(atlas: &Atlas, target: &Target) -> Vec<(InodeId, bool)> {
     }
     found.sort_unstable_by_key(|&(start, inode, is_certain)| (!is_certain, start, inode));
     let mut seen = hashbrown::HashSet::new();
-    found.retain(|&(_, inode, _)| !atlas.is_stand_in(inode) && seen.insert(inode));
+    found.retain(|&(_, inode, _)| !atlas.is_placeholder(inode) && seen.insert(inode));
     found.into_iter().map(|(_, inode, is_certain)| (inode, is_certain)).collect()
 }
 
-fn is_false(atlas: &Atlas, row: Row, moment: Moment) -> bool {
-    let lives_on = |id| atlas.tenures[id].covers(moment);
-    matches!(row.verb(), Verb::Unlink | Verb::Rmdir)
-        && atlas.tenures.latest(row.inode, row.place).is_some_and(lives_on)
+fn is_false_removal(atlas: &Atlas, row: Row, moment: Moment) -> bool {
+    let lives_on = |id| atlas.intervals[id].covers(moment);
+    matches!(row.op(), RowOp::Unlink | RowOp::Rmdir)
+        && atlas.intervals.latest(row.inode, row.place).is_some_and(lives_on)
 }
 
 /// The moments at which a rename above a name changed its path.
-fn parent_moves(atlas: &Atlas, trail: &mut Trail<InodeId>, tenure: &Tenure) -> Vec<Moment> {
-    let (mut moves, mut moment) = (Vec::new(), tenure.start.max(atlas.sequence.start));
+fn parent_moves(
+    atlas: &Atlas,
+    path_cache: &mut PathCache<InodeId>,
+    interval: &NameInterval,
+) -> Vec<Moment> {
+    let (mut moves, mut moment) = (Vec::new(), interval.start.max(atlas.sequence.start));
     loop {
-        trail.go(atlas, atlas.ledger.symbols.parent(tenure.place), moment);
-        moment = trail.during().end;
-        if moment >= tenure.end || moment > atlas.sequence.end {
+        path_cache.seek(atlas, atlas.ledger.symbols.parent(interval.place), moment);
+        moment = path_cache.during().end;
+        if moment >= interval.end || moment > atlas.sequence.end {
             return moves;
         }
         let row = atlas.ledger.row(atlas.sequence.row(moment));
-        if row.verb() == Verb::Rename && trail.passes_through(row.inode) {
+        if row.op() == RowOp::Rename && path_cache.passes_through(row.inode) {
             moves.push(moment);
         }
     }
 }
 
-fn happening(
+fn file_event(
     atlas: &Atlas,
-    trail: &mut Trail<InodeId>,
-    (moment, bearing, holder): (Moment, Bearing, usize),
+    path_cache: &mut PathCache<InodeId>,
+    (moment, relation, target_inode): (Moment, Relation, usize),
     inode: InodeId,
     place: Option<PlaceId>,
-) -> Happening {
+) -> FileEvent {
     let Atlas { ledger, sequence, .. } = atlas;
     let row = ledger.row(sequence.row(moment));
     let is_own_entry = row.is_entry() && row.inode == inode;
     let path = match place.or(is_own_entry.then_some(row.place)) {
-        Some(place) => atlas.path_at(trail, place, moment - 1),
-        None => atlas.path_of(trail, inode, moment),
+        Some(place) => atlas.path_at(path_cache, place, moment - 1),
+        None => atlas.path_of(path_cache, inode, moment),
     };
-    let new_place = match bearing {
-        Bearing::ParentRenamed => place,
-        Bearing::Own => row.new_place(),
+    let new_place = match relation {
+        Relation::ParentRenamed => place,
+        Relation::Own => row.new_place(),
         _ => None,
     };
-    let sources =
-        sequence.witnesses(moment).map(|id| (ledger.origin(id).clone(), ledger.offset(id)));
+    let sources = sequence.rows_at(moment).map(|id| (ledger.origin(id).clone(), ledger.offset(id)));
     let mut sources: Vec<_> = sources.collect();
     sources.sort_by_key(|(origin, _)| origin.brick_number);
-    Happening {
-        holder,
-        bearing,
+    FileEvent {
+        target_inode,
+        relation,
         gfid: atlas.gfid(row.inode),
         kind: row.kind(),
         fop: row.fop(),
         ownership: ledger.ownership(row),
         path,
-        new_path: new_place.map(|place| atlas.path_at(trail, place, moment)),
+        new_path: new_place.map(|place| atlas.path_at(path_cache, place, moment)),
         sources,
     }
 }
 
-fn holder(atlas: &Atlas, inode: InodeId, is_certain: bool) -> Holder {
-    let (state, last, mut trail) = (atlas.tenures.inode(inode), atlas.sequence.last, Trail::new());
+fn target_inode(atlas: &Atlas, inode: InodeId, is_certain: bool) -> TargetInode {
+    let (state, last, mut path_cache) =
+        (atlas.intervals.inode(inode), atlas.sequence.last, PathCache::new());
     let open =
-        atlas.tenures.of_inode(inode).map(|id| atlas.tenures[id]).filter(|it| it.end == NEVER);
-    let mut paths: Vec<_> = open.map(|it| atlas.path_at(&mut trail, it.place, last)).collect();
+        atlas.intervals.of_inode(inode).map(|id| atlas.intervals[id]).filter(|it| it.end == NEVER);
+    let mut paths: Vec<_> = open.map(|it| atlas.path_at(&mut path_cache, it.place, last)).collect();
     paths.extend((inode == ROOT).then(|| b"/".to_vec()));
     paths.sort_unstable();
-    Holder {
+    TargetInode {
         gfid: atlas.gfid(inode),
-        is_directory: (state.kind != Kind::Unknown).then_some(state.kind == Kind::Directory),
+        is_directory: (state.kind != InodeKind::Unknown)
+            .then_some(state.kind == InodeKind::Directory),
         is_certain,
-        is_born: state.is_born,
-        is_gone: paths.is_empty() && atlas.tenures.is_named(inode),
+        is_made_in_log: state.is_made_in_log,
+        is_gone: paths.is_empty() && atlas.intervals.is_named(inode),
         paths,
-        is_on_bricks: (state.verdict != Verdict::Unasked)
-            .then_some(state.verdict == Verdict::Confirmed),
+        is_on_bricks: (state.presence != Presence::NotChecked)
+            .then_some(state.presence == Presence::Present),
     }
 }
 
@@ -302,7 +316,7 @@ mod tests {
             (format!("{gfid}/a"), base, &["a"]),
         ] {
             let names = names.iter().map(|name| name.as_bytes().to_vec()).collect();
-            assert_eq!(Target::parse(pasted.as_bytes()), Target { base, names }, "{pasted}");
+            assert_eq!(LogTarget::parse(pasted.as_bytes()), LogTarget { base, names }, "{pasted}");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Spelling out directories' paths, at a cost that follows the way from one to the next.
+//! Builds directories' paths. The last path is kept, so the next one costs only the components in
+//! which it differs.
 
 use std::borrow::Cow;
 use std::hash::Hash;
@@ -11,11 +12,11 @@ use super::sequence::{BEFORE_LOG, Moment, NEVER};
 use crate::format::ROOT_GFID;
 use crate::format::gfid::unnamed;
 
-/// How a name is appended to a path.
+/// A function that appends a name to a path, with whatever escaping the output needs.
 pub type Spelling = fn(&mut Vec<u8>, &[u8]);
 
-/// Where a directory is.
-pub(crate) struct Step<'a, K> {
+/// An inode's parent, and its name there.
+pub(crate) struct ParentLink<'a, K> {
     pub parent: K,
     pub name: Cow<'a, [u8]>,
     /// The moments for which this holds.
@@ -23,18 +24,18 @@ pub(crate) struct Step<'a, K> {
 }
 
 /// A tree that changes with time.
-pub(crate) trait Tree {
+pub(crate) trait TreeHistory {
     type Key: Copy + Eq + Hash;
 
     fn gfid(&self, key: Self::Key) -> Uuid;
 
     /// `None` for the top, and for what has no known name.
-    fn step(&self, key: Self::Key, moment: Moment) -> Option<Step<'_, Self::Key>>;
+    fn parent_link(&self, key: Self::Key, moment: Moment) -> Option<ParentLink<'_, Self::Key>>;
 }
 
 /// The path of the last directory asked for.
 #[derive(Debug)]
-pub(crate) struct Trail<K> {
+pub(crate) struct PathCache<K> {
     text: Vec<u8>,
     levels: Vec<Level<K>>,
     depths: HashMap<K, usize>,
@@ -50,14 +51,14 @@ struct Level<K> {
     during: Range<Moment>,
 }
 
-impl<K: Copy + Eq + Hash> Trail<K> {
+impl<K: Copy + Eq + Hash> PathCache<K> {
     pub fn new() -> Self {
-        Trail::spelled(Vec::extend_from_slice)
+        PathCache::spelled(Vec::extend_from_slice)
     }
 
     pub fn spelled(spell: Spelling) -> Self {
         let depths = HashMap::new();
-        Trail { text: Vec::new(), levels: Vec::new(), depths, is_resolved: true, spell }
+        PathCache { text: Vec::new(), levels: Vec::new(), depths, is_resolved: true, spell }
     }
 
     /// From the volume's top, or from `<gfid:…>`, with a slash after each name.
@@ -74,7 +75,7 @@ impl<K: Copy + Eq + Hash> Trail<K> {
         self.levels.len() - 1
     }
 
-    /// The directory on the way that lies this deep.
+    /// The directory at this depth of the cached path. Depth 0 is where the path starts.
     pub fn key(&self, depth: usize) -> Option<K> {
         self.levels.get(depth).map(|level| level.key)
     }
@@ -88,25 +89,28 @@ impl<K: Copy + Eq + Hash> Trail<K> {
         self.levels[self.depth()].during.clone()
     }
 
-    /// To be called when a directory has moved in a way that no [`Step::during`] foretold.
+    /// Drops `key` and what is below it from the cached path. Call it when a directory moves before
+    /// its [`ParentLink::during`] ends, or the old path would be used again.
     pub fn forget(&mut self, key: K) {
         if let Some(&depth) = self.depths.get(&key) {
             self.keep(depth);
         }
     }
 
-    pub fn go(&mut self, tree: &impl Tree<Key = K>, mut key: K, moment: Moment) {
+    /// Makes the cached path that of `key` at `moment`.
+    pub fn seek(&mut self, tree: &impl TreeHistory<Key = K>, mut key: K, moment: Moment) {
         let mut climbed = Vec::new();
-        let mut landmark = None;
+        let mut cycle_probe = None;
         loop {
             let depth = self.depths.get(&key).copied();
             if let Some(depth) = depth.filter(|&it| self.levels[it].during.contains(&moment)) {
                 self.keep(depth + 1);
                 break;
             }
-            // Records that contradict one another can put a directory inside itself.
-            let is_cycle = landmark == Some(key);
-            let Some(step) = tree.step(key, moment).filter(|_| !is_cycle) else {
+            // Contradictory records can put a directory inside itself. Brent's algorithm detects
+            // the cycle, and the path then starts at `<gfid:…>`.
+            let is_cycle = cycle_probe == Some(key);
+            let Some(parent_link) = tree.parent_link(key, moment).filter(|_| !is_cycle) else {
                 if is_cycle {
                     climbed.truncate(climbed.iter().position(|&(it, _)| it == key).unwrap_or(0));
                 }
@@ -115,12 +119,12 @@ impl<K: Copy + Eq + Hash> Trail<K> {
                 break;
             };
             if (climbed.len() + 1).is_power_of_two() {
-                landmark = Some(key);
+                cycle_probe = Some(key);
             }
-            let parent = step.parent;
-            climbed.push((std::mem::replace(&mut key, parent), step));
+            let parent = parent_link.parent;
+            climbed.push((std::mem::replace(&mut key, parent), parent_link));
         }
-        for (key, Step { name, during, .. }) in climbed.into_iter().rev() {
+        for (key, ParentLink { name, during, .. }) in climbed.into_iter().rev() {
             let above = self.during();
             let during = during.start.max(above.start)..during.end.min(above.end);
             (self.spell)(&mut self.text, &name);
