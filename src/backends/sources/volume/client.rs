@@ -10,22 +10,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use uuid::Uuid;
 
+use super::seams::Client;
 use crate::backends::gluster::mount::{Access, Mount, gfid_of};
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, plain};
-use crate::mirror::{Attributes, Body, Content, Dirent, Inode, Kind, Node};
+use crate::mirror::{Body, Content, Dirent, Inode, Kind, Node};
 
 const BLOCK_BYTES: usize = 1 << 20;
 const PAGE_BYTES: usize = 4096;
 
-pub(super) struct Client {
+pub(super) struct MountClient {
     servers: Vec<String>,
     volume: String,
     mount: Mutex<Option<Arc<Mount>>>,
-    /// Whether a call has failed since this was last cleared.
-    pub has_failed: AtomicBool,
+    /// It starts as true, so that the first probe asks which bricks are down.
+    has_failed: AtomicBool,
 }
 
 fn path_of(dirent: &Dirent) -> io::Result<Vec<u8>> {
@@ -43,13 +43,13 @@ fn inode_of(handle: Handle, kind: Kind, version: Option<u128>) -> io::Result<Ino
     Ok(Inode { attributes, body: Body::File { size, version, content } })
 }
 
-impl Client {
+impl MountClient {
     pub fn new(servers: Vec<String>, volume: &str) -> Self {
-        Client { servers, volume: volume.into(), mount: None.into(), has_failed: true.into() }
+        MountClient { servers, volume: volume.into(), mount: None.into(), has_failed: true.into() }
     }
 
     /// Mounts the volume, or mounts it again if its process has ended.
-    pub fn mount(&self) -> io::Result<Arc<Mount>> {
+    fn mount(&self) -> io::Result<Arc<Mount>> {
         let mut slot = self.mount.lock().unwrap_or_else(PoisonError::into_inner);
         match slot.take().filter(|mount| mount.is_running()) {
             Some(mount) => Ok(slot.insert(mount).clone()),
@@ -73,26 +73,22 @@ impl Client {
             _ => result.map(Some),
         }
     }
+}
 
-    pub fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>> {
+impl Client for MountClient {
+    fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>> {
         self.ask(&path_of(dirent)?, OFlags::PATH, |handle| {
             Ok(Node { gfid: gfid_of(&handle)?, kind: kind_of(handle.stat()?.stx_mode.into()) })
         })
     }
 
-    pub fn directory_attributes(&self, gfid: Uuid) -> io::Result<Option<Attributes>> {
-        let inode = self.open(Node { gfid, kind: Kind::Directory }, None)?;
-        Ok(inode.map(|inode| inode.attributes))
-    }
-
-    pub fn open(&self, node: Node, version: Option<u128>) -> io::Result<Option<Inode>> {
+    fn open(&self, node: Node, version: Option<u128>) -> io::Result<Option<Inode>> {
         let flags = if node.kind == Kind::File { OFlags::RDONLY } else { OFlags::PATH };
         let path = format!(".gfid/{}", node.gfid);
         self.ask(path.as_bytes(), flags, |handle| inode_of(handle, node.kind, version))
     }
 
-    /// Like `open`, by way of a name. `None` also if that is another inode's.
-    pub fn open_named(
+    fn open_named(
         &self,
         dirent: &Dirent,
         node: Node,
@@ -108,9 +104,21 @@ impl Client {
         });
         Ok(opened?.flatten())
     }
+
+    fn brick_ids(&self) -> io::Result<Vec<String>> {
+        self.mount()?.brick_ids()
+    }
+
+    fn reaches(&self, brick_id: &str) -> io::Result<Option<bool>> {
+        self.mount()?.reaches(brick_id)
+    }
+
+    fn take_failure(&self) -> bool {
+        self.has_failed.swap(false, Ordering::Relaxed)
+    }
 }
 
-/// Not every kind of volume tells where a file's holes are, so pages of zeros stand for them.
+/// Not every kind of volume supports `SEEK_HOLE`, so a page of zeros is reported as a hole.
 struct MountedFile {
     file: File,
     size: u64,

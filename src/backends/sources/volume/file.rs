@@ -4,20 +4,23 @@
 use std::io;
 use std::sync::Arc;
 
-use super::replicas::Replicas;
-use super::set::{Member, Set, Word, is_blamed};
-use super::verdict::{Replies, Verdict, judge};
+use super::replicas::ReplicatedContent;
+use super::seams::Client;
+use super::set::{Member, Replies, Set};
+use super::verdict::file::{FileVerdict, judge, latest};
+use super::verdict::{is_blamed, passes};
 use super::{Volume, shards};
 use crate::backends::gluster::brick::{Copy, Facts, Sharding, marked_bad};
 use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
 
-/// Each is held open while they are compared.
-const MAX_TWIN_NAMES: usize = 16;
+/// How many names of a file that two sets have are tried. Each is held open while they are compared.
+const MAX_DUPLICATE_NAMES: usize = 16;
 
-/// The copies that one set has, and a disk's error if that kept too many bricks from answering.
-type OfSet<'a> = (Vec<(&'a Member, Copy)>, Option<io::Error>);
+/// An inode, and the size of a shard if it is the first shard of a file.
+type Unsharded = (Inode, Option<u64>);
 
-/// One version for several: a hash of them above the latest ctime. There is none if one has none.
+/// One version for several: a hash of them in the upper half, and the latest ctime in the lower. If
+/// any is too fresh to have a version, so is the whole.
 pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Option<u128> {
     let (mut hasher, mut latest) = (blake3::Hasher::new(), 0);
     for version in versions {
@@ -29,64 +32,41 @@ pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Opt
 }
 
 impl Volume {
-    fn copies_in<'a>(&self, set: &'a Set, node: Node) -> io::Result<OfSet<'a>> {
-        let (replies, failure) = set.ask(|brick| {
+    fn copies_in<'a>(&self, set: &'a Set, node: Node) -> io::Result<Replies<'a, Copy>> {
+        set.ask(|brick| {
             Ok(brick.open(node)?.map(|mut copy| {
                 self.use_client_time(&mut copy.facts);
-                // It would not tell of a bad copy. The mount is asked about a dirty one, and knows.
+                // An outdated host does not report bitrot marks. Calling its copy dirty sends the
+                // read through the mount, which avoids bad copies by itself.
                 copy.facts.is_dirty |= brick.is_outdated() && self.health.has_bitrot();
                 copy
             }))
-        })?;
-        let copies = replies.into_iter().filter_map(|(member, copy)| Some((member, copy?)));
-        Ok((copies.collect(), failure))
+        })
     }
 
-    /// A mount that reaches only a stale replica sees no blame, and serves its old bytes.
-    fn require_sound_replica(&self, set: &Set, copies: &[Word<'_, &Facts>]) -> io::Result<()> {
-        let is_any_stale = set.members.iter().any(|member| is_blamed(member, copies));
-        let Some(client) = self.client.as_ref().filter(|_| is_any_stale) else { return Ok(()) };
-        for member in set.members.iter().filter(|it| !it.is_arbiter && !is_blamed(it, copies)) {
-            if client.mount()?.reaches(&member.id)? != Some(false) {
-                return Ok(());
-            }
-        }
-        Err(raced("no running replica is known to have its latest version"))
-    }
-
-    /// Of a sharded file, the content is right only for the first shard.
-    pub(super) fn open_unsharded(&self, node: Node) -> io::Result<Option<(Inode, Option<u64>)>> {
-        for _ in 0..self.passes() {
-            let found = self.sets.iter().map(|set| self.copies_in(set, node));
-            let mut found = found.collect::<io::Result<Vec<_>>>()?;
-            let replies = self.sets.iter().zip(&found).map(|(set, (copies, failure))| Replies {
-                set,
-                copies: copies.iter().map(|(member, copy)| (*member, &copy.facts)).collect(),
-                has_quorum: failure.is_none(),
-            });
-            let replies: Vec<_> = replies.collect();
-            match judge(node.kind, &replies) {
-                Verdict::Nothing => {}
-                Verdict::Latest { set, copies } => {
-                    let mut all: Vec<_> = found.swap_remove(set).0.into_iter().map(Some).collect();
-                    let latest = copies.into_iter().filter_map(|at| Some(all[at].take()?.1));
-                    return from_bricks(node.kind, latest);
+    /// Opens one inode as the bricks store it. Of a sharded file, the content is right only for the
+    /// first shard.
+    pub(super) fn open_unsharded(&self, node: Node) -> io::Result<Option<Unsharded>> {
+        for _ in 0..passes(self.sets.len()) {
+            let sets = self.sets.iter().map(|set| self.copies_in(set, node));
+            let mut sets = sets.collect::<io::Result<Vec<_>>>()?;
+            match judge(node.kind, &sets) {
+                FileVerdict::Nothing => {}
+                FileVerdict::Latest { set, copies } => {
+                    let mut all: Vec<_> = sets.swap_remove(set).into_values().map(Some).collect();
+                    return from_bricks(node.kind, copies.iter().filter_map(|&at| all[at].take()));
                 }
-                Verdict::Bad => return Err(marked_bad()),
-                Verdict::OnlyLink => {
+                FileVerdict::Bad => return Err(marked_bad()),
+                FileVerdict::OnlyLink => {
                     return Err(raced(
                         "only an empty link file is left; remove it or restore the file",
                     ));
                 }
-                doubt @ (Verdict::Unsure | Verdict::Twins) => {
-                    let is_heard = replies.iter().all(|replies| replies.has_quorum);
-                    let opened = match is_heard || self.can_spare_a_replica(node.gfid) {
-                        true => self.open_through_mount(node, &replies, doubt == Verdict::Twins),
-                        false => Ok(None),
-                    };
+                doubt @ (FileVerdict::Unsure | FileVerdict::Duplicates) => {
+                    let has_duplicates = doubt == FileVerdict::Duplicates;
+                    let opened = self.open_through_mount(node, &sets, has_duplicates);
                     // If the mount cannot help, the disk's own error says more.
-                    let failure = found.into_iter().find_map(|(_, failure)| failure);
-                    return match (opened, failure) {
+                    return match (opened, sets.into_iter().find_map(|copies| copies.failure)) {
                         (Ok(None) | Err(_), Some(failure)) => Err(failure),
                         (opened, _) => opened,
                     };
@@ -99,36 +79,43 @@ impl Volume {
     fn open_through_mount(
         &self,
         node: Node,
-        sets: &[Replies<'_>],
-        has_twins: bool,
-    ) -> io::Result<Option<(Inode, Option<u64>)>> {
-        const TWINS: &str = "two bricks have different copies of it; remove the wrong one there";
-        let Some(client) = &self.client else {
-            return Err(raced(if has_twins { TWINS } else { "it is moving to another brick" }));
+        sets: &[Replies<'_, Copy>],
+        has_duplicates: bool,
+    ) -> io::Result<Option<Unsharded>> {
+        const DUPLICATES: &str =
+            "two bricks have different copies of it; remove the wrong one there";
+        let has_quorum = sets.iter().all(Replies::has_quorum);
+        if !has_quorum && !self.can_spare_a_replica(node.gfid) {
+            return Ok(None);
+        }
+        let Some(client) = self.client.as_deref() else {
+            let why = if has_duplicates { DUPLICATES } else { "it is moving to another brick" };
+            return Err(raced(why));
         };
-        for Replies { set, copies, .. } in sets.iter().filter(|it| !it.set.is_dispersed) {
-            if set.latest(copies).is_none() && copies.iter().any(|(_, it)| !it.is_link_file()) {
-                self.require_sound_replica(set, copies)?;
+        for copies in sets.iter().filter(|it| !it.set.is_dispersed) {
+            if latest(copies).is_none() && copies.facts().any(|it| !it.is_link_file()) {
+                require_current_replica(client, copies)?;
             }
         }
-        let copies = sets.iter().flat_map(|replies| &replies.copies).map(|(_, facts)| *facts);
-        let copies = copies.filter(|facts| !facts.is_link_file());
-        let version = joint_version(copies.clone().map(|facts| facts.version));
-        let version = version.filter(|_| sets.iter().all(|replies| replies.has_quorum));
+        let copies = sets.iter().flat_map(Replies::facts).filter(|facts| !facts.is_link_file());
+        // Without a quorum, a write can have reached only bricks that did not reply. The version
+        // would then stay the same, and the new content would never be copied.
+        let version = joint_version(copies.clone().map(|it| it.version)).filter(|_| has_quorum);
         let shard_bytes = copies.clone().find_map(|it| Some(it.shards?.shard_bytes));
-        if !has_twins {
+        if !has_duplicates {
             return Ok(client.open(node, version)?.map(|inode| (inode, shard_bytes)));
         }
-        // By its GFID, the mount would give either twin. Each twin can have a name of its own.
+        // By GFID, the mount would give either set's copy. By name, it gives the one that clients
+        // get, though two hard links can each lead to another.
         let mut opened = Vec::new();
-        for name in self.places_of(node.gfid, &|_| None)?.iter().take(MAX_TWIN_NAMES) {
+        for name in self.places_of(node.gfid, &|_| None)?.iter().take(MAX_DUPLICATE_NAMES) {
             opened.extend(client.open_named(name, node, version)?);
         }
-        // Clients may get the empty twin, but the mirror keeps what it has of the other.
+        // Even if clients get an empty duplicate, it must not replace the content in the mirror.
         let has_content = copies.clone().any(Facts::has_content) && node.kind == Kind::File;
         opened.retain(|inode| inode.body.size() > 0 || !has_content);
         opened.dedup_by_key(|inode| (inode.body.size(), inode.attributes.mtime));
-        let only = opened.pop().filter(|_| opened.is_empty()).ok_or_else(|| raced(TWINS))?;
+        let only = opened.pop().filter(|_| opened.is_empty()).ok_or_else(|| raced(DUPLICATES))?;
         Ok(Some((only, shard_bytes)))
     }
 
@@ -142,16 +129,29 @@ impl Volume {
     }
 }
 
+/// Fails if the mount is connected only to stale replicas of a file. It would see no blame, and
+/// serve their old bytes.
+fn require_current_replica(client: &dyn Client, copies: &Replies<'_, Copy>) -> io::Result<()> {
+    let is_stale = |member: &Member| is_blamed(member, copies.facts());
+    if !copies.set.members.iter().any(is_stale) {
+        return Ok(());
+    }
+    for member in copies.set.members.iter().filter(|it| !it.is_arbiter && !is_stale(it)) {
+        if client.reaches(&member.id)? != Some(false) {
+            return Ok(());
+        }
+    }
+    Err(raced("no running replica is known to have its latest version"))
+}
+
 /// `copies` are equal, and the best comes first.
-fn from_bricks(
-    kind: Kind,
-    copies: impl Iterator<Item = Copy>,
-) -> io::Result<Option<(Inode, Option<u64>)>> {
+fn from_bricks(kind: Kind, copies: impl Iterator<Item = Copy>) -> io::Result<Option<Unsharded>> {
     let (facts, contents): (Vec<_>, Vec<_>) = copies.map(|it| (it.facts, it.content)).unzip();
     let Some(facts) = facts.into_iter().next() else { return Ok(None) };
-    let body = match (kind, Replicas::of(contents.into_iter().flatten().collect())) {
+    let body = match (kind, ReplicatedContent::of(contents.into_iter().flatten().collect())) {
         (Kind::File, Some(content)) => {
-            // Where only its metadata is used, nothing else confirms it.
+            // A caller that wants only the metadata never confirms the content. If a migration has
+            // begun since the file was opened, it would copy the migration's mode.
             content.confirm()?;
             let size = facts.shards.map_or(facts.size, |Sharding { size, .. }| size);
             Body::File { size, version: facts.version, content: Box::new(content) }

@@ -13,11 +13,11 @@ use crate::disk::brick::open_handle;
 use crate::format::Escaped;
 use crate::format::brick::SHARD_GFID;
 
-pub(super) struct Given {
+pub(super) struct GivenBricks {
     pub disks: Vec<Arc<Disk>>,
 }
 
-impl Given {
+impl GivenBricks {
     pub fn open(paths: &[impl AsRef<Path>]) -> io::Result<Self> {
         let mut disks: Vec<Arc<Disk>> = Vec::new();
         for path in paths {
@@ -35,10 +35,11 @@ impl Given {
         if disks.is_empty() {
             return Err(io::Error::other("no brick was given"));
         }
-        Ok(Given { disks })
+        Ok(GivenBricks { disks })
     }
 
-    /// `known` is glusterd's word on the volume, where this host has it.
+    /// Fails unless these bricks are still the whole volume. `known` is glusterd's description of it,
+    /// if this host has one.
     pub fn check(&self, name: Option<&str>, known: Option<&Description>) -> io::Result<()> {
         let first = &self.disks[0].path;
         if let Some(kind) = self.kind_that_needs_mount(known)? {
@@ -57,7 +58,8 @@ impl Given {
             let why = format!("give the whole volume: it has {count} bricks, not {given}");
             return Err(refusal(first, why));
         }
-        // A brick that has been removed keeps its volume ID, and looks as if all had been deleted.
+        // A brick that has been removed from the volume keeps the volume's ID. If it were given in
+        // place of a current one, that one's files would seem to have been deleted.
         let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
         let listed: Vec<_> =
             known.shape.bricks.iter().filter_map(|it| identity(it.path.as_ref())).collect();
@@ -95,7 +97,8 @@ impl Given {
         self.disks.iter().filter_map(|disk| layout(&disk.top).transpose()).collect()
     }
 
-    /// Each brick takes a range of the names' hashes. With a single brick there is no layout.
+    /// Each brick takes a range of the names' hashes, so a gap means that one was not given. A volume
+    /// of a single brick has no layout.
     fn check_layouts(&self) -> io::Result<()> {
         let layouts = self.layouts()?;
         let hashes =

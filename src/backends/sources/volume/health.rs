@@ -6,56 +6,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::given::Given;
-use super::open::Reach;
+use super::given::GivenBricks;
 use super::set::Set;
-use super::{Volume, covers_all};
+use super::{Glusterd, Volume, covers_all};
 use crate::backends::gluster::glusterd::{Description, Shape, Store};
-use crate::backends::remote::Host;
 use crate::format::Escaped;
 use crate::format::brick::TRASH_GFID;
 use crate::mirror::{Condition, LogSettings};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Who says which bricks there are.
-pub(super) enum Registry {
-    Operator { given: Given, store: Option<Store> },
-    Glusterd { glusterd: Glusterd, shape: Shape },
-}
-
-pub(super) enum Glusterd {
-    Here(Store),
-    There(Host),
-}
-
-impl Glusterd {
-    pub fn describe(&mut self) -> io::Result<Description> {
-        match self {
-            Glusterd::Here(store) => store.describe(),
-            Glusterd::There(host) => host.describe().map(|mut description| {
-                description.shape.bricks.iter_mut().for_each(|brick| brick.is_here = false);
-                // That host does not tell. It matters only for bricks that do not tell of bad copies.
-                description.has_bitrot = true;
-                description
-            }),
-        }
-    }
+/// Where the list of bricks came from. Each probe checks that it still holds.
+pub(super) enum BrickList {
+    Operator { given: GivenBricks, store: Option<Store> },
+    Glusterd { glusterd: Box<dyn Glusterd>, shape: Shape },
 }
 
 pub(super) struct Health {
-    registry: Mutex<Registry>,
+    brick_list: Mutex<BrickList>,
     has_client_times: AtomicBool,
     has_bitrot: AtomicBool,
     is_sharded: AtomicBool,
     /// Whether `features.trash` has ever been on.
     has_trash: AtomicBool,
-    seen: Mutex<Seen>,
+    observed: Mutex<Observed>,
 }
 
-/// What the last probe and the watch have found.
+/// What the last probe and the last [`Volume::watch`] have found.
 #[derive(Default)]
-struct Seen {
+struct Observed {
     log: Option<LogSettings>,
     revision: Option<u64>,
     /// Whether each brick that was opened is full, and how far its clock is ahead.
@@ -64,18 +43,18 @@ struct Seen {
     down: Option<Result<Vec<PathBuf>, String>>,
     /// A brick that could not be opened, and now can.
     returned: Option<PathBuf>,
-    has_stranger: bool,
+    has_unknown_brick: bool,
 }
 
 impl Health {
-    pub fn new(registry: Registry) -> Self {
-        let (has_bitrot, is_sharded, has_trash, seen) = Default::default();
-        let (registry, has_client_times) = (registry.into(), true.into());
-        Health { registry, has_client_times, has_bitrot, is_sharded, has_trash, seen }
+    pub fn new(brick_list: BrickList) -> Self {
+        let (has_bitrot, is_sharded, has_trash, observed) = Default::default();
+        let (brick_list, has_client_times) = (brick_list.into(), true.into());
+        Health { brick_list, has_client_times, has_bitrot, is_sharded, has_trash, observed }
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    fn observed(&self) -> MutexGuard<'_, Observed> {
+        self.observed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_client_times(&self) -> bool {
@@ -95,18 +74,18 @@ impl Health {
     }
 
     pub fn log_settings(&self) -> Option<LogSettings> {
-        self.seen().log
+        self.observed().log
     }
 
     pub fn revision(&self) -> Option<u64> {
-        self.seen().revision
+        self.observed().revision
     }
 }
 
 impl Volume {
     pub(super) fn probe(&self) -> io::Result<()> {
         let (mut bricks, mut layouts) = (Vec::new(), Vec::new());
-        let now_ms = || jiff::Timestamp::now().as_millisecond();
+        let now_ms = || self.clock.now_ms();
         for (member, brick) in self.sets.iter().flat_map(Set::readable) {
             let (asked, vitals) = (now_ms(), brick.probe()?);
             let is_in_step = (asked..=now_ms()).contains(&vitals.now_ms);
@@ -118,13 +97,13 @@ impl Volume {
             bricks.push((member.name.clone(), vitals.is_full, lead));
             layouts.extend(vitals.layout);
         }
-        let description = self.check_registry()?.map(Description::if_supported).transpose()?;
+        let description = self.check_brick_list()?.map(Description::if_supported).transpose()?;
         if let Some(description) = &description {
             self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
             self.health.has_bitrot.store(description.has_bitrot, Ordering::Relaxed);
             self.health.is_sharded.store(description.is_sharded, Ordering::Relaxed);
         }
-        // Every brick makes the folder, so one is enough to ask, and one on this host is cheapest.
+        // Every brick makes the trash folder, so one is enough to ask. One on this host is cheapest.
         let readable = self.sets.iter().flat_map(Set::readable);
         if !self.health.has_trash()
             && let Some((_, brick)) = readable.min_by_key(|(member, _)| !member.name.is_absolute())
@@ -132,13 +111,13 @@ impl Volume {
         {
             self.health.has_trash.store(true, Ordering::Relaxed);
         }
-        let mut seen = self.health.seen();
-        seen.revision = description.as_ref().map(|it| it.revision);
-        (seen.log, seen.bricks) = (description.map(|it| it.log), bricks);
-        if let Some(brick) = &seen.returned {
+        let mut observed = self.health.observed();
+        observed.revision = description.as_ref().map(|it| it.revision);
+        (observed.log, observed.bricks) = (description.map(|it| it.log), bricks);
+        if let Some(brick) = &observed.returned {
             return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));
         }
-        drop(seen);
+        drop(observed);
         for set in self.sets.iter().filter(|set| set.readable().count() < set.needed) {
             let mut reasons = set.members.iter().filter_map(|it| it.brick.clone().err());
             reasons.next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
@@ -146,29 +125,31 @@ impl Volume {
         if self.client.is_none() {
             return Ok(());
         }
-        // The watch is too slow where some names have no brick, which a new one may have taken.
-        if self.health.seen().has_stranger
-            || (!layouts.is_empty() && !covers_all(&layouts) && self.has_stranger()?)
+        // A gap in the hash ranges may belong to a brick that has just been added. Its files would
+        // seem to have been deleted, so the mount is asked now and not at the next watch.
+        if self.health.observed().has_unknown_brick
+            || (!layouts.is_empty() && !covers_all(&layouts) && self.has_unknown_brick()?)
         {
             return Err(io::Error::other("it has a brick that this host's glusterd does not know"));
         }
         self.check_fragments()
     }
 
-    /// This host's glusterd can have been down when a brick was added.
-    fn has_stranger(&self) -> io::Result<bool> {
-        let ids = self.client()?.mount()?.brick_ids()?;
+    /// Whether the mount knows a brick that this host's glusterd does not, because that was down when
+    /// the brick was added.
+    fn has_unknown_brick(&self) -> io::Result<bool> {
+        let ids = self.client()?.brick_ids()?;
         Ok(ids.iter().any(|id| self.members().all(|member| member.id != *id)))
     }
 
-    fn check_registry(&self) -> io::Result<Option<Description>> {
-        match &mut *self.health.registry.lock().unwrap_or_else(PoisonError::into_inner) {
-            Registry::Operator { given, store } => {
+    fn check_brick_list(&self) -> io::Result<Option<Description>> {
+        match &mut *self.health.brick_list.lock().unwrap_or_else(PoisonError::into_inner) {
+            BrickList::Operator { given, store } => {
                 let known = store.as_mut().and_then(|store| store.describe().ok());
                 let known = known.filter(|known| known.shape.id == self.id);
                 given.check(self.name.as_deref(), known.as_ref()).map(|()| known)
             }
-            Registry::Glusterd { glusterd, shape } => match glusterd.describe()? {
+            BrickList::Glusterd { glusterd, shape } => match glusterd.describe()? {
                 now if now.shape == *shape => Ok(Some(now)),
                 _ => Err(io::Error::other("the volume's bricks have changed")),
             },
@@ -179,10 +160,10 @@ impl Volume {
     fn check_fragments(&self) -> io::Result<()> {
         let client = self.client()?;
         for set in self.sets.iter().filter(|set| set.is_dispersed) {
-            if client.has_failed.swap(false, Ordering::Relaxed) {
-                self.look_at_mount();
+            if client.take_failure() {
+                self.find_down_bricks();
             }
-            let down = self.health.seen().down.clone().transpose().map_err(io::Error::other)?;
+            let down = self.health.observed().down.clone().transpose().map_err(io::Error::other)?;
             let mut down = down.unwrap_or_default();
             down.retain(|name| set.members.iter().any(|member| member.name == *name));
             if down.len() >= set.needed {
@@ -193,11 +174,11 @@ impl Volume {
         Ok(())
     }
 
-    fn look_at_mount(&self) {
+    fn find_down_bricks(&self) {
         let look = || -> io::Result<Vec<PathBuf>> {
-            let (mount, mut down) = (self.client()?.mount()?, Vec::new());
+            let (client, mut down) = (self.client()?, Vec::new());
             for member in self.members() {
-                if mount.reaches(&member.id)? == Some(false) {
+                if client.reaches(&member.id)? == Some(false) {
                     down.push(member.name.clone());
                 }
             }
@@ -205,24 +186,28 @@ impl Volume {
         };
         // The second try is with a new mount, if the first found that its process had ended.
         let down = look().or_else(|_| look()).map_err(|error| error.to_string());
-        self.health.seen().down = Some(down);
+        self.health.observed().down = Some(down);
+    }
+
+    /// Makes the checks that are too slow for a probe, which then reports what they found. `any_of`
+    /// returns one of the given bricks that can be opened now.
+    pub(super) fn watch(&self, any_of: impl Fn(&[&Path]) -> Option<PathBuf>) {
+        self.find_down_bricks();
+        let has_unknown_brick = self.has_unknown_brick().unwrap_or(false);
+        self.health.observed().has_unknown_brick = has_unknown_brick;
+        let unopened = self.members().filter(|member| member.brick.is_err());
+        let returned = any_of(&unopened.map(|member| &*member.name).collect::<Vec<_>>());
+        self.health.observed().returned = returned;
     }
 
     /// On a thread, since a mount or a host that does not answer can take long to say so.
-    pub(super) fn keep_watch(volume: &Arc<Volume>, reach: Reach) -> io::Result<()> {
-        let volume = Arc::downgrade(volume);
-        let look = move || {
-            let volume = volume.upgrade()?;
-            volume.look_at_mount();
-            let has_stranger = volume.has_stranger().unwrap_or(false);
-            volume.health.seen().has_stranger = has_stranger;
-            let lost = volume.members().filter(|member| member.brick.is_err());
-            let returned = reach.any_of(&lost.map(|member| &*member.name).collect::<Vec<_>>());
-            volume.health.seen().returned = returned;
-            Some(())
-        };
+    pub(super) fn watch_in_background(
+        self: &Arc<Self>,
+        any_of: impl Fn(&[&Path]) -> Option<PathBuf> + Send + 'static,
+    ) -> io::Result<()> {
+        let volume = Arc::downgrade(self);
         let watch = move || {
-            while look().is_some() {
+            while volume.upgrade().map(|volume| volume.watch(&any_of)).is_some() {
                 std::thread::sleep(WATCH_INTERVAL);
             }
         };
@@ -231,10 +216,10 @@ impl Volume {
 
     pub(super) fn condition(&self, brick: &Path) -> Condition {
         let member = self.members().find(|member| member.name == brick);
-        let seen = self.health.seen();
-        let is_down = seen.down.iter().flatten().flatten().any(|name| name == brick);
+        let observed = self.health.observed();
+        let is_down = observed.down.iter().flatten().flatten().any(|name| name == brick);
         let unreadable = member.and_then(|member| member.brick.clone().err());
-        let vitals = seen.bricks.iter().find(|(name, ..)| name == brick);
+        let vitals = observed.bricks.iter().find(|(name, ..)| name == brick);
         Condition {
             outage: unreadable.or_else(|| is_down.then(|| "it is down".into())),
             is_full: vitals.is_some_and(|it| it.1),

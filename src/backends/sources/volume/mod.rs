@@ -1,7 +1,7 @@
 //! A GlusterFS volume as a source.
 //!
-//! A [`Brick`] says what is on its disk. A [`set`] of replicas weighs its bricks' words, and the
-//! volume finds a name or a file among its sets. What they cannot prove is asked of the mount.
+//! Each [`Brick`] of each replica [`set`] is asked what is on its disk, and [`verdict`] decides what
+//! the replies prove. What they cannot prove is asked of the mount.
 
 mod client;
 mod file;
@@ -11,6 +11,7 @@ mod names;
 mod open;
 mod pair;
 mod replicas;
+mod seams;
 mod set;
 mod shards;
 mod verdict;
@@ -22,9 +23,9 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use client::Client;
 use health::Health;
 pub(crate) use pair::Pair;
+pub(crate) use seams::{Client, Clock, Glusterd};
 use set::{Member, Set};
 
 use crate::backends::gluster::brick::{Brick, Disk, Facts};
@@ -47,11 +48,13 @@ struct Volume {
     sets: Vec<Set>,
     /// The other hosts that could be reached.
     hosts: Vec<Host>,
-    client: Option<Client>,
+    /// `None` where the operator has listed the bricks.
+    client: Option<Box<dyn Client>>,
+    clock: Box<dyn Clock>,
     health: Health,
 }
 
-/// Whether every name has a brick to go to.
+/// Whether the bricks' hash ranges leave no gap, so that every name has a brick to go to.
 fn covers_all(layouts: &[Option<RangeInclusive<u32>>]) -> bool {
     let mut ranges: Vec<_> = layouts.iter().flatten().map(|it| (*it.start(), *it.end())).collect();
     ranges.sort_unstable();
@@ -66,23 +69,20 @@ impl Volume {
         self.sets.iter().flat_map(|set| &set.members)
     }
 
-    /// A file that moves can be missed on both its sets in one pass, but not in two.
-    fn passes(&self) -> usize {
-        self.sets.len().min(2)
+    fn client(&self) -> io::Result<&dyn Client> {
+        self.client.as_deref().ok_or_else(|| io::Error::other("it takes the mount; use --volume"))
     }
 
-    fn client(&self) -> io::Result<&Client> {
-        self.client.as_ref().ok_or_else(|| io::Error::other("it takes the mount; use --volume"))
-    }
-
-    /// Whether the mount can stand in for a replica that gives an error for this inode. If that one
-    /// holds a change that another has missed, the mount sees no blame, and serves the stale copy.
+    /// Whether the mount may be asked although a replica gives an error for this inode. If that
+    /// replica has a change that another has missed, the mount cannot read its blame either, and
+    /// would serve the stale copy.
     fn can_spare_a_replica(&self, gfid: Uuid) -> bool {
         let replicated = self.sets.iter().filter(|set| set.members.len() > 1 && !set.is_dispersed);
         let mut bricks = replicated.flat_map(Set::readable);
         self.client.is_some() && bricks.all(|(_, brick)| matches!(brick.may_blame(gfid), Ok(false)))
     }
 
+    /// With `features.ctime`, clients see the mtime in an xattr, and not that of the brick's file.
     fn use_client_time(&self, facts: &mut Facts) {
         if let Some(mtime) = facts.client_mtime.filter(|_| self.health.has_client_times()) {
             facts.attributes.mtime = mtime;
@@ -91,18 +91,18 @@ impl Volume {
 }
 
 impl GlusterSource {
-    /// The bricks whose hosts run a bricklog that cannot tell all that this one asks.
+    /// The bricks whose hosts run a bricklog too old to report `security.*` xattrs and bitrot marks.
     pub(crate) fn outdated_bricks(&self) -> impl Iterator<Item = &Path> {
         let bricks = self.0.sets.iter().flat_map(Set::readable);
         bricks.filter(|(_, brick)| brick.is_outdated()).map(|(member, _)| &*member.name)
     }
 
-    /// Whether `path` lies on a mount of this volume, where a mirror would feed on itself.
+    /// Whether `path` lies on a mount of this volume, where a mirror would copy its own copies.
     pub(crate) fn is_mounted_at(&self, path: &Path) -> bool {
         let existing = path.ancestors().find_map(|folder| Handle::top(folder).ok());
         let info = existing.and_then(|it| it.xattr(b"trusted.glusterfs.pathinfo").ok().flatten());
         let names = |info: &[u8], member: &Member| {
-            // On another host, the same path can be another volume's.
+            // Compare the host too: on another host, the same path can be another volume's brick.
             let name = member.name.as_os_str().as_encoded_bytes();
             let colon = memchr::memmem::find(name, b":/").filter(|_| !member.name.is_absolute());
             let (host, path) = colon.map_or((&[][..], name), |at| (&name[..at], &name[at + 1..]));
@@ -150,6 +150,7 @@ impl Source for GlusterSource {
         match self.0.members().find(|member| member.name == brick) {
             Some(member) => member.brick.as_ref().ok().map(|it| it.log(position)).transpose(),
             None => {
+                // It has left the volume. If files left with it, its log does not tell of their loss.
                 let disk = Disk::open_of(self.0.id, brick).ok().filter(|_| brick.is_absolute());
                 let emptied = disk.filter(|disk| matches!(disk.holds_files(), Ok(false)));
                 Ok(emptied.and_then(|disk| disk.log(position).ok()))
@@ -175,7 +176,7 @@ impl Source for GlusterSource {
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
-        self.0.answer(dirent, hints, &[])
+        self.0.lookup(dirent, hints, &[])
     }
 
     fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
@@ -184,11 +185,11 @@ impl Source for GlusterSource {
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        self.0.names_of(gfid)
+        self.0.claims(gfid)
     }
 
     fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
-        self.0.names_in(directory, hints)
+        self.0.list(directory, hints)
     }
 
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {

@@ -1,4 +1,4 @@
-//! Names and directories, from the bricks of every set.
+//! Names and directories: gathering the replies of every set's bricks, for [`verdict`] to judge.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -8,80 +8,99 @@ use hashbrown::HashSet;
 use uuid::Uuid;
 
 use super::Volume;
-use super::set::{Word, is_disk_error, is_same};
-use crate::backends::gluster::brick::{Entry, Facts, Inside, Want};
+use super::set::{Replies, is_disk_error};
+use super::verdict::name::NameVerdict;
+use super::verdict::{self, Presence, directory, name, presence};
+use crate::backends::gluster::brick::{Brick, Facts, Inside, Want};
 use crate::format::ROOT_GFID;
-use crate::format::brick::{PRIVATE_FOLDER, is_heal_folder};
-use crate::mirror::{Answer, Attributes, Dirent, Hints, Kind, Node, raced};
+use crate::format::brick::is_heal_folder;
+use crate::mirror::{Answer, Attributes, Dirent, Hints, raced};
 
-/// A directory is made, renamed and removed on one brick after another. This outlasts a step.
-const SETTLING: Duration = Duration::from_millis(20);
-
-/// At a brick's top, these have no GFID and are no part of the volume.
-const BRICKS_OWN: [&[u8]; 2] = [PRIVATE_FOLDER, b"lost+found"];
-
-/// For each set, the word of those of its bricks that have a directory.
-type Survey<'a> = Vec<Vec<Word<'a, Inside>>>;
-
-fn facts_in<'a>(words: &'a [Word<'_, Inside>]) -> Vec<Word<'a, &'a Facts>> {
-    let facts = |(member, inside): &'a Word<'_, Inside>| match inside {
-        Inside::Facts(facts) => Some((*member, &**facts)),
-        _ => None,
-    };
-    words.iter().filter_map(facts).collect()
-}
+/// A directory is made, renamed and removed on one set after another. If only some sets have it, the
+/// second pass waits this long, so that it does not meet the same operation half done.
+const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(20);
 
 impl Volume {
-    /// Asks every brick. One that cannot find the directory is told where the others have it.
-    fn survey(&self, directory: Uuid, hints: Hints<'_>, want: &Want) -> io::Result<Survey<'_>> {
+    /// Asks every brick about a directory, and fails unless a quorum of each set replies. `unpack`
+    /// takes what was wanted out of a reply.
+    ///
+    /// A brick cannot find a directory if that, or one above it, has lost its handle. It is then told
+    /// where the other bricks and `hints` say that it is, and all are asked again.
+    fn ask_directory<T>(
+        &self,
+        directory: Uuid,
+        hints: Hints<'_>,
+        want: &Want,
+        unpack: impl Fn(Inside) -> Option<T>,
+    ) -> io::Result<Vec<Replies<'_, T>>> {
         let (mut places, mut traced) = (Vec::new(), HashSet::new());
         loop {
-            let (mut survey, mut lost) = (Vec::new(), Vec::new());
-            for set in &self.sets {
-                let (replies, failure) = set.ask(|it| it.look_in(directory, &places, want))?;
-                failure.map_or(Ok(()), Err)?;
-                let mut words = Vec::new();
-                for (member, inside) in replies {
-                    match inside {
-                        Inside::Lost(gfids) => lost.extend(gfids),
-                        mut inside => {
-                            if let Inside::Facts(facts) = &mut inside {
-                                self.use_client_time(facts);
-                            }
-                            words.push((member, inside));
-                        }
-                    }
+            let mut lost = Vec::new();
+            let mut ask = |brick: &dyn Brick| match brick.look_in(directory, &places, want)? {
+                Inside::Lost(gfids) => {
+                    lost.extend(gfids);
+                    Ok(None)
                 }
-                survey.push(words);
-            }
+                reply => unpack(reply)
+                    .map(Some)
+                    .ok_or_else(|| io::Error::other("a brick has answered another question")),
+            };
+            let sets = self.sets.iter().map(|set| set.ask(&mut ask)?.require_quorum());
+            let sets = sets.collect::<io::Result<_>>()?;
             let count = places.len();
             for gfid in lost.into_iter().filter(|&gfid| traced.insert(gfid)) {
                 places.extend(self.places_of(gfid, hints)?.into_iter().map(|it| (gfid, it)));
             }
             if places.len() == count {
-                return Ok(survey);
+                return Ok(sets);
             }
         }
     }
 
+    fn directory_copies(
+        &self,
+        directory: Uuid,
+        hints: Hints<'_>,
+    ) -> io::Result<Vec<Replies<'_, Facts>>> {
+        self.ask_directory(directory, hints, &Want::Facts, |reply| {
+            let Inside::Facts(mut facts) = reply else { return None };
+            self.use_client_time(&mut facts);
+            Some(*facts)
+        })
+    }
+
+    /// Every name that a brick or a hint gives an inode. Any of them may be stale.
     pub(super) fn places_of(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<BTreeSet<Dirent>> {
         let mut places = BTreeSet::from_iter(hints(gfid));
         for set in &self.sets {
-            let (traces, failure) = set.ask(|brick| brick.trace(gfid))?;
-            failure.map_or(Ok(()), Err)?;
-            places.extend(traces.into_iter().filter_map(|it| it.1).flat_map(|trace| trace.names));
+            let traces = set.ask(|brick| brick.trace(gfid))?.require_quorum()?;
+            places.extend(traces.into_values().flat_map(|trace| trace.names));
         }
         Ok(places)
     }
 
-    /// Whether one of an inode's places is truly its own. `below` waits for this answer.
-    fn is_placed(&self, gfid: Uuid, hints: Hints<'_>, below: &[Uuid]) -> io::Result<bool> {
-        if gfid == ROOT_GFID || below.contains(&gfid) {
-            return Ok(gfid == ROOT_GFID);
+    /// Whether an inode exists. Where too few bricks have it to tell, it does if one of its names
+    /// leads to it.
+    ///
+    /// `checking` has the directories for which this is already being asked further up the stack.
+    /// Stale replicas can put two directories inside each other, and it would never end.
+    fn exists(
+        &self,
+        gfid: Uuid,
+        presence: Presence,
+        hints: Hints<'_>,
+        checking: &[Uuid],
+    ) -> io::Result<bool> {
+        match presence {
+            Presence::Proven => return Ok(true),
+            Presence::Missing => return Ok(false),
+            Presence::Disputed if gfid == ROOT_GFID => return Ok(true),
+            Presence::Disputed if checking.contains(&gfid) => return Ok(false),
+            Presence::Disputed => {}
         }
-        let below = [below, &[gfid]].concat();
+        let checking = [checking, &[gfid]].concat();
         for place in self.places_of(gfid, hints)? {
-            let answer = self.answer(&place, hints, &below)?;
+            let answer = self.lookup(&place, hints, &checking)?;
             if matches!(answer, Answer::Present(node) if node.gfid == gfid) {
                 return Ok(true);
             }
@@ -89,165 +108,120 @@ impl Volume {
         Ok(false)
     }
 
-    /// Like `survey`, but empty where only replicas that missed its removal have the directory.
-    fn survey_living(
+    /// `None` if the directory that `sets` replied about does not exist. Replicas that have missed
+    /// its removal still have it, with all of its old names.
+    fn if_exists<'a, T>(
         &self,
         directory: Uuid,
+        sets: Vec<Replies<'a, T>>,
         hints: Hints<'_>,
-        want: &Want,
-        below: &[Uuid],
-    ) -> io::Result<Option<Survey<'_>>> {
-        let survey = self.survey(directory, hints, want)?;
-        let is_sure = self.sets.iter().zip(&survey).any(|(set, words)| words.len() >= set.needed);
-        let is_found = survey.iter().any(|words| !words.is_empty());
-        Ok((is_sure || (is_found && self.is_placed(directory, hints, below)?)).then_some(survey))
+        checking: &[Uuid],
+    ) -> io::Result<Option<Vec<Replies<'a, T>>>> {
+        Ok(self.exists(directory, presence(&sets, |_| true), hints, checking)?.then_some(sets))
     }
 
-    /// Where a heal keeps things for a while. Each replica has its own.
-    fn is_heals_own(&self, dirent: &Dirent) -> bool {
+    /// Whether this is the folder where self-heal puts inodes aside, or a name in it. Each replica
+    /// has its own, and clients do not see it.
+    fn belongs_to_self_heal(&self, dirent: &Dirent) -> bool {
         let mut folder = *self.id.as_bytes();
         folder[0] ^= 1;
         dirent.parent == Uuid::from_bytes(folder)
             || (dirent.parent == ROOT_GFID && is_heal_folder(&dirent.name))
     }
 
-    pub(super) fn answer(
+    /// What is at a name. `checking` is empty unless [`Self::exists`] asks.
+    pub(super) fn lookup(
         &self,
         dirent: &Dirent,
         hints: Hints<'_>,
-        below: &[Uuid],
+        checking: &[Uuid],
     ) -> io::Result<Answer> {
-        if self.is_heals_own(dirent) {
-            return Ok(if dirent.parent == ROOT_GFID { Answer::Absent } else { Answer::NoParent });
+        let parent = dirent.parent;
+        if self.belongs_to_self_heal(dirent) {
+            return Ok(if parent == ROOT_GFID { Answer::Absent } else { Answer::NoParent });
         }
-        let (want, mut is_partial) = (Want::Entry(dirent.name.clone()), false);
-        for _ in 0..self.passes() {
-            if is_partial {
-                std::thread::sleep(SETTLING);
-            }
-            let survey = match self.survey_living(dirent.parent, hints, &want, below) {
-                Ok(Some(survey)) => survey,
+        let (want, mut pass) = (Want::Entry(dirent.name.clone()), 1);
+        let unpack = |reply| if let Inside::Entry(entry) = reply { Some(entry) } else { None };
+        let doubt = loop {
+            let sets = self.ask_directory(parent, hints, &want, unpack);
+            let sets = match sets.and_then(|sets| self.if_exists(parent, sets, hints, checking)) {
+                Ok(Some(sets)) => sets,
                 Ok(None) => return Ok(Answer::NoParent),
-                Err(error) if is_disk_error(&error) && self.can_spare_a_replica(dirent.parent) => {
-                    return self.ask_mount(dirent, error);
+                Err(error) if is_disk_error(&error) && self.can_spare_a_replica(parent) => {
+                    break error;
                 }
                 Err(error) => return Err(error),
             };
-            is_partial = survey.iter().any(Vec::is_empty);
-            let Some(mut entries) = self.entries(&survey, dirent.parent, hints)? else {
-                let doubt = raced("its replicas differ, and no heal has settled it");
-                return self.ask_mount(dirent, doubt);
-            };
-            // A link file is made first, and marked as one a moment later.
-            // Whatever its mode, it is a regular file also where the inode is not.
-            entries.sort_by_key(|entry| (entry.kind == Kind::File, entry.has_migration_mode));
-            let mut nodes =
-                entries.iter().filter_map(|it| Some(Node { gfid: it.gfid?, kind: it.kind }));
-            let is_bricks_own =
-                dirent.parent == ROOT_GFID && BRICKS_OWN.contains(&&dirent.name[..]);
-            match nodes.next() {
-                Some(node) if nodes.all(|other| other.gfid == node.gfid) => {
-                    return Ok(Answer::Present(node));
+            let mut verdict = name::judge(dirent, pass, &sets, &[]);
+            if verdict == NameVerdict::ReplicasDiffer {
+                verdict = name::judge(dirent, pass, &sets, &self.directory_copies(parent, hints)?);
+            }
+            match verdict {
+                NameVerdict::Present(node) => return Ok(Answer::Present(node)),
+                NameVerdict::Absent => return Ok(Answer::Absent),
+                NameVerdict::AskAgain => pass += 1,
+                NameVerdict::ReplicasDiffer => {
+                    break raced("its replicas differ, and no heal has settled it");
                 }
-                Some(_) => {
-                    let doubt = raced("the bricks have different files under this name");
-                    return self.ask_mount(dirent, doubt);
+                NameVerdict::SetsDiffer => {
+                    break raced("the bricks have different files under this name");
                 }
-                None if entries.is_empty() || is_bricks_own => {}
-                None => return Err(raced("it has no GFID yet; `stat` it through a mount")),
+                NameVerdict::NoGfid => {
+                    return Err(raced("it has no GFID yet; `stat` it through a mount"));
+                }
             }
-        }
-        Ok(Answer::Absent)
-    }
-
-    /// What each set has, or `None` if the bricks of one cannot settle that.
-    fn entries(
-        &self,
-        survey: &Survey<'_>,
-        parent: Uuid,
-        hints: Hints<'_>,
-    ) -> io::Result<Option<Vec<Entry>>> {
-        let mut all = Vec::new();
-        for (at, words) in survey.iter().enumerate() {
-            let entries = words.iter().filter_map(|(member, inside)| match inside {
-                Inside::Entry(entry) => Some((*member, *entry)),
-                _ => None,
-            });
-            let entries: Vec<_> = entries.collect();
-            let Some(&(_, first)) = entries.first() else { continue };
-            if entries.iter().all(|&(_, other)| is_same(first, other)) {
-                all.extend(first);
-                continue;
+            if is_on_some_sets_only(&sets) {
+                self.clock.sleep(PAUSE_BETWEEN_PASSES);
             }
-            let directory = self.survey(parent, hints, &Want::Facts)?;
-            match self.sets[at].vote(&entries, &facts_in(&directory[at]), is_same) {
-                Some(entry) => all.extend(entry),
-                None => return Ok(None),
-            }
-        }
-        Ok(Some(all))
-    }
-
-    /// The mount can show that a name is there, but it also denies those on a brick that is down.
-    fn ask_mount(&self, dirent: &Dirent, doubt: io::Error) -> io::Result<Answer> {
+        };
+        // The mount can show that a name is there, but not that it is gone: it also says ENOENT for
+        // the names on a brick that is down.
         let node = self.client.as_ref().map_or(Ok(None), |client| client.lookup(dirent))?;
         node.map(Answer::Present).ok_or(doubt)
     }
 
-    pub(super) fn names_of(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        for _ in 0..self.passes() {
-            let (mut names, mut is_found, mut is_sure) = (BTreeSet::new(), false, false);
-            let mut failure = None;
-            for set in &self.sets {
-                let ((traces, of_set), mut alive) = (set.ask(|brick| brick.trace(gfid))?, 0);
-                failure = failure.or(of_set);
-                for trace in traces.into_iter().filter_map(|(_, trace)| trace) {
-                    alive += usize::from(trace.is_alive);
-                    names.extend(trace.names);
-                }
-                (is_found, is_sure) = (is_found || alive > 0, is_sure || alive >= set.needed);
-            }
-            // Too few replies prove no death. The names are only claims, and are checked later.
+    /// The names that an inode claims, or `None` if it is gone.
+    pub(super) fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        for _ in 0..verdict::passes(self.sets.len()) {
+            let sets = self.sets.iter().map(|set| set.ask(|brick| brick.trace(gfid)));
+            let mut sets = sets.collect::<io::Result<Vec<_>>>()?;
+            let presence = presence(&sets, |trace| trace.is_alive);
+            let is_found = presence != Presence::Missing;
+            let failure = sets.iter_mut().find_map(|traces| traces.failure.take());
+            let traces = sets.into_iter().flat_map(Replies::into_values);
+            let mut names: BTreeSet<_> = traces.flat_map(|trace| trace.names).collect();
+            // Without a quorum, nothing proves that it is gone. Names that were found can be passed
+            // on all the same, since the caller looks each of them up.
             if let Some(failure) = failure {
                 return is_found.then(|| Some(names.into_iter().collect())).ok_or(failure);
             }
-            if !names.is_empty() && names.iter().all(|name| self.is_heals_own(name)) {
+            if !names.is_empty() && names.iter().all(|name| self.belongs_to_self_heal(name)) {
                 return Ok(None);
             }
             if is_found && names.is_empty() {
                 names.extend(self.shard_with(gfid)?);
             }
-            // With no name to check, it is kept.
-            if is_sure
-                || (is_found && (names.is_empty() || self.is_placed(gfid, &|_| None, &[])?))
-            {
+            // With no name to look up, a dispute cannot be settled, and to keep the file is safe.
+            if (is_found && names.is_empty()) || self.exists(gfid, presence, &|_| None, &[])? {
                 return Ok(Some(names.into_iter().collect()));
             }
         }
         Ok(None)
     }
 
-    pub(super) fn names_in(
-        &self,
-        directory: Uuid,
-        hints: Hints<'_>,
-    ) -> io::Result<Option<Vec<Vec<u8>>>> {
-        let (mut names, mut is_partial) = (BTreeSet::new(), false);
-        for _ in 0..self.passes() {
-            if is_partial {
-                std::thread::sleep(SETTLING);
+    /// The names in a directory, or `None` if it cannot be found.
+    pub(super) fn list(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
+        let (mut names, mut must_pause) = (BTreeSet::new(), false);
+        let unpack = |reply| if let Inside::Names(names) = reply { Some(names) } else { None };
+        for _ in 0..verdict::passes(self.sets.len()) {
+            if must_pause {
+                self.clock.sleep(PAUSE_BETWEEN_PASSES);
             }
-            let Some(survey) = self.survey_living(directory, hints, &Want::Names, &[])? else {
-                return Ok(None);
-            };
-            is_partial = survey.iter().any(Vec::is_empty);
-            for (_, inside) in survey.into_iter().flatten() {
-                if let Inside::Names(more) = inside {
-                    names.extend(more);
-                }
-            }
+            let sets = self.ask_directory(gfid, hints, &Want::Names, unpack)?;
+            let Some(sets) = self.if_exists(gfid, sets, hints, &[])? else { return Ok(None) };
+            must_pause = is_on_some_sets_only(&sets);
+            names.extend(directory::names(gfid, sets));
         }
-        names.retain(|name| directory != ROOT_GFID || name != PRIVATE_FOLDER);
         Ok(Some(names.into_iter().collect()))
     }
 
@@ -256,29 +230,21 @@ impl Volume {
         gfid: Uuid,
         hints: Hints<'_>,
     ) -> io::Result<Option<Attributes>> {
-        let survey = match (self.survey_living(gfid, hints, &Want::Facts, &[]), &self.client) {
-            (Err(error), Some(client))
-                if is_disk_error(&error) && self.can_spare_a_replica(gfid) =>
-            {
-                return client.directory_attributes(gfid)?.map(Some).ok_or(error);
+        let ask_mount = || self.client()?.directory_attributes(gfid);
+        let sets = self.directory_copies(gfid, hints);
+        match sets.and_then(|sets| self.if_exists(gfid, sets, hints, &[])) {
+            Ok(Some(sets)) => {
+                directory::attributes(&sets).map_or_else(ask_mount, |it| Ok(Some(it)))
             }
-            (survey, _) => survey?,
-        };
-        let Some(survey) = survey else { return Ok(None) };
-        let mut of_sets = Vec::new();
-        for (set, words) in self.sets.iter().zip(&survey).filter(|(_, words)| !words.is_empty()) {
-            let copies = facts_in(words);
-            // A heal can leave an old mtime with no blame, and the mount reads any one replica.
-            match set.vote(&copies, &copies, |one, other| one.attributes == other.attributes) {
-                Some(facts) => of_sets.push(facts),
-                None => return self.client()?.directory_attributes(gfid),
+            Ok(None) => Ok(None),
+            Err(error) if is_disk_error(&error) && self.can_spare_a_replica(gfid) => {
+                ask_mount()?.map(Some).ok_or(error)
             }
+            Err(error) => Err(error),
         }
-        // One set is the authority on a directory's metadata, and any can be the newest.
-        // A client that merges the times of several sets starts from 1970, and shows none before.
-        let earliest = (self.sets.len() > 1).then_some((0, 0));
-        let newest = of_sets.iter().map(|facts| facts.attributes.mtime).chain(earliest).max();
-        let chosen = of_sets.iter().find(|facts| facts.is_authority).or(of_sets.first());
-        Ok(chosen.zip(newest).map(|(it, mtime)| Attributes { mtime, ..it.attributes.clone() }))
     }
+}
+
+fn is_on_some_sets_only<T>(directory: &[Replies<'_, T>]) -> bool {
+    directory.iter().any(|replies| replies.bricks.is_empty())
 }

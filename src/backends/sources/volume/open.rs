@@ -6,19 +6,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::client::Client;
-use super::given::Given;
-use super::health::{Glusterd, Health, Registry};
+use super::client::MountClient;
+use super::given::GivenBricks;
+use super::health::{BrickList, Health};
+use super::seams::SystemClock;
 use super::set::{Member, Set};
-use super::{GlusterSource, Volume};
+use super::{Client, Clock, GlusterSource, Glusterd, Volume};
 use crate::backends::gluster::brick::{Brick, Disk};
-use crate::backends::gluster::glusterd::{Listed, Shape, Store, is_this_host};
+use crate::backends::gluster::glusterd::{Description, Listed, Shape, Store, is_this_host};
 use crate::backends::remote::Host;
 use crate::backends::{Login, Ssh, VolumeName};
 
-/// The way to a volume's bricks.
-#[derive(Clone)]
-pub(super) struct Reach {
+/// Opens a volume's bricks, here or through ssh.
+struct Connector {
     ssh: Ssh,
     volume: String,
     shape: Shape,
@@ -38,8 +38,8 @@ fn connect(ssh: &Ssh, host: &str, volume: &str) -> io::Result<Host> {
     Host::connect(ssh, &Login::of_host(host).map_err(io::Error::other)?, volume)
 }
 
-impl Reach {
-    /// All at once, since each that is cut off takes long to tell.
+impl Connector {
+    /// Connects to all at once, since each host that is cut off costs a whole timeout.
     fn hosts<'a>(&self, bricks: impl Iterator<Item = &'a Listed>) -> Hosts {
         let mut names: Vec<_> = bricks.filter(|it| !it.is_here).map(|it| &it.host).collect();
         names.sort();
@@ -64,34 +64,78 @@ impl Reach {
     }
 
     /// One of these bricks that can be opened now.
-    pub fn any_of(&self, lost: &[&Path]) -> Option<PathBuf> {
+    fn any_of(&self, lost: &[&Path]) -> Option<PathBuf> {
         let mut bricks = self.shape.bricks.iter().filter(|brick| lost.contains(&&*name_of(brick)));
         let hosts = self.hosts(bricks.clone());
         bricks.find(|brick| self.open(brick, &hosts).is_ok()).map(name_of)
     }
+}
 
-    fn set(&self, bricks: &[Listed], hosts: &Hosts) -> Set {
-        let Shape { set_size, has_arbiter, is_dispersed, write_quorum, .. } = self.shape;
-        let member = |(at, brick): (usize, &Listed)| Member {
-            name: name_of(brick),
-            id: brick.id.clone(),
-            is_arbiter: has_arbiter && at + 1 == set_size,
-            brick: self.open(brick, hosts),
-        };
-        let needed = set_size.saturating_sub(write_quorum) + 1;
-        Set { members: bricks.iter().enumerate().map(member).collect(), needed, is_dispersed }
+/// The sets of a volume, with each brick that `open` can open.
+fn sets_of(shape: &Shape, open: impl Fn(&Listed) -> Result<Arc<dyn Brick>, String>) -> Vec<Set> {
+    let Shape { set_size, has_arbiter, is_dispersed, write_quorum, .. } = *shape;
+    let member = |(at, brick): (usize, &Listed)| Member {
+        name: name_of(brick),
+        id: brick.id.clone(),
+        is_arbiter: has_arbiter && at + 1 == set_size,
+        brick: open(brick),
+    };
+    // The fewest bricks that are sure to include one of every write quorum.
+    let needed = set_size.saturating_sub(write_quorum) + 1;
+    let set = |bricks: &[Listed]| {
+        let members = bricks.iter().enumerate().map(member).collect();
+        Set { members, needed, is_dispersed }
+    };
+    shape.bricks.chunks(set_size.max(1)).map(set).collect()
+}
+
+impl Glusterd for Store {
+    fn describe(&mut self) -> io::Result<Description> {
+        Store::describe(self)
     }
 }
 
-/// A host that is one of the volume's own has the same store as any other, and needs no ssh.
-fn glusterd_for(name: &VolumeName, ssh: &Ssh) -> io::Result<Glusterd> {
+impl Glusterd for Host {
+    fn describe(&mut self) -> io::Result<Description> {
+        let mut description = Host::describe(self)?;
+        description.shape.bricks.iter_mut().for_each(|brick| brick.is_here = false);
+        // The protocol does not carry this option, so assume the worst. It only sends reads through
+        // the mount, and only for bricks whose hosts are too old to report bitrot marks.
+        description.has_bitrot = true;
+        Ok(description)
+    }
+}
+
+/// All of a cluster's hosts have the same store. So if this host is in the named host's cluster, its
+/// own store is read, with no ssh.
+fn glusterd_for(name: &VolumeName, ssh: &Ssh) -> io::Result<Box<dyn Glusterd>> {
     let has_brick_on = |host| {
         let known = Store::of(name.volume()).describe();
         known.is_ok_and(|known| known.shape.bricks.iter().any(|brick| brick.host == host))
     };
-    match name.host().filter(|&host| !has_brick_on(host) && !is_this_host(host)) {
-        Some(host) => connect(ssh, host, name.volume()).map(Glusterd::There),
-        None => Store::open(name.volume()).map(Glusterd::Here),
+    Ok(match name.host().filter(|&host| !has_brick_on(host) && !is_this_host(host)) {
+        Some(host) => Box::new(connect(ssh, host, name.volume())?),
+        None => Box::new(Store::open(name.volume())?),
+    })
+}
+
+impl Volume {
+    fn new(
+        shape: Shape,
+        sets: Vec<Set>,
+        glusterd: Box<dyn Glusterd>,
+        client: impl Client + 'static,
+        clock: impl Clock + 'static,
+    ) -> Self {
+        Volume {
+            id: shape.id,
+            name: None,
+            sets,
+            hosts: Vec::new(),
+            client: Some(Box::new(client)),
+            clock: Box::new(clock),
+            health: Health::new(BrickList::Glusterd { glusterd, shape }),
+        }
     }
 }
 
@@ -107,29 +151,45 @@ impl GlusterSource {
                 servers.push(brick.host.clone());
             }
         }
-        let reach = Reach { ssh: ssh.clone(), volume: name.volume().into(), shape: shape.clone() };
-        let hosts = reach.hosts(shape.bricks.iter());
+        let connector =
+            Connector { ssh: ssh.clone(), volume: name.volume().into(), shape: shape.clone() };
+        let hosts = connector.hosts(shape.bricks.iter());
+        let sets = sets_of(&shape, |brick| connector.open(brick, &hosts));
+        let client = MountClient::new(servers, name.volume());
         let volume = Arc::new(Volume {
-            id: shape.id,
             name: Some(name.volume().into()),
-            sets: shape
-                .bricks
-                .chunks(shape.set_size.max(1))
-                .map(|it| reach.set(it, &hosts))
-                .collect(),
             hosts: hosts.into_values().flatten().collect(),
-            client: Some(Client::new(servers, name.volume())),
-            health: Health::new(Registry::Glusterd { glusterd, shape }),
+            ..Volume::new(shape, sets, glusterd, client, SystemClock)
         });
         volume.probe()?;
-        Volume::keep_watch(&volume, reach)?;
+        volume.watch_in_background(move |unopened| connector.any_of(unopened))?;
         Ok(GlusterSource(volume))
+    }
+
+    /// Like [`named`](Self::named), over other bricks than real ones. It starts no thread, so the
+    /// caller must call [`watch`](Self::watch).
+    #[cfg(test)]
+    pub(crate) fn over(
+        mut glusterd: Box<dyn Glusterd>,
+        open: impl Fn(&Listed) -> Result<Arc<dyn Brick>, String>,
+        client: impl Client + 'static,
+        clock: impl Clock + 'static,
+    ) -> io::Result<Self> {
+        let shape = glusterd.describe()?.if_supported()?.shape;
+        let sets = sets_of(&shape, open);
+        let volume = Volume::new(shape, sets, glusterd, client, clock);
+        volume.probe().map(|()| GlusterSource(volume.into()))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn watch(&self, any_of: impl Fn(&[&Path]) -> Option<PathBuf>) {
+        self.0.watch(any_of);
     }
 
     /// A volume that is not replicated, dispersed or sharded, with no mount and no need of
     /// glusterd. Anything but the whole of one is refused.
     pub fn of_bricks(paths: &[impl AsRef<Path>]) -> io::Result<Self> {
-        let given = Given::open(paths)?;
+        let given = GivenBricks::open(paths)?;
         let set = |disk: &Arc<Disk>| {
             let (name, brick) = (disk.path.clone(), Ok(disk.clone() as _));
             let members = vec![Member { name, id: String::new(), is_arbiter: false, brick }];
@@ -138,8 +198,9 @@ impl GlusterSource {
         let (id, sets) = (given.disks[0].volume, given.disks.iter().map(set).collect());
         let name = Store::name_of(id);
         let store = name.as_deref().map(Store::of);
-        let health = Health::new(Registry::Operator { given, store });
-        let volume = Volume { id, name, sets, hosts: Vec::new(), client: None, health };
+        let health = Health::new(BrickList::Operator { given, store });
+        let (hosts, clock) = (Vec::new(), Box::new(SystemClock));
+        let volume = Volume { id, name, sets, hosts, client: None, clock, health };
         volume.probe().map(|()| GlusterSource(volume.into()))
     }
 }

@@ -21,7 +21,7 @@ impl Pair {
         Pair { primary: primary.0.clone(), secondary, secondary_name: secondary_name.into() }
     }
 
-    /// Two writers would undo each other's work.
+    /// Fails while gsyncd runs on any host: it and this worker would undo each other's work.
     pub fn require_stopped(&self) -> io::Result<()> {
         let (name, secondary) = (self.primary.name.as_deref().unwrap_or(""), &self.secondary_name);
         let mut is_running = gsyncd_runs_here(name, secondary)?;
@@ -47,7 +47,7 @@ impl Pair {
         Ok(of_sets.into_iter().min().flatten())
     }
 
-    /// Files stay in shards after the option is switched off.
+    /// Whether any file may be in shards. They stay so after `features.shard` is switched off.
     pub fn has_sharded_primary(&self) -> io::Result<bool> {
         let has_shards = || Ok(!self.primary.places_of(SHARD_GFID, &|_| None)?.is_empty());
         if self.primary.health.is_sharded() { Ok(true) } else { has_shards() }

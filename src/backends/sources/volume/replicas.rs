@@ -7,24 +7,26 @@ use std::ops::Range;
 use super::set::is_disk_error;
 use crate::mirror::Content;
 
-pub(super) struct Replicas {
+pub(super) struct ReplicatedContent {
     /// The best first. There is at least one.
     copies: Vec<Box<dyn Content>>,
     current: Cell<usize>,
 }
 
-impl Replicas {
+impl ReplicatedContent {
     pub fn of(copies: Vec<Box<dyn Content>>) -> Option<Self> {
-        (!copies.is_empty()).then(|| Replicas { copies, current: 0.into() })
+        (!copies.is_empty()).then(|| ReplicatedContent { copies, current: 0.into() })
     }
 
-    /// Each can have a bad sector of its own, so one that has failed gets another turn later.
+    /// Moves on to the next copy at a disk's error. Each copy can have a bad sector somewhere, so one
+    /// that has failed is tried again when the others fail further on.
     fn try_each<T>(&self, mut call: impl FnMut(&dyn Content) -> io::Result<T>) -> io::Result<T> {
         for _ in 1..self.copies.len() {
             let copy = &*self.copies[self.current.get()];
             match call(copy) {
                 Err(error) if is_disk_error(&error) => {
-                    // What it has given so far counts only if no migration has begun to empty it.
+                    // The final `confirm` goes to another copy, so check this one now: if a migration
+                    // has begun to empty it, the bytes that it has given are wrong.
                     copy.confirm().or_else(|it| is_disk_error(&it).then_some(()).ok_or(it))?;
                     self.current.set((self.current.get() + 1) % self.copies.len());
                 }
@@ -35,7 +37,7 @@ impl Replicas {
     }
 }
 
-impl Content for Replicas {
+impl Content for ReplicatedContent {
     fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
         self.try_each(|copy| copy.next_data(from))
     }
@@ -74,7 +76,8 @@ mod tests {
     #[test]
     fn a_read_fails_only_where_every_replica_does() {
         let read_all = |bad: [u64; 2]| {
-            let replicas = Replicas::of(bad.map(|it| Box::new(BadSector(it)) as _).into()).unwrap();
+            let replicas =
+                ReplicatedContent::of(bad.map(|it| Box::new(BadSector(it)) as _).into()).unwrap();
             (0..4).try_for_each(|offset| replicas.read_at(&mut [0], offset).map(drop))
         };
         read_all([1, 2]).unwrap();

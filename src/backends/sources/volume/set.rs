@@ -1,101 +1,84 @@
-//! What the bricks of one replica or disperse set prove between them. No I/O.
-//!
-//! Any `needed` of them include one that has the latest change. A stale copy carries no mark: it
-//! is the others that blame it.
+//! A replica or disperse set, and asking all of its bricks the same question.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::backends::gluster::brick::{Brick, Entry, Facts};
+use crate::backends::gluster::brick::Brick;
 
 pub(super) struct Set {
     pub members: Vec<Member>,
+    /// The read quorum: any this many bricks include one that has the latest change.
     pub needed: usize,
     pub is_dispersed: bool,
 }
 
 pub(super) struct Member {
     pub name: PathBuf,
-    /// What the other replicas and the mount call it.
+    /// What the other replicas and the mount call it, such as `volume-client-0`.
     pub id: String,
     pub is_arbiter: bool,
-    /// Or why it could not be opened.
+    /// The brick, or why it could not be opened.
     pub brick: Result<Arc<dyn Brick>, String>,
 }
 
-/// What one brick has said.
-pub(super) type Word<'a, T> = (&'a Member, T);
+/// What the bricks of one set replied to one question.
+pub(super) struct Replies<'a, T> {
+    pub set: &'a Set,
+    /// A brick that failed, or that lacks the inode in question, is left out.
+    pub bricks: Vec<(&'a Member, T)>,
+    /// A disk's error, if so many bricks failed that the rest are no quorum.
+    pub failure: Option<io::Error>,
+}
 
 impl Set {
-    pub fn readable(&self) -> impl Iterator<Item = Word<'_, &dyn Brick>> {
+    /// The bricks that could be opened.
+    pub fn readable(&self) -> impl Iterator<Item = (&Member, &dyn Brick)> {
         self.members.iter().filter_map(|member| Some((member, &**member.brick.as_ref().ok()?)))
     }
 
-    /// Asks each brick. One whose disk gives an error for this question is left out, as if it were
-    /// down. The error is returned beside the replies if too few of those are left to prove anything.
+    /// Asks each brick. `question` returns `None` for one that lacks the inode, which still counts
+    /// towards the quorum. One whose disk gives an error does not, as if it were down.
     pub fn ask<T>(
         &self,
-        mut question: impl FnMut(&dyn Brick) -> io::Result<T>,
-    ) -> io::Result<(Vec<Word<'_, T>>, Option<io::Error>)> {
-        let (mut replies, mut failure) = (Vec::new(), None);
+        mut question: impl FnMut(&dyn Brick) -> io::Result<Option<T>>,
+    ) -> io::Result<Replies<'_, T>> {
+        let (mut bricks, mut answered, mut failure) = (Vec::new(), 0, None);
         for (member, brick) in self.readable() {
             match question(brick) {
-                Ok(reply) => replies.push((member, reply)),
+                Ok(reply) => {
+                    answered += 1;
+                    bricks.extend(reply.map(|reply| (member, reply)));
+                }
                 Err(error) if is_disk_error(&error) => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
-        let failure = failure.filter(|_| replies.len() < self.needed);
-        Ok((replies, failure))
+        // Otherwise a set that is out of reach would pass for one that has nothing.
+        debug_assert!(answered >= self.needed || failure.is_some(), "opened without a quorum");
+        Ok(Replies { set: self, bricks, failure: failure.filter(|_| answered < self.needed) })
+    }
+}
+
+impl<T> Replies<'_, T> {
+    pub fn has_quorum(&self) -> bool {
+        self.failure.is_none()
     }
 
-    /// The word on a directory that the bricks which nobody blames agree on, or enough of them do.
-    pub fn vote<T: Copy>(
-        &self,
-        words: &[Word<'_, T>],
-        directory: &[Word<'_, &Facts>],
-        is_same: impl Fn(T, T) -> bool,
-    ) -> Option<T> {
-        let sound = words.iter().filter(|(member, _)| !is_blamed(member, directory));
-        let votes = |word| sound.clone().filter(|(_, other)| is_same(*other, word)).count();
-        let enough = self.needed.min(sound.clone().count());
-        let mut winners = sound.clone().map(|(_, word)| *word).filter(|&it| votes(it) >= enough);
-        winners.next().filter(|&first| winners.all(|other| is_same(first, other)))
+    pub fn require_quorum(mut self) -> io::Result<Self> {
+        self.failure.take().map_or(Ok(self), Err)
     }
 
-    /// Which of the copies of an inode other than a directory are provably its latest, the nearest
-    /// first. The list is empty if all of those are marked bad.
-    pub fn latest(&self, copies: &[Word<'_, &Facts>]) -> Option<Vec<usize>> {
-        let is_sound = |member| !is_blamed(member, copies);
-        let sound = || copies.iter().enumerate().filter(|(_, (member, _))| is_sound(member));
-        // One that lacks it may have seen it deleted, or moved to another set.
-        let witnesses = self.readable().filter(|(member, _)| is_sound(member)).count();
-        let mut whole: Vec<_> = sound().filter(|(_, (member, _))| !member.is_arbiter).collect();
-        whole.sort_by_key(|(_, (member, facts))| (facts.is_bad, !member.name.is_absolute()));
-        let (_, (_, first)) = whole.first()?;
-        // A bad copy still counts as a witness: its xattrs would blame a stale replica.
-        let agrees = |(_, (member, other)): (_, &Word<'_, &Facts>)| {
-            let is_alike = (&first.attributes, first.shards) == (&other.attributes, other.shards)
-                && (member.is_arbiter || first.size == other.size);
-            (is_alike || other.is_bad || first.is_bad) && !other.is_dirty
-        };
-        let usable = whole.iter().filter(|(_, (_, facts))| !facts.is_bad).map(|(at, _)| *at);
-        (sound().count() >= self.needed.min(witnesses) && sound().all(agrees))
-            .then(|| usable.collect())
+    pub fn values(&self) -> impl Iterator<Item = &T> + Clone {
+        self.bricks.iter().map(|(_, reply)| reply)
+    }
+
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        self.bricks.into_iter().map(|(_, reply)| reply)
     }
 }
 
 /// Such as EIO for one inode. A broken link to a host has no errno, and concerns all of its bricks.
 pub(super) fn is_disk_error(error: &io::Error) -> bool {
     error.raw_os_error().is_some()
-}
-
-pub(super) fn is_blamed(member: &Member, copies: &[Word<'_, &Facts>]) -> bool {
-    copies.iter().any(|(_, facts)| facts.blames.contains(&member.id))
-}
-
-/// A mode does not tell one inode from another.
-pub(super) fn is_same(one: Option<Entry>, other: Option<Entry>) -> bool {
-    one.map(|it| (it.gfid, it.kind)) == other.map(|it| (it.gfid, it.kind))
 }

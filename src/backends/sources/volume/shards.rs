@@ -22,10 +22,10 @@ struct Sharded {
     volume: Arc<Volume>,
     shard_bytes: u64,
     base: Box<dyn Content>,
-    /// Any other is a hole.
+    /// The shards that exist, by number. One that is missing is a hole.
     shards: BTreeMap<u64, Node>,
     parts: Vec<Part>,
-    /// A file can have more shards than a process has descriptors.
+    /// Only the shard that was read last is open: a file can have more than a process has descriptors.
     open: RefCell<Option<(u64, Box<dyn Content>)>>,
 }
 
@@ -38,6 +38,7 @@ fn open_shard(volume: &Volume, node: Node) -> io::Result<(Option<u128>, Box<dyn 
     }
 }
 
+/// Turns the first shard into the whole file.
 pub(super) fn assemble(
     volume: &Arc<Volume>,
     gfid: Uuid,
@@ -52,7 +53,7 @@ pub(super) fn assemble(
     let numbers: Vec<u64> = if count <= MAX_ASKED_SHARDS {
         (1..count).collect()
     } else {
-        let names = volume.names_in(SHARD_GFID, &|_| None)?.unwrap_or_default();
+        let names = volume.list(SHARD_GFID, &|_| None)?.unwrap_or_default();
         let own =
             names.iter().filter_map(|name| parse_shard_name(name)).filter(|(of, _)| *of == gfid);
         own.map(|(_, number)| number).filter(|number| (1..count).contains(number)).collect()
@@ -60,7 +61,7 @@ pub(super) fn assemble(
     let (mut shards, mut versions) = (BTreeMap::new(), BTreeMap::from([(0, version)]));
     for number in numbers {
         let name = Dirent::new(SHARD_GFID, format!("{gfid}.{number}"));
-        if let Answer::Present(node) = volume.answer(&name, &|_| None, &[])? {
+        if let Answer::Present(node) = volume.lookup(&name, &|_| None, &[])? {
             versions.insert(number, open_shard(volume, node)?.0);
             shards.insert(number, node);
         }
@@ -80,11 +81,12 @@ pub(super) fn assemble(
 }
 
 impl Volume {
-    /// Without `storage.gfid2path`, only a search tells whose shard an inode is.
+    /// The name of the shard that has this GFID, if one does. Without `storage.gfid2path` a shard does
+    /// not know its name, and only that tells which file it is a part of.
     pub(super) fn shard_with(&self, gfid: Uuid) -> io::Result<Option<Dirent>> {
-        for name in self.names_in(SHARD_GFID, &|_| None)?.unwrap_or_default() {
+        for name in self.list(SHARD_GFID, &|_| None)?.unwrap_or_default() {
             let name = Dirent::new(SHARD_GFID, name);
-            if matches!(self.answer(&name, &|_| None, &[])?, Answer::Present(it) if it.gfid == gfid)
+            if matches!(self.lookup(&name, &|_| None, &[])?, Answer::Present(it) if it.gfid == gfid)
             {
                 return Ok(Some(name));
             }
@@ -129,7 +131,7 @@ impl Content for Sharded {
         })
     }
 
-    /// A shard that is shorter than its place does not end the file.
+    /// A shard can be shorter than the shard size. The rest of it is a hole, not the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let (number, within) = (offset / self.shard_bytes, offset % self.shard_bytes);
         let length = (self.shard_bytes - within).min(buffer.len() as u64) as usize;

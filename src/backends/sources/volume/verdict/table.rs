@@ -1,0 +1,62 @@
+//! The notation of the case tables: `|` parts the sets, and `,` the bricks of one.
+//!
+//! A brick's cell is `eio` if its disk fails, `none` if it lacks the inode, and otherwise words that
+//! describe its reply. Bricks are numbered from 0 within their set.
+
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::super::set::{Member, Replies, Set};
+use crate::backends::gluster::brick::{Brick, Facts};
+use crate::backends::remote::FakeBrick;
+
+pub(super) struct Table(Vec<(Set, Vec<&'static str>)>);
+
+impl Table {
+    pub fn of(volume: &'static str) -> Self {
+        let member = |(at, cell): (usize, &&str)| Member {
+            name: if cell.contains("remote") { "host:/brick" } else { "/brick" }.into(),
+            id: at.to_string(),
+            is_arbiter: cell.contains("arbiter"),
+            brick: Ok(Arc::new(FakeBrick) as Arc<dyn Brick>),
+        };
+        let set = |text: &'static str| {
+            let cells: Vec<_> = text.split(',').map(str::trim).collect();
+            let members = cells.iter().enumerate().map(member).collect();
+            (Set { members, needed: cells.len().min(2), is_dispersed: false }, cells)
+        };
+        Table(volume.split('|').map(set).collect())
+    }
+
+    pub fn replies<T>(&self, parse: impl Fn(&str) -> T) -> Vec<Replies<'_, T>> {
+        let replies = self.0.iter().map(|(set, cells)| {
+            let mut cells = cells.iter();
+            set.ask(|_| match *cells.next().unwrap() {
+                "eio" => Err(Errno::IO.into()),
+                "none" => Ok(None),
+                cell => Ok(Some(parse(cell))),
+            })
+        });
+        replies.map(Result::unwrap).collect()
+    }
+}
+
+/// A copy from words such as `1644 empty linkto`.
+pub(super) fn facts(cell: &str) -> Facts {
+    let mut facts = Facts { size: 10, ..Facts::default() };
+    for word in cell.split_whitespace() {
+        match word.split_once('=').unwrap_or((word, "")) {
+            ("remote" | "arbiter", _) => {}
+            ("empty", _) => facts.size = 0,
+            ("linkto", _) => facts.points_elsewhere = true,
+            ("bad", _) => facts.is_bad = true,
+            ("dirty", _) => facts.is_dirty = true,
+            ("authority", _) => facts.is_authority = true,
+            ("blames", id) => facts.blames.push(id.into()),
+            ("mtime", seconds) => facts.attributes.mtime.0 = seconds.parse().unwrap(),
+            (mode, _) => facts.attributes.mode = u32::from_str_radix(mode, 8).unwrap(),
+        }
+    }
+    facts
+}
