@@ -1,5 +1,6 @@
 //! Whether a volume is still what it was when it was opened, and how its bricks are.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::given::GivenBricks;
-use super::set::Set;
+use super::set::{Member, Set};
 use super::{Glusterd, Volume, covers_all};
+use crate::backends::gluster::brick::{Brick, Vitals};
 use crate::backends::gluster::glusterd::{Description, Shape, Store};
 use crate::format::Escaped;
 use crate::format::brick::TRASH_GFID;
@@ -37,8 +39,8 @@ pub(super) struct Health {
 struct Observed {
     log: Option<LogSettings>,
     revision: Option<u64>,
-    /// Whether each brick that was opened is full, and how far its clock is ahead.
-    bricks: Vec<(PathBuf, bool, i64)>,
+    /// Each brick that was opened. One whose probe fails keeps what it last reported.
+    bricks: BTreeMap<PathBuf, Condition>,
     /// The bricks that the mount is not connected to, or why it cannot tell.
     down: Option<Result<Vec<PathBuf>, String>>,
     /// A brick that could not be opened, and now can.
@@ -82,20 +84,39 @@ impl Health {
     }
 }
 
+/// How many seconds a brick's clock is ahead of this host's, at most. It said `brick_ms` at some time
+/// between `asked_ms` and `answered_ms`.
+///
+/// A time between those two needs no lead to explain it. But it does not rule out a lead that is
+/// shorter than the wait, as when a host stalls before it goes away, so the `known` one then stays.
+fn clock_lead(asked_ms: i64, answered_ms: i64, brick_ms: i64, known: i64) -> i64 {
+    let at_most = brick_ms.saturating_sub(asked_ms).div_euclid(1000) + 1;
+    match (asked_ms..=answered_ms).contains(&brick_ms) {
+        true if at_most == 1 => 0,
+        true => known.min(at_most).max(0),
+        false => at_most,
+    }
+}
+
 impl Volume {
+    /// Probes one brick, and notes its condition.
+    fn probe_brick(&self, member: &Member, brick: &dyn Brick) -> io::Result<Vitals> {
+        let (asked_ms, reply, answered_ms) =
+            (self.clock.now_ms(), brick.probe(), self.clock.now_ms());
+        let mut observed = self.health.observed();
+        let known = observed.bricks.entry(member.name.clone()).or_default();
+        known.outage = reply.as_ref().err().map(io::Error::to_string);
+        if let Ok(vitals) = &reply {
+            known.is_full = vitals.is_full;
+            known.clock_lead = clock_lead(asked_ms, answered_ms, vitals.now_ms, known.clock_lead);
+        }
+        reply
+    }
+
     pub(super) fn probe(&self) -> io::Result<()> {
-        let (mut bricks, mut layouts) = (Vec::new(), Vec::new());
-        let now_ms = || self.clock.now_ms();
+        let mut layouts = Vec::new();
         for (member, brick) in self.sets.iter().flat_map(Set::readable) {
-            let (asked, vitals) = (now_ms(), brick.probe()?);
-            let is_in_step = (asked..=now_ms()).contains(&vitals.now_ms);
-            let lead = if is_in_step {
-                0
-            } else {
-                vitals.now_ms.saturating_sub(asked).div_euclid(1000) + 1
-            };
-            bricks.push((member.name.clone(), vitals.is_full, lead));
-            layouts.extend(vitals.layout);
+            layouts.extend(self.probe_brick(member, brick)?.layout);
         }
         let description = self.check_brick_list()?.map(Description::if_supported).transpose()?;
         if let Some(description) = &description {
@@ -113,7 +134,7 @@ impl Volume {
         }
         let mut observed = self.health.observed();
         observed.revision = description.as_ref().map(|it| it.revision);
-        (observed.log, observed.bricks) = (description.map(|it| it.log), bricks);
+        observed.log = description.map(|it| it.log);
         if let Some(brick) = &observed.returned {
             return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));
         }
@@ -214,16 +235,38 @@ impl Volume {
         std::thread::Builder::new().spawn(watch).map(drop)
     }
 
+    /// A brick that could not be opened has an outage, and its clock lead is not known.
     pub(super) fn condition(&self, brick: &Path) -> Condition {
         let member = self.members().find(|member| member.name == brick);
         let observed = self.health.observed();
         let is_down = observed.down.iter().flatten().flatten().any(|name| name == brick);
         let unreadable = member.and_then(|member| member.brick.clone().err());
-        let vitals = observed.bricks.iter().find(|(name, ..)| name == brick);
-        Condition {
-            outage: unreadable.or_else(|| is_down.then(|| "it is down".into())),
-            is_full: vitals.is_some_and(|it| it.1),
-            clock_lead: vitals.map_or(0, |it| it.2),
+        let known = observed.bricks.get(brick).cloned().unwrap_or_default();
+        let outage = unreadable.or(known.outage).or_else(|| is_down.then(|| "it is down".into()));
+        Condition { outage, ..known }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_lead_ends_only_when_a_reply_rules_it_out() {
+        for (answered_ms, brick_ms, known, expected) in [
+            (10, 5, 0, 0),
+            (10, 5, 31, 0),
+            (10, 30_000, 0, 31),
+            (10, -30_000, 31, -29),
+            // Slow replies.
+            (40_000, 30_000, 0, 0),
+            (40_000, 30_000, -29, 0),
+            (40_000, 35_000, 31, 31),
+            (40_000, 5_000, 31, 6),
+            (40_000, 5, 31, 0),
+        ] {
+            let lead = clock_lead(0, answered_ms, brick_ms, known);
+            assert_eq!(lead, expected, "{brick_ms} after {answered_ms}, from {known}");
         }
     }
 }
