@@ -3,32 +3,66 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::mirror::ReplicaSet;
+use crate::journal::{Live, Position, Tail};
 use fastrand::Rng;
 
+use super::copies::{Migration, Snapshot};
 use super::volume::Volume;
 use crate::simulation::common::{FakeBrick, append};
 
 pub struct Brick {
     pub log: FakeBrick,
+    /// No other brick has it, not even one that has left.
+    pub serial: usize,
     pub set: usize,
     pub is_logging: bool,
     /// Only a replica is ever down, and only one of its set.
     pub is_down: bool,
+    /// Whether its host is out of reach too. Otherwise its disk and its log can still be read.
+    pub is_cut_off: bool,
+    /// What it had when it began to miss changes, until it is healed.
+    pub stale: Option<Snapshot>,
+    pub clock_lead_seconds: u64,
+    /// How long its reply to a probe is on the way.
+    pub probe_delay_seconds: u64,
     /// The inodes whose content, or metadata, has been logged in this interval.
     logged: BTreeSet<(u128, bool)>,
     last_logged: Option<(u128, bool)>,
 }
 
 impl Brick {
-    pub fn new(set: usize, clock: u64) -> Self {
-        let (log, logged) = (FakeBrick::new(clock), BTreeSet::new());
-        Brick { log, set, is_logging: true, is_down: false, logged, last_logged: None }
+    pub fn new(serial: usize, set: usize, clock: u64) -> Self {
+        Brick {
+            log: FakeBrick::new(clock),
+            serial,
+            set,
+            is_logging: true,
+            is_down: false,
+            is_cut_off: false,
+            stale: None,
+            clock_lead_seconds: 0,
+            probe_delay_seconds: 0,
+            logged: BTreeSet::new(),
+            last_logged: None,
+        }
+    }
+
+    /// What the other replicas call it, and the name of its host.
+    pub fn id(&self) -> String {
+        format!("host{}", self.serial)
     }
 
     /// Not a path on this host, or each status would spend its time on measuring the backlog.
     pub fn name(&self) -> PathBuf {
-        self.log.path().file_name().unwrap().into()
+        format!("{}:/", self.id()).into()
+    }
+
+    pub fn tail(&self, position: Option<Position>) -> Box<dyn Live> {
+        let mut tail = Tail::of_brick(self.log.path(), 0, position.clone().unwrap_or_default());
+        if position.is_none() {
+            tail.skip_history().unwrap();
+        }
+        Box::new(tail.reread_after_rollover())
     }
 
     pub fn switch_off(&mut self, epoch: u64) {
@@ -46,11 +80,9 @@ impl Brick {
 }
 
 impl Volume {
-    pub fn replica_sets(&self) -> Vec<ReplicaSet> {
-        let set = |bricks: &[Brick]| {
-            ReplicaSet::new(bricks.iter().map(Brick::name).collect(), self.replicas / 2 + 1)
-        };
-        self.bricks.chunks(self.replicas).map(set).collect()
+    /// With those that have left.
+    pub fn all_bricks(&self) -> impl Iterator<Item = &Brick> {
+        self.bricks.iter().chain(self.departed.iter().map(|it| &it.0))
     }
 
     pub fn some_set(&self, rng: &mut Rng) -> usize {
@@ -58,8 +90,8 @@ impl Volume {
     }
 
     pub fn add_set(&mut self) -> usize {
-        let set = self.bricks.iter().chain(self.departed.iter().map(|it| &it.0)).count();
-        self.bricks.extend((0..self.replicas).map(|_| Brick::new(set, self.clock)));
+        let set = self.all_bricks().count();
+        self.bricks.extend((0..self.replicas).map(|at| Brick::new(set + at, set, self.clock)));
         self.revision += 1;
         self.story.push(format!("set {set} is added"));
         set
@@ -74,6 +106,12 @@ impl Volume {
         self.departed.extend(leaving.map(|brick| (brick, !is_forced)));
         self.revision += if is_forced { 1 } else { 2 };
         self.story.push(format!("set {set} is removed (forced: {is_forced})"));
+        self.migrations.retain(|id, migration| {
+            let (Migration::Copying { to: other }
+            | Migration::Switched { from: other }
+            | Migration::LeftLink { from: other }) = *migration;
+            other != set && self.homes[id] != set
+        });
         let homes = self.homes.clone().into_iter();
         for (id, _) in homes.filter(|&(_, home)| home == set) {
             self.homes.insert(id, self.some_set(rng));
@@ -82,7 +120,7 @@ impl Volume {
         }
     }
 
-    /// A replica goes down, or is replaced by a brick with an empty log.
+    /// A replica goes down, or is replaced by a brick with an empty disk and log.
     pub fn lose_replica(&mut self, is_replaced: bool, rng: &mut Rng) {
         let number = rng.usize(..self.bricks.len());
         let set = self.bricks[number].set;
@@ -90,12 +128,16 @@ impl Volume {
             return;
         }
         self.story.push(format!("brick {number} is lost (replaced: {is_replaced})"));
+        self.fall_behind(number);
         if is_replaced {
-            let old = std::mem::replace(&mut self.bricks[number], Brick::new(set, self.clock));
+            let mut new = Brick::new(self.all_bricks().count(), set, self.clock);
+            new.stale = Some(Snapshot::empty());
+            let old = std::mem::replace(&mut self.bricks[number], new);
             self.departed.push((old, false));
             self.revision += 1;
         } else {
             self.bricks[number].is_down = true;
+            self.bricks[number].is_cut_off = rng.u8(..3) == 0;
         }
     }
 
@@ -110,6 +152,10 @@ impl Volume {
         self.story.push(format!("{epoch}: brick {number} rolls over ({event})"));
         brick.logged.clear();
         let was_down = std::mem::take(&mut brick.is_down);
+        brick.is_cut_off = false;
+        if brick.stale.take_if(|_| rng.bool()).is_some() {
+            self.story.push(format!("brick {number} is healed"));
+        }
         match event {
             _ if !brick.is_logging => {
                 brick.log.switch_on(epoch);

@@ -73,7 +73,7 @@ fn a_brick_that_may_have_come_and_gone_is_one_gap() {
     let settings = Settings::new(Primary::Bricks(Vec::new()), to, state);
     for (changes, gaps) in [(5, 0), (1, 0), (1, 0), (2, 1), (0, 1)] {
         world.state().volume.revision += changes;
-        let (source, outlet) = (Arc::new(world.clone()), Arc::new(JsonlFile::new(&path)));
+        let (source, outlet) = (world.source(), Arc::new(JsonlFile::new(&path)));
         let mut worker = Worker::publishing(settings.clone(), source, outlet).unwrap();
         while worker.step().unwrap() {}
         let text = std::fs::read_to_string(&path).unwrap_or_default();
@@ -94,8 +94,7 @@ fn events_come_once_with_fixed_ids_and_their_paths_rebuild_the_tree() {
         settings.tuning.batch_bytes = rng.usize(..3000);
         let file = JsonlFile::new(&path);
         let outlet = Arc::new(Shaky { file, world: world.clone(), offered: Default::default() });
-        let start =
-            || Worker::publishing(settings.clone(), Arc::new(world.clone()), outlet.clone());
+        let start = || Worker::publishing(settings.clone(), world.source(), outlet.clone());
         for _ in 0..12 {
             for _ in 0..rng.u8(..4) {
                 (0..rng.u8(..20)).for_each(|_| world.state().operate());

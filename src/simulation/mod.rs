@@ -1,4 +1,4 @@
-//! The real worker, journal, engine, mirror and state, between a model volume and a model disk.
+//! The real worker, journal, engine, mirror, state and volume, between model bricks and a model disk.
 //!
 //! The volume runs ahead of the log, even between two calls. Batches are cut anywhere, calls fail,
 //! disks fill, bricks go down, come and leave, logs get gaps, and crashes drop what was not yet durable.
@@ -6,13 +6,17 @@
 
 mod bricks;
 mod cases;
+mod cluster;
 #[path = "../../tests/common/mod.rs"]
 #[allow(dead_code, reason = "the offline tests use the rest")]
 mod common;
+mod copies;
+mod disk;
 mod events;
 mod source;
 mod tree;
 mod volume;
+mod volume_cases;
 mod world;
 
 use std::collections::BTreeMap;
@@ -47,8 +51,7 @@ fn same(copy: &File, original: &File) -> bool {
 
 impl Simulation {
     fn start_worker(&self) -> Result<Worker, SyncError> {
-        let world = Arc::new(self.world.clone());
-        Worker::between(self.settings.clone(), world.clone(), world)
+        Worker::between(self.settings.clone(), self.world.source(), Arc::new(self.world.clone()))
     }
 
     fn step(&mut self) -> Result<(), String> {

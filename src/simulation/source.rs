@@ -1,181 +1,164 @@
-//! The model volume behind the `Source` seam.
+//! The real `GlusterSource`, over the model's bricks.
+//!
+//! This adds only what the command does around one: it opens it anew for each session. The sabotages
+//! of a source are here too.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::journal::{Live, Position, Tail};
+use crate::backends::GlusterSource;
+use crate::backends::gluster::glusterd::Listed;
+use crate::journal::{Live, Position};
 use crate::mirror::{
-    Answer, Body, Content, Dirent, Hints, Inode, Kind, LogSettings, Node, Part, ReplicaSet, Source,
+    Answer, Body, Condition, Dirent, Hints, Inode, LogSettings, Node, ReplicaSet, Source,
 };
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use super::tree::{File, TOP};
-use super::volume::{SHARDS, Volume, is_sharded, shard};
-use super::world::{Sabotage, State, World};
+use super::disk::ModelDisk;
+use super::world::{Sabotage, World};
 
-struct Bytes {
-    data: Vec<u8>,
-    parts: Option<Vec<Part>>,
-    gate: Arc<Mutex<()>>,
+pub struct ModelSource {
+    world: World,
+    opened: Mutex<Arc<GlusterSource>>,
 }
 
-impl Content for Bytes {
-    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
-        Ok(Some(from..u64::MAX))
+impl World {
+    pub fn source(&self) -> Arc<ModelSource> {
+        Arc::new(ModelSource { world: self.clone(), opened: Mutex::new(self.open_volume().into()) })
     }
 
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        drop(self.gate.lock());
-        io::Read::read(&mut &self.data[offset as usize..], buffer)
-    }
-
-    fn confirm(&self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn parts(&self) -> Option<&[Part]> {
-        self.parts.as_deref()
-    }
-}
-
-impl State {
-    /// A live directory with no handle is found only by way of a hint, and so is all below it.
-    fn reaches(&self, id: u128, hints: Hints<'_>) -> bool {
-        let Some((parent, name)) = self.volume.tree.names_of(id).next() else { return id == TOP };
-        let is_hinted = || {
-            hints(Uuid::from_u128(id)) == Some(Dirent::new(Uuid::from_u128(*parent), name.clone()))
+    pub fn open_volume(&self) -> GlusterSource {
+        let open = |listed: &Listed| {
+            let state = self.state();
+            let brick = state.volume.bricks.iter().find(|it| it.id() == listed.id).unwrap();
+            let disk = ModelDisk { world: self.clone(), serial: brick.serial };
+            if brick.is_cut_off { Err("out of reach".into()) } else { Ok(Arc::new(disk) as _) }
         };
-        (!self.volume.lost_handles.contains(&id) || is_hinted()) && self.reaches(*parent, hints)
+        // `replica_sets` cannot fail, so a set that is down goes down just after the opening.
+        let down_set = self.state().down_set.take();
+        let source = GlusterSource::over(Box::new(self.clone()), open, self.clone(), self.clone());
+        self.state().down_set = down_set;
+        source.unwrap()
     }
 
-    fn visible(&self, id: u128) -> Option<&File> {
-        let is_down =
-            self.down_set.is_some() && self.volume.homes.get(&id).copied() == self.down_set;
-        self.volume.tree.files.get(&id).filter(|_| !is_down)
+    /// One of these bricks whose host can be reached.
+    fn any_in_reach(&self, names: &[&Path]) -> Option<PathBuf> {
+        let state = self.state();
+        let in_reach = state.volume.bricks.iter().filter(|it| !it.is_cut_off);
+        in_reach.map(|it| it.name()).find(|name| names.contains(&&**name))
     }
 }
 
-impl Source for World {
-    fn volume(&self) -> Uuid {
-        Uuid::max()
+impl ModelSource {
+    fn real(&self) -> Arc<GlusterSource> {
+        self.opened.lock().unwrap().clone()
     }
 
+    /// Replicas hide most errors of single bricks, so a call can also fail as a whole.
+    fn enter(&self) -> io::Result<Arc<GlusterSource>> {
+        drop(self.world.enter()?);
+        Ok(self.real())
+    }
+
+    fn has(&self, sabotage: Sabotage) -> bool {
+        self.world.state().sabotage == Some(sabotage)
+    }
+}
+
+impl Source for ModelSource {
+    fn volume(&self) -> Uuid {
+        self.real().volume()
+    }
+
+    /// Each session begins with this call.
     fn replica_sets(&self) -> Vec<ReplicaSet> {
-        let mut state = self.state();
-        state.announced = state.volume.replica_sets();
-        let mut sets = state.announced.clone();
-        if state.sabotage == Some(Sabotage::NoQuorum) {
+        *self.opened.lock().unwrap() = self.world.open_volume().into();
+        let mut sets = self.real().replica_sets();
+        if self.has(Sabotage::NoQuorum) {
             sets.iter_mut().for_each(|set| set.needed = 1);
         }
         sets
     }
 
     fn probe(&self) -> io::Result<()> {
-        let state = self.state();
-        let is_down =
-            state.down_set.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
-        let has_changed = state.announced != state.volume.replica_sets();
-        if is_down || has_changed || state.is_crashed { Err(Errno::NOTCONN.into()) } else { Ok(()) }
+        self.world.state().volume.just_moved.clear();
+        if self.world.state().is_crashed {
+            return Err(Errno::NOTCONN.into());
+        }
+        let source = self.real();
+        source.watch(|unopened| self.world.any_in_reach(unopened));
+        source.probe()
     }
 
     fn revision(&self) -> Option<u64> {
-        let volume = &self.state().volume;
-        volume.has_revision.then_some(volume.revision)
+        self.real().revision().filter(|_| self.world.state().volume.has_revision)
+    }
+
+    fn condition(&self, brick: &Path) -> Condition {
+        self.real().condition(brick)
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
-        let state = self.state();
-        let departed = state.volume.departed.iter().find(|(it, _)| it.name() == brick);
-        if departed.is_some_and(|it| !it.1) && state.sabotage != Some(Sabotage::DrainOnly) {
+        let (source, drains_all) = (self.real(), self.has(Sabotage::DrainOnly));
+        // The real source looks for a brick that has left on this host's own disks.
+        if let Some((departed, is_emptied)) =
+            self.world.state().volume.departed.iter().find(|(it, _)| it.name() == brick)
+        {
+            return Ok((*is_emptied || drains_all).then(|| departed.tail(position)));
+        }
+        if self.has(Sabotage::NoQuorum)
+            && source.replica_sets().iter().all(|set| set.bricks[0] != brick)
+        {
             return Ok(None);
         }
-        let is_passive =
-            state.announced.iter().any(|set| set.bricks[1..].iter().any(|it| it == brick));
-        if is_passive && state.sabotage == Some(Sabotage::NoQuorum) {
-            return Ok(None);
-        }
-        let mut all = state.volume.bricks.iter().chain(departed.map(|it| &it.0));
-        let path = all.find(|it| it.name() == brick).unwrap().log.path();
-        let mut tail = Tail::of_brick(path, 0, position.clone().unwrap_or_default());
-        if position.is_none() {
-            tail.skip_history().unwrap();
-        }
-        Ok(Some(Box::new(tail.reread_after_rollover())))
-    }
-
-    fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
-        Uuid::from_slice(&dirent.name).ok().filter(|_| dirent.parent.as_u128() == SHARDS)
+        source.log(brick, position)
     }
 
     fn log_settings(&self) -> Option<LogSettings> {
-        // The clock ticks at every brick's rollover, so that one brick's are far apart.
-        Some(LogSettings::rolling_every(1000))
+        self.real().log_settings()
+    }
+
+    fn has_trash(&self) -> bool {
+        self.real().has_trash()
+    }
+
+    fn tells_security_xattrs(&self) -> bool {
+        self.real().tells_security_xattrs()
+    }
+
+    fn outlook(&self) -> u64 {
+        self.real().outlook()
     }
 
     fn now(&self) -> u64 {
-        self.state().volume.clock
+        self.world.state().volume.clock
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
-        let (state, parent) = (self.ask()?, dirent.parent.as_u128());
-        if state.unanswered == Some((parent, dirent.name.clone())) {
-            return Err(Errno::IO.into());
-        } else if !state.reaches(parent, hints) {
-            return Ok(Answer::NoParent);
-        }
-        let id = state.volume.tree.names.get(&(parent, dirent.name.clone()));
-        let node = |file: &File| Node { gfid: Uuid::from_u128(file.gfid), kind: file.kind };
-        Ok(id.and_then(|&id| state.visible(id)).map(node).map_or(Answer::Absent, Answer::Present))
+        self.enter()?.lookup(dirent, hints)
+    }
+
+    fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
+        self.real().whole_of(dirent)
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        let (state, id) = (self.ask()?, gfid.as_u128());
-        if id >> 64 > 0 {
-            let file = Uuid::from_u128(u128::from(id as u64));
-            return Ok(Some(vec![Dirent::new(Uuid::from_u128(SHARDS), file.into_bytes())]));
-        }
-        let Volume { tree, stale_claims, lost_handles, has_claims, .. } = &state.volume;
-        let stale = stale_claims.iter().filter(|it| it.0 == id).map(|it| &it.1);
-        let tells = *has_claims || tree.files.get(&id).is_some_and(|it| it.kind == Kind::Directory);
-        let own = tree.names_of(id).filter(|_| tells);
-        let names = own.chain(stale).collect::<BTreeSet<_>>().into_iter();
-        let names = names.map(|(parent, name)| Dirent::new(Uuid::from_u128(*parent), name.clone()));
-        Ok((state.visible(id).is_some() && !lost_handles.contains(&id)).then(|| names.collect()))
+        self.enter()?.claims(gfid)
     }
 
     fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
-        let (state, id) = (self.ask()?, directory.as_u128());
-        let names = state.volume.tree.children(id).map(|(name, _)| name.1.clone());
-        Ok(state.reaches(id, hints).then(|| names.collect()))
+        self.enter()?.list(directory, hints)
     }
 
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
-        let (state, id) = (self.ask()?, node.gfid.as_u128());
-        let file =
-            state.visible(id).filter(|it| it.kind != Kind::Directory || state.reaches(id, hints));
-        Ok(file.cloned().map(|File { kind, attributes, data, .. }| {
-            let size = data.len() as u64;
-            let ctime = |number| state.volume.ctimes.get(&shard(id, number)).copied();
-            let part = |at| Some(Part { range: at as u64..at as u64 + 1, version: ctime(at)? });
-            let parts = is_sharded(id).then(|| (0..data.len()).filter_map(part).collect());
-            let version = match state.sabotage {
-                Some(Sabotage::TrustSize) => Some(size.into()),
-                _ => (0..4).map(ctime).max().flatten(),
-            };
-            let body = match kind {
-                Kind::Directory => Body::Directory,
-                Kind::Symlink => Body::Symlink(data),
-                Kind::Special => Body::Special(data[0].into()),
-                Kind::File => {
-                    let content = Box::new(Bytes { data, parts, gate: state.gate.clone() });
-                    Body::File { size, version, content }
-                }
-            };
-            Inode::new(attributes, body)
-        }))
+        let mut inode = self.enter()?.open(node, hints)?;
+        if let Some(Inode { body: Body::File { size, version, .. }, .. }) = &mut inode
+            && self.has(Sabotage::TrustSize)
+        {
+            *version = Some((*size).into());
+        }
+        Ok(inode)
     }
 }

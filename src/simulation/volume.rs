@@ -8,12 +8,10 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use super::bricks::Brick;
+use super::copies::Migration;
 use super::tree::{File, Found, Name, TOP, Tree};
 
 pub const START: u64 = 100;
-
-/// The folder of the shards. A shard's GFID is its file's, with its number in the upper half.
-pub const SHARDS: u128 = 4;
 
 pub struct Volume {
     pub tree: Tree,
@@ -34,7 +32,12 @@ pub struct Volume {
     /// How many operations there have been: a clock fine enough for a ctime.
     pub ticks: u128,
     pub ctimes: BTreeMap<u128, u128>,
+    /// The set that has each file's and each shard's data.
     pub homes: BTreeMap<u128, usize>,
+    pub migrations: BTreeMap<u128, Migration>,
+    /// The files that have changed sets since the last probe, and stay where they are until the next.
+    /// The volume code counts on no file moving twice within one lookup.
+    pub just_moved: BTreeSet<u128>,
     pub lost_handles: BTreeSet<u128>,
     /// Names that inodes still claim after a rename took them.
     pub stale_claims: BTreeSet<(u128, Name)>,
@@ -49,6 +52,7 @@ pub fn is_sharded(id: u128) -> bool {
     id.is_multiple_of(3)
 }
 
+/// A shard's GFID is its file's, with its number in the upper half.
 pub fn shard(id: u128, number: usize) -> u128 {
     (number as u128) << 64 | id
 }
@@ -78,6 +82,8 @@ impl Volume {
             ticks: 1000,
             ctimes: BTreeMap::new(),
             homes: BTreeMap::new(),
+            migrations: BTreeMap::new(),
+            just_moved: BTreeSet::new(),
             lost_handles: BTreeSet::new(),
             stale_claims: BTreeSet::new(),
             flat: BTreeMap::new(),
@@ -129,6 +135,9 @@ impl Volume {
     /// One client operation, which may well fail.
     pub fn operate(&mut self, rng: &mut Rng) {
         self.ticks += 1;
+        if rng.u8(..8) == 0 {
+            self.disconnect_a_replica(rng);
+        }
         let directories = self.tree.files.keys().copied().filter(|&id| self.tree.is_directory(id));
         let to = (pick(rng, directories).unwrap(), vec![b'a' + rng.u8(..3)]);
         let old = pick(rng, self.tree.names.iter()).map(|(name, &id)| (name.clone(), id));
@@ -150,7 +159,7 @@ impl Volume {
             }
             // A rebalance moves a file with no record, and logs UNLINK for a name that stays.
             (_, Some((name, id))) if self.rebalances && !self.tree.is_directory(id) => {
-                self.homes.insert(id, self.some_set(rng));
+                self.migrate(id, rng);
                 if rng.bool() {
                     self.log(id, Change::Entry(Entry::Unlink { place: place(&name), path: None }));
                 }
@@ -196,7 +205,11 @@ impl Volume {
 
     pub fn overwrite(&mut self, id: u128, data: Vec<u8>) {
         self.tree.files.get_mut(&id).unwrap().data = data;
-        self.ctimes.extend((1..4).map(|number| (shard(id, number), self.ticks)));
+        for shard in (1..4).map(|number| shard(id, number)).filter(|_| is_sharded(id)) {
+            let set = self.bricks[self.dice.usize(..self.bricks.len())].set;
+            self.homes.entry(shard).or_insert(set);
+            self.ctimes.insert(shard, self.ticks);
+        }
         self.log(id, Change::Data);
     }
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
-    ReplicaSet, Route, Stamp, Tenancy,
+    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
+    Stamp, Tenancy,
 };
 use fastrand::Rng;
 use rustix::io::Errno;
@@ -43,14 +43,16 @@ pub struct Odds {
     pub crash: u32,
 }
 
+type Event = Box<dyn FnOnce(&mut State) + Send>;
+
 pub struct State {
     pub rng: Rng,
     pub odds: Odds,
     pub sabotage: Option<Sabotage>,
     pub volume: Volume,
     pub down_set: Option<usize>,
-    /// The bricks that the worker was last told of.
-    pub announced: Vec<ReplicaSet>,
+    /// Something that happens after this many more calls to the bricks or the mount.
+    pub scripted: Option<(usize, Event)>,
     pub mirror: Tree,
     /// The mirror as it was at the last sync, and after each change since.
     pub history: Vec<Tree>,
@@ -81,14 +83,17 @@ pub struct State {
 #[derive(Clone)]
 pub struct World(Arc<Mutex<State>>);
 
-fn data_of(body: &Body) -> io::Result<Vec<u8>> {
+pub fn data_of(body: &Body) -> io::Result<Vec<u8>> {
     Ok(match body {
         Body::Directory => Vec::new(),
         Body::Symlink(target) => target.clone(),
         Body::Special(device) => vec![*device as u8],
         Body::File { size, content, .. } => {
-            let mut data = vec![0; *size as usize];
-            content.read_at(&mut data, 0)?;
+            let (mut data, mut at) = (vec![0; *size as usize], 0);
+            while at < data.len() {
+                at += content.read_at(&mut data[at..], at as u64)?.max(1);
+            }
+            content.confirm()?;
             data
         }
     })
@@ -109,7 +114,7 @@ impl World {
             odds: Odds::default(),
             sabotage,
             down_set: None,
-            announced: Vec::new(),
+            scripted: None,
             history: vec![mirror.clone()],
             mirror,
             is_crashed: false,
@@ -131,15 +136,32 @@ impl World {
     }
 
     /// Before any call the volume may run further ahead, and the call or the machine may fail.
-    fn enter(&self) -> io::Result<MutexGuard<'_, State>> {
+    pub fn enter(&self) -> io::Result<MutexGuard<'_, State>> {
+        self.enter_with_rarity(1)
+    }
+
+    /// For a call to a brick or the mount. One call to the source makes several to each brick, and
+    /// they share its odds, or the volume would change faster than it could be asked.
+    pub fn enter_below_source(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.state();
-        while state.rng.u32(..1000) < state.odds.operation {
+        match state.scripted.take() {
+            Some((0, event)) => event(&mut state),
+            later => state.scripted = later.map(|(calls, event)| (calls - 1, event)),
+        }
+        let rarity = 3 * state.volume.bricks.len() as u32;
+        drop(state);
+        self.enter_with_rarity(rarity)
+    }
+
+    fn enter_with_rarity(&self, rarity: u32) -> io::Result<MutexGuard<'_, State>> {
+        let (mut state, range) = (self.state(), ..1000 * rarity);
+        while state.rng.u32(range) < state.odds.operation {
             state.operate();
         }
-        state.is_crashed |= state.rng.u32(..1000) < state.odds.crash;
+        state.is_crashed |= state.rng.u32(range) < state.odds.crash;
         let Odds { errno, errno_again, .. } = state.odds;
-        let odds = if state.has_failed { errno.max(errno_again) } else { errno };
-        state.has_failed = state.is_crashed || state.rng.u32(..1000) < odds;
+        let odds = if state.has_failed { errno.max(errno_again * rarity) } else { errno };
+        state.has_failed = state.is_crashed || state.rng.u32(range) < odds;
         if state.has_failed {
             let errnos =
                 [Errno::INVAL, Errno::STALE, Errno::BUSY, Errno::IO, Errno::PERM, Errno::NOSPC];
@@ -148,11 +170,10 @@ impl World {
         Ok(state)
     }
 
-    pub fn ask(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.enter()?;
-        let is_unsure =
-            state.down_set.is_some() && state.sabotage != Some(Sabotage::AbsenceWithoutProof);
-        if is_unsure { Err(Errno::NOTCONN.into()) } else { Ok(state) }
+    /// Waits while a test holds the gate.
+    pub fn pass_gate(&self) {
+        let gate = self.state().gate.clone();
+        drop(gate.lock());
     }
 
     fn change<T>(
