@@ -131,12 +131,13 @@ impl View<'_> {
         }
     }
 
-    pub fn names_of(&self, id: u128) -> Vec<Name> {
-        match split(id) {
-            _ if id == SHARDS => vec![(TOP, SHARD_FOLDER.into())],
-            (_, 0) => self.tree.names_of(id).cloned().collect(),
-            _ => vec![shard_name(id)],
-        }
+    pub fn names_of(&self, id: u128) -> impl Iterator<Item = Name> {
+        let outside_tree = match split(id) {
+            _ if id == SHARDS => Some((TOP, SHARD_FOLDER.into())),
+            (_, 0) => None,
+            _ => Some(shard_name(id)),
+        };
+        outside_tree.into_iter().chain(self.tree.names_of(id).cloned())
     }
 
     /// What this set has in a directory, with link files.

@@ -36,12 +36,13 @@ fn dirent((parent, name): Name) -> Dirent {
 /// is all below it. `lost` gets those that were not found.
 fn finds(view: &View<'_>, id: u128, places: &Places, lost: &mut Vec<Uuid>) -> bool {
     let gfid = Uuid::from_u128(id);
-    let name = view.names_of(id).pop().filter(|_| view.kind(id) == Some(Kind::Directory));
+    let is_placed = |name: Name| {
+        (!view.lost_handles.contains(&id) || places.contains(&(gfid, dirent(name.clone()))))
+            && finds(view, name.0, places, lost)
+    };
     let is_found = id == TOP
-        || name.is_some_and(|name| {
-            (!view.lost_handles.contains(&id) || places.contains(&(gfid, dirent(name.clone()))))
-                && finds(view, name.0, places, lost)
-        });
+        || (view.kind(id) == Some(Kind::Directory)
+            && (view.lost_handles.is_empty() || view.names_of(id).next().is_some_and(is_placed)));
     lost.extend((!is_found).then_some(gfid));
     is_found
 }
@@ -178,9 +179,9 @@ impl Brick for ModelDisk {
         let view = self.view(&state);
         Ok(view.role(id).filter(|_| !view.lost_handles.contains(&id)).map(|role| {
             let knows_names = state.volume.has_claims || view.kind(id) == Some(Kind::Directory);
-            let own = if knows_names { view.names_of(id) } else { Vec::new() };
+            let own = view.names_of(id).take_while(|_| knows_names);
             let stale = view.stale_claims.iter().filter(|it| it.0 == id).map(|it| it.1.clone());
-            let names = own.into_iter().chain(stale).map(dirent).collect();
+            let names = own.chain(stale).map(dirent).collect();
             Trace { names, is_alive: matches!(role, Role::Data | Role::Leaving) }
         }))
     }

@@ -4,6 +4,7 @@
 //! disks fill, bricks go down, come and leave, logs get gaps, and crashes drop what was not yet durable.
 //! `BRICKLOG_SEEDS=0..100000 cargo test --release -- converges in_bursts` runs more seeds.
 
+mod answers;
 mod bricks;
 mod cases;
 mod cluster;

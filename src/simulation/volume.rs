@@ -240,6 +240,7 @@ impl Volume {
         let (place, path) = (place(name), None);
         let is_directory = self.tree.is_directory(id);
         if self.tree.remove(name).is_ok() {
+            self.lost_handles.remove(&id);
             let entry = if is_directory {
                 Entry::Rmdir { place, path }
             } else {

@@ -138,6 +138,21 @@ fn a_replica_that_has_missed_changes_is_not_believed() {
 }
 
 #[test]
+fn a_new_file_that_one_replica_lacks_while_another_is_silent_is_not_taken_for_gone() {
+    let mut file = OneFile::new(1, 3, false);
+    let (folder, id) = (file.id + 2, file.id + 3);
+    file.change(|volume| volume.fall_behind(0));
+    file.change(|volume| volume.make(Kind::Directory, &(TOP, "b".into()), &mut Rng::with_seed(1)));
+    file.change(|volume| volume.make(Kind::File, &(folder, "c".into()), &mut Rng::with_seed(1)));
+    // Its name cannot be looked up without a hint, so that does not settle it either.
+    file.change(|volume| _ = volume.lost_handles.insert(folder));
+    file.change(|volume| volume.bricks[1].is_cut_off = true);
+    file.source = file.world.open_volume();
+    let claims = file.source.claims(Uuid::from_u128(id)).unwrap();
+    assert_eq!(claims, Some(vec![Dirent::new(Uuid::from_u128(folder), "c")]));
+}
+
+#[test]
 fn a_copy_that_a_migration_touches_before_or_during_the_read_does_not_count() {
     for (replicas, number) in [(1, None), (3, None), (1, Some(0)), (1, Some(1)), (3, Some(2))] {
         let from = replicas;

@@ -94,9 +94,9 @@ impl Volume {
         match presence {
             Presence::Proven => return Ok(true),
             Presence::Missing => return Ok(false),
-            Presence::Disputed if gfid == ROOT_GFID => return Ok(true),
-            Presence::Disputed if checking.contains(&gfid) => return Ok(false),
-            Presence::Disputed => {}
+            _ if gfid == ROOT_GFID => return Ok(true),
+            _ if checking.contains(&gfid) => return Ok(false),
+            Presence::Disputed | Presence::Undecided => {}
         }
         let checking = [checking, &[gfid]].concat();
         for place in self.places_of(gfid, hints)? {
@@ -201,8 +201,10 @@ impl Volume {
             if is_found && names.is_empty() {
                 names.extend(self.shard_with(gfid)?);
             }
-            // With no name to look up, a dispute cannot be settled, and to keep the file is safe.
-            if (is_found && names.is_empty()) || self.exists(gfid, presence, &|_| None, &[])? {
+            // A file that lives can claim no name, or only stale ones, or one in a directory that has
+            // lost its handle. To say that it is gone would let the mirror drop its last copy.
+            let must_keep = presence == Presence::Undecided || (is_found && names.is_empty());
+            if must_keep || self.exists(gfid, presence, &|_| None, &[])? {
                 return Ok(Some(names.into_iter().collect()));
             }
         }

@@ -27,6 +27,8 @@ pub(super) struct Replies<'a, T> {
     pub set: &'a Set,
     /// A brick that failed, or that lacks the inode in question, is left out.
     pub bricks: Vec<(&'a Member, T)>,
+    /// Whether no brick of the set failed or is out of reach.
+    pub is_complete: bool,
     /// A disk's error, if so many bricks failed that the rest are no quorum.
     pub failure: Option<io::Error>,
 }
@@ -56,7 +58,8 @@ impl Set {
         }
         // Otherwise a set that is out of reach would pass for one that has nothing.
         debug_assert!(answered >= self.needed || failure.is_some(), "opened without a quorum");
-        Ok(Replies { set: self, bricks, failure: failure.filter(|_| answered < self.needed) })
+        let failure = failure.filter(|_| answered < self.needed);
+        Ok(Replies { set: self, bricks, is_complete: answered == self.members.len(), failure })
     }
 }
 

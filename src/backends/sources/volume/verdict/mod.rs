@@ -27,6 +27,8 @@ pub(super) enum Presence {
     Proven,
     /// Fewer have it. They may have missed its removal, or the others may have missed its creation.
     Disputed,
+    /// Like `Disputed`, and a brick of the same set has not replied. With it, they may be a quorum.
+    Undecided,
     Missing,
 }
 
@@ -35,6 +37,8 @@ pub(super) fn presence<T>(sets: &[Replies<'_, T>], has_it: impl Fn(&T) -> bool) 
     let count = |replies: &Replies<'_, T>| replies.values().filter(|it| has_it(it)).count();
     if sets.iter().any(|replies| count(replies) >= replies.set.needed) {
         Presence::Proven
+    } else if sets.iter().any(|replies| count(replies) > 0 && !replies.is_complete) {
+        Presence::Undecided
     } else if sets.iter().any(|replies| count(replies) > 0) {
         Presence::Disputed
     } else {
@@ -76,7 +80,9 @@ mod tests {
             ("link | none", Presence::Missing),
             ("live, live, none", Presence::Proven),
             ("live, none, none", Presence::Disputed),
-            ("live, link, eio", Presence::Disputed),
+            ("live, link, eio", Presence::Undecided),
+            ("none, none, eio", Presence::Missing),
+            ("live, none, none | none, none, eio", Presence::Disputed),
             ("live, none, none | none, live, none", Presence::Disputed),
         ] {
             let table = Table::of(volume);
