@@ -296,10 +296,8 @@ fn show(route: &Route) -> String {
 
 impl Destination for World {
     fn properties(&self) -> Properties {
-        let mut properties = Properties::default();
-        properties.keeps_gfids = self.state().keeps_gfids;
-        properties.copies_links = self.state().copies_links;
-        properties
+        let State { keeps_gfids, copies_links, .. } = *self.state();
+        Properties { keeps_gfids, copies_links, ..Properties::default() }
     }
 
     fn tenancy(&self) -> io::Result<Tenancy> {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::disk::Handle;
 
-/// Names are synced before content, and have a mark of their own.
+/// gsyncd syncs a changelog's names before its content, and records its progress with each.
 const MARKS: [&str; 2] = ["entry_stime", "stime"];
 
 fn xattr_name(primary: Uuid, secondary: Uuid, mark: &str) -> String {
@@ -44,18 +44,16 @@ pub(in crate::backends) fn set_mark(
     Ok(())
 }
 
-/// Whether a monitor or a worker is there for these two volumes, paused or not.
+/// Whether this host runs a gsyncd monitor or worker for these two volumes, paused or not.
 pub(in crate::backends) fn gsyncd_runs_here(primary: &str, secondary: &str) -> io::Result<bool> {
     let target = format!("::{secondary}");
-    let is_it = |line: Vec<u8>| {
-        let words: Vec<&[u8]> = line.split(|&byte| byte == 0).collect();
-        words.iter().any(|word| word.ends_with(b"gsyncd.py"))
-            && words.iter().any(|word| matches!(*word, b"monitor" | b"--monitor" | b"worker"))
-            && words
-                .iter()
-                .any(|word| word.strip_prefix(b":").unwrap_or(word) == primary.as_bytes())
-            && words.iter().any(|word| word.ends_with(target.as_bytes()))
+    let is_gsyncd = |line: Vec<u8>| {
+        let arguments: Vec<&[u8]> = line.split(|&byte| byte == 0).collect();
+        arguments.iter().any(|it| it.ends_with(b"gsyncd.py"))
+            && arguments.iter().any(|it| matches!(*it, b"monitor" | b"--monitor" | b"worker"))
+            && arguments.iter().any(|it| it.strip_prefix(b":").unwrap_or(it) == primary.as_bytes())
+            && arguments.iter().any(|it| it.ends_with(target.as_bytes()))
     };
     let processes = fs::read_dir("/proc")?.flatten();
-    Ok(processes.filter_map(|it| fs::read(it.path().join("cmdline")).ok()).any(is_it))
+    Ok(processes.filter_map(|it| fs::read(it.path().join("cmdline")).ok()).any(is_gsyncd))
 }

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::backends::gluster::options::Pairs;
+use crate::backends::gluster::options::StoreFile;
 use crate::backends::posix::{at, refusal};
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::mirror::LogSettings;
@@ -27,11 +27,12 @@ pub(crate) struct Description {
     pub revision: u64,
     pub log: LogSettings,
     pub is_sharded: bool,
+    /// Whether `features.ctime` is on, so that clients see the mtime in an xattr.
     pub has_client_times: bool,
-    /// Whether bitrot detection is on. Another host does not tell.
+    /// Whether bitrot detection is on. The protocol does not carry this from another host.
     #[serde(skip)]
     pub has_bitrot: bool,
-    /// Why it cannot be mirrored. Another host fails to describe it instead.
+    /// Why it cannot be mirrored. Another host sends this as an error, in place of the description.
     #[serde(skip)]
     pub obstacle: Option<String>,
 }
@@ -49,6 +50,7 @@ pub(crate) struct Shape {
     pub write_quorum: usize,
 }
 
+/// A brick, as glusterd lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Listed {
     pub host: String,
@@ -72,7 +74,7 @@ impl Description {
 #[derive(Debug)]
 pub(crate) struct Store {
     folder: PathBuf,
-    /// The text of `info` when it was last read, and what it came to.
+    /// The text of `info` when it was last read, and the description that was made from it.
     last: Option<(Vec<u8>, Description)>,
 }
 
@@ -103,8 +105,8 @@ impl Store {
 
     /// The name of the volume with this ID, if this host knows it.
     pub fn name_of(id: Uuid) -> Option<String> {
-        let is_it = |name: &String| Store::of(name).describe().is_ok_and(|it| it.shape.id == id);
-        Store::names().into_iter().find(is_it)
+        let has_id = |name: &String| Store::of(name).describe().is_ok_and(|it| it.shape.id == id);
+        Store::names().into_iter().find(has_id)
     }
 
     pub fn describe(&mut self) -> io::Result<Description> {
@@ -113,7 +115,7 @@ impl Store {
         if let Some((_, description)) = self.last.as_ref().filter(|(last, _)| *last == text) {
             return Ok(description.clone());
         }
-        let info = Pairs::parse(&text);
+        let info = StoreFile::parse(&text);
         let rollover_seconds =
             info.seconds("changelog.rollover-time").unwrap_or(USUAL_ROLLOVER_SECONDS);
         let is_on = info.switch("changelog.changelog") == Some(true);
@@ -131,12 +133,12 @@ impl Store {
         Ok(self.last.insert((text, description)).1.clone())
     }
 
-    fn shape(&self, info: &Pairs) -> io::Result<Option<Shape>> {
-        let own = Pairs::read(&Path::new(STORE).join("glusterd.info"))?;
+    fn shape(&self, info: &StoreFile) -> io::Result<Option<Shape>> {
+        let own = StoreFile::read(&Path::new(STORE).join("glusterd.info"))?;
         let mut bricks = Vec::new();
         for number in 0..info.number("count") {
             let file = self.folder.join("bricks").join(info.path(&format!("brick-{number}")));
-            let brick = Pairs::read(&file)?;
+            let brick = StoreFile::read(&file)?;
             let host = brick.text("hostname").unwrap_or_default();
             let owner = brick.text("uuid").filter(|&uuid| uuid != Uuid::nil().to_string());
             bricks.push(Listed {
@@ -160,7 +162,7 @@ impl Store {
     }
 }
 
-/// The ID of another cluster's volume, if GlusterFS's command is here and is answered.
+/// The ID of another cluster's volume, if the `gluster` command is installed and that host replies.
 pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
     let mut command = Command::new("gluster");
     command.args(["--mode=script", "--timeout=10", &format!("--remote-host={host}")]);
@@ -169,7 +171,7 @@ pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
     text.lines().find_map(|line| line.strip_prefix("Volume ID: ")?.parse().ok())
 }
 
-/// Only an address of this host can be bound. Nothing is sent.
+/// Tells by binding a socket, which works only for one of this host's addresses. Nothing is sent.
 pub(crate) fn is_this_host(host: &str) -> bool {
     let mut addresses = (host, 0).to_socket_addrs().into_iter().flatten();
     addresses.any(|address| UdpSocket::bind(address).is_ok())

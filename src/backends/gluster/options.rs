@@ -14,7 +14,7 @@ const STRIPED: [usize; 2] = [1, 3];
 const TIERED: usize = 5;
 
 /// The `key=value` lines of one of the files in glusterd's store.
-pub(in crate::backends) struct Pairs(BTreeMap<Vec<u8>, Vec<u8>>);
+pub(in crate::backends) struct StoreFile(BTreeMap<Vec<u8>, Vec<u8>>);
 
 /// The number that `text` begins with, in any of C's three bases, and what follows it.
 fn leading_number(text: &str) -> Option<(u32, &str)> {
@@ -27,17 +27,17 @@ fn leading_number(text: &str) -> Option<(u32, &str)> {
     Some((u32::from_str_radix(&digits[..digits.len() - rest.len()], radix).ok()?, rest))
 }
 
-impl Pairs {
+impl StoreFile {
     pub fn parse(text: &[u8]) -> Self {
         let pair = |line: &[u8]| {
             let at = memchr::memchr(b'=', line)?;
             Some((line[..at].into(), line[at + 1..].into()))
         };
-        Pairs(text.split(|&byte| byte == b'\n').filter_map(pair).collect())
+        StoreFile(text.split(|&byte| byte == b'\n').filter_map(pair).collect())
     }
 
     pub fn read(path: &Path) -> io::Result<Self> {
-        Ok(Pairs::parse(&fs::read(path).map_err(at(path))?))
+        Ok(StoreFile::parse(&fs::read(path).map_err(at(path))?))
     }
 
     pub fn path(&self, key: &str) -> OsString {
@@ -72,6 +72,7 @@ impl Pairs {
         Some(matches!(&value[..], "on" | "yes" | "true" | "enable" | "1"))
     }
 
+    /// The fewest of a set's replicas that a change must reach to succeed.
     pub fn write_quorum(&self, replicas: usize) -> usize {
         match self.text("cluster.quorum-type") {
             Some("fixed") => self.number("cluster.quorum-count").clamp(1, replicas),
@@ -81,7 +82,7 @@ impl Pairs {
         }
     }
 
-    /// Why the volume that these describe cannot be mirrored, if it cannot.
+    /// Why the volume that this `info` file describes cannot be mirrored, if it cannot.
     pub fn obstacle<'a>(
         &self,
         name: &str,
@@ -135,7 +136,7 @@ mod tests {
             ("99999999999999999999wk", None),
         ] {
             assert_eq!(
-                Pairs::parse(format!("t={text}").as_bytes()).seconds("t"),
+                StoreFile::parse(format!("t={text}").as_bytes()).seconds("t"),
                 seconds,
                 "{text}"
             );
@@ -145,7 +146,7 @@ mod tests {
     #[test]
     fn what_would_be_misread_is_refused_by_name() {
         let obstacle = |info: &str| {
-            Pairs::parse(info.as_bytes()).obstacle("v", [Path::new("/brick")].into_iter())
+            StoreFile::parse(info.as_bytes()).obstacle("v", [Path::new("/brick")].into_iter())
         };
         for (info, name) in [
             ("type=1", "stripe"),

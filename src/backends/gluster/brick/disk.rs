@@ -32,7 +32,7 @@ pub(crate) struct Disk {
     pub(in crate::backends) top: Handle,
 }
 
-fn if_it_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
+fn if_gfid_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
     Ok((gfid_of(&handle)? == Some(gfid)).then_some(handle))
 }
 
@@ -97,8 +97,11 @@ impl Disk {
         Ok(false)
     }
 
-    /// ext4 counts blocks as free that not even root can use, and none as available while root still
-    /// has plenty. Between the two, a changelog that stands at the end of a block tells which it is.
+    /// Whether a write to the changelog may fail for lack of room.
+    ///
+    /// `statvfs` cannot tell on ext4: its free blocks include some that not even root can use, and its
+    /// available ones run out while root still has plenty. Between the two, the changelog's size
+    /// decides: one that could not grow has stopped at the end of a block.
     fn is_full(&self) -> bool {
         let Ok(disk) = fs::fstatvfs(&self.top) else { return false };
         let is_little = |blocks: u64| blocks.saturating_mul(disk.f_frsize) < RESERVE_BYTES;
@@ -118,9 +121,10 @@ impl Disk {
         }
         let (path, flags) = (handle_path(gfid), LISTABLE | OFlags::CLOEXEC);
         let opened = fs::openat2(&self.top, path, flags, Mode::empty(), ResolveFlags::BENEATH);
-        opened.ok().map_or(Ok(None), |fd| if_it_is(Handle::opened(fd), gfid))
+        opened.ok().map_or(Ok(None), |fd| if_gfid_is(Handle::opened(fd), gfid))
     }
 
+    /// Finds a directory by its handle, or else by a name in a parent that is found in the same way.
     /// `tried` is left with the directories that could not be found.
     fn directory(
         &self,
@@ -131,7 +135,7 @@ impl Disk {
         if let Some(directory) = self.directory_by_handle(gfid)? {
             return Ok(Some(directory));
         }
-        // Stale handles and places may go round in a circle.
+        // Stale handles and names can put two directories inside each other, and this would not end.
         if !tried.insert(gfid) {
             return Ok(None);
         }
@@ -142,7 +146,9 @@ impl Disk {
             let Some(parent) = self.directory(siblings[0].parent, places, tried)? else { continue };
             for place in siblings {
                 let opened = plain(&place.name).and_then(|it| Handle::open(&parent, it, LISTABLE));
-                if let Some(found) = if_there(opened)?.map_or(Ok(None), |it| if_it_is(it, gfid))? {
+                if let Some(found) =
+                    if_there(opened)?.map_or(Ok(None), |it| if_gfid_is(it, gfid))?
+                {
                     tried.remove(&gfid);
                     return Ok(Some(found));
                 }
@@ -193,9 +199,9 @@ impl Brick for Disk {
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        // By path first: opening a device or a FIFO would have effects.
+        // With `O_PATH` first: opening a FIFO would block, and opening a device can act on it.
         let Some(mut handle) = open_handle(&self.top, node.gfid)? else { return Ok(None) };
-        // A symbolic link's link file is a regular file.
+        // `node.kind` does not tell: even a symbolic link's link file is a regular file.
         let is_file = kind_of(handle.stat()?.stx_mode.into()) == Kind::File;
         if is_file {
             handle = handle.reopen(OFlags::RDONLY | OFlags::NOATIME)?;

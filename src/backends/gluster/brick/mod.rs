@@ -1,4 +1,5 @@
-//! What one brick can be asked, on this host or another. Its word alone proves little.
+//! What one brick can be asked, on this host or another. One brick's reply proves little: it may
+//! have missed a change, or the file may have moved to another.
 
 mod disk;
 pub(in crate::backends) mod xattrs;
@@ -15,11 +16,11 @@ use crate::format::brick::{is_link_mode, may_be_link_mode};
 use crate::journal::{Live, Position};
 use crate::mirror::{Attributes, Content, Dirent, Kind, Node};
 
-/// Where directories may be, for those whose handles lead nowhere.
+/// Names to try for directories that a brick cannot find by their handles in `.glusterfs`.
 pub(crate) type Places = [(Uuid, Dirent)];
 
 pub(crate) trait Brick: Send + Sync {
-    /// Whether its host runs a bricklog that tells of no `security.*` xattrs and no bitrot marks.
+    /// Whether its host runs a bricklog too old to report `security.*` xattrs and bitrot marks.
     fn is_outdated(&self) -> bool {
         false
     }
@@ -27,33 +28,37 @@ pub(crate) trait Brick: Send + Sync {
     /// Fails if the brick has been emptied, unmounted or cut off.
     fn probe(&self) -> io::Result<Vitals>;
 
+    /// Finds a directory, by its handle or else by `places`, and reads what is wanted of it.
     fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside>;
 
+    /// Reads an inode's handle; `None` if it has none here.
     fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>>;
 
     /// Opens an inode other than a directory.
     fn open(&self, node: Node) -> io::Result<Option<Copy>>;
 
     /// Whether it may hold a change to this inode that another replica has missed. Unlike
-    /// [`Facts::blames`], this can be told when the inode itself cannot be read.
+    /// [`Facts::blames`], this comes from the heal index, so it works when the inode cannot be read.
     fn may_blame(&self, gfid: Uuid) -> io::Result<bool>;
 
     /// Its log, from `position` or else from the file that is open now.
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>>;
 
-    /// The mark of stock geo-replication towards this secondary.
+    /// The time up to which stock geo-replication has synced this brick to this secondary.
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>>;
 
     fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()>;
 }
 
+/// The reply to a probe.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Vitals {
-    /// With so little room, it may fail to log what it has done.
+    /// Whether it has so little room that it may fail to log what it has done.
     pub is_full: bool,
     /// Its clock, in milliseconds since 1970.
     pub now_ms: i64,
-    /// Whether its top has a layout, and the hashes of the names that it then takes, if any.
+    /// The hashes of the names that it takes in the top directory. `None` if that has no layout, and
+    /// `Some(None)` if the brick takes no names, as while it is being emptied.
     pub layout: Option<Option<RangeInclusive<u32>>>,
 }
 
@@ -65,20 +70,21 @@ pub(crate) enum Want {
     Facts,
 }
 
-/// The answer to a [`Want`].
+/// The reply to a [`Want`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Inside {
     Entry(Option<Entry>),
     Names(Vec<Vec<u8>>),
     Facts(Box<Facts>),
-    /// It was not found. Knowing the place of one of these directories might help.
+    /// The directory was not found. It might be, given a name for one of these: itself, and the
+    /// directories above it that were not found either.
     Lost(Vec<Uuid>),
 }
 
 /// What is at a name. Link files do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    /// It is given a moment after the name.
+    /// `None` for a moment after a create: a brick makes the name first.
     pub gfid: Option<Uuid>,
     pub kind: Kind,
     pub has_migration_mode: bool,
@@ -87,12 +93,13 @@ pub(crate) struct Entry {
 /// What an inode's handle says of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Trace {
+    /// They may be stale. Without `storage.gfid2path`, only a directory has any.
     pub names: Vec<Dirent>,
     /// False for a link file, and for a handle that has outlived its names.
     pub is_alive: bool,
 }
 
-/// One brick's copy of an inode, but for a file's bytes.
+/// The metadata of one brick's copy of an inode.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Facts {
     /// With the brick's own mtime.
@@ -100,17 +107,20 @@ pub(crate) struct Facts {
     /// The mtime that clients see, where the brick keeps one apart.
     pub client_mtime: Option<(i64, u32)>,
     pub size: u64,
+    /// A symbolic link's.
     pub target: Vec<u8>,
     pub device: u64,
-    /// The inode number above the ctime in nanoseconds, unless that is too fresh to tell this
-    /// content from the next.
+    /// The inode number in the upper half, and the ctime in nanoseconds in the lower. `None` if the
+    /// ctime is so recent that another write could leave it unchanged.
     pub version: Option<u128>,
+    /// Whether it has the `linkto` xattr, as a link file and both ends of a migration do.
     pub points_elsewhere: bool,
-    /// Whether this is the brick that has the last word on a directory's metadata.
+    /// Whether clients take a directory's metadata from this copy (`trusted.glusterfs.dht.mds`).
     pub is_authority: bool,
     /// Whether a write to the replicas may be half done.
     pub is_dirty: bool,
-    /// Whether bitrot detection has found its content to be damaged. It is sent beside the rest.
+    /// Whether bitrot detection has found its content to be damaged. Version 1 of the protocol
+    /// lacks this, so it is sent separately.
     #[serde(skip)]
     pub is_bad: bool,
     /// The IDs of the replicas that have missed a change to it.
@@ -125,9 +135,10 @@ pub(crate) struct Sharding {
     pub size: u64,
 }
 
+/// One brick's copy of an inode, opened.
 pub(crate) struct Copy {
     pub facts: Facts,
-    /// A regular file's. It confirms that no migration has begun to empty the file.
+    /// A regular file's. Its `confirm` fails if a migration has begun to empty the file.
     pub content: Option<Box<dyn Content>>,
 }
 

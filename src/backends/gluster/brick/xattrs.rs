@@ -11,7 +11,8 @@ use crate::disk::Handle;
 use crate::format::brick::LINK_TO_XATTR;
 use crate::mirror::Kind;
 
-/// Followed by a brick's ID, or by `dirty`: three counts of changes that are pending.
+/// Followed by a brick's ID, it counts the changes to data, metadata and names which that brick has
+/// missed. Followed by `dirty`, it counts those that are under way.
 pub const PENDING_PREFIX: &str = "trusted.afr.";
 const LAYOUT: &[u8] = b"trusted.glusterfs.dht";
 const AUTHORITY: &[u8] = b"trusted.glusterfs.dht.mds";
@@ -44,10 +45,10 @@ fn client_mtime(times: &[u8]) -> Option<(i64, u32)> {
 fn version(stat: &Statx) -> Option<u128> {
     let Statx { stx_ctime: ctime, stx_ino: inode, .. } = *stat;
     let changed = i128::from(ctime.tv_sec) * 1_000_000_000 + i128::from(ctime.tv_nsec);
-    // Some file systems count whole seconds.
+    // Some file systems keep only whole seconds. There, a write a second later can have this ctime.
     let tick = TICK_NANOSECONDS * if ctime.tv_nsec == 0 { 20 } else { 1 };
-    let is_settled = (jiff::Timestamp::now().as_nanosecond() - changed).abs() > tick;
-    is_settled.then_some(u128::from(inode) << 64 | u128::from(changed as u64))
+    let is_old_enough = (jiff::Timestamp::now().as_nanosecond() - changed).abs() > tick;
+    is_old_enough.then_some(u128::from(inode) << 64 | u128::from(changed as u64))
 }
 
 pub(super) fn facts(handle: &Handle) -> io::Result<Facts> {
