@@ -30,9 +30,9 @@ mod history;
 mod index;
 mod layout;
 mod overwrite;
-mod parallel;
 #[cfg(feature = "sync")]
-mod parcel;
+mod owned_piece;
+mod parallel;
 mod piece;
 mod range;
 mod reader;
@@ -47,9 +47,9 @@ pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
 pub use history::History;
 pub(crate) use layout::open_changelog;
-pub(crate) use parallel::{map_in_order, pieces_in_flight};
 #[cfg(feature = "sync")]
-pub(crate) use parcel::Parcel;
+pub(crate) use owned_piece::OwnedPiece;
+pub(crate) use parallel::{map_in_order, pieces_in_flight};
 pub use piece::{Origin, Piece};
 pub use range::TimeRange;
 pub use reader::Journal;

@@ -9,7 +9,6 @@ use std::{fs, io};
 
 use std::process::{Command, Stdio};
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::backends::gluster::options::Pairs;
@@ -20,7 +19,7 @@ use crate::mirror::LogSettings;
 const STORE: &str = "/var/lib/glusterd";
 
 /// A volume, as its host's glusterd has it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Description {
     pub shape: Shape,
     /// It rises with each change to the bricks or the options.
@@ -29,15 +28,13 @@ pub(crate) struct Description {
     pub is_sharded: bool,
     pub has_client_times: bool,
     /// Whether bitrot detection is on. Another host does not tell.
-    #[serde(skip)]
     pub has_bitrot: bool,
     /// Why it cannot be mirrored. Another host fails to describe it instead.
-    #[serde(skip)]
     pub obstacle: Option<String>,
 }
 
 /// Which bricks there are, and how they share the work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
     pub id: Uuid,
     /// One set after another, with any arbiter last in its set.
@@ -49,7 +46,7 @@ pub(crate) struct Shape {
     pub write_quorum: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listed {
     pub host: String,
     pub path: OsString,

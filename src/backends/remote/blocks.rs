@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
-use super::protocol::{Chunk, Digests, Outline};
-use super::wire::broken;
+use super::wire::messages::{Chunk, Digests, Outline};
+use super::wire::protocol_error;
 use crate::backends::destinations::content::{Stretch, stretches};
 use crate::mirror::{Body, Content};
 
@@ -188,7 +188,7 @@ impl Content for Arriving {
                         length => return Ok(length),
                     }
                 }
-                (Some(_), None, None) => return Err(broken("there is no older copy")),
+                (Some(_), None, None) => return Err(protocol_error("there is no older copy")),
             }
             Ok(length)
         })?;

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use serde::de::DeserializeOwned;
 
 use super::blocks::{BLOCK_BYTES, Block, widened};
-use super::protocol::{Chunk, Digests, MAX_STREAMS, Outline, Request, TreeCall, Upload};
-use super::wire::broken;
+use super::wire::messages::{
+    Chunk, Digests, MAX_STREAMS, Outline, Payload, Request, TreeCall, Upload,
+};
+use super::wire::{protocol_error, v1};
 use super::{Link, Ssh};
 use crate::backends::destinations::abilities;
 use crate::backends::{Login, VolumeName};
@@ -17,6 +18,7 @@ use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
     Properties, Route, Stamp, Tenancy,
 };
+use crate::schema::Layout;
 
 /// Enough small files to keep a long link full.
 const EXTRA_CALLS: usize = 127;
@@ -44,10 +46,11 @@ impl Basis<'_> {
             Some(page) => page,
             None => {
                 let (route, stamp) = self.copy;
-                let call = TreeCall::Digests(route.clone(), stamp, within.clone());
+                let call =
+                    TreeCall::Digests(Layout::pack(route), Layout::pack(&stamp), within.clone());
                 let page = Some(self.destination.call::<Digests>(call)?);
                 let page = page.filter(|page| page.end > within.start || within.is_empty());
-                page.ok_or_else(|| broken("the digests make no progress"))?
+                page.ok_or_else(|| protocol_error("the digests make no progress"))?
             }
         };
         Ok(self.page.insert(page))
@@ -91,7 +94,7 @@ impl RemoteDestination {
 
     /// The volume that that host's glusterd has.
     pub fn volume(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
-        RemoteDestination::open(ssh, login, &Request::OpenVolume(name.clone()))
+        RemoteDestination::open(ssh, login, &Request::OpenVolume(name.to_string()))
     }
 
     fn open(ssh: &Ssh, login: &Login, request: &Request) -> io::Result<Self> {
@@ -99,16 +102,17 @@ impl RemoteDestination {
     }
 
     pub(super) fn over(link: Link, request: &Request) -> io::Result<Self> {
-        let properties = Properties { extra_calls: EXTRA_CALLS, ..link.call(request)? };
+        let far = link.call::<v1::Properties>(request)?.unpack();
+        let properties = Properties { extra_calls: EXTRA_CALLS, ..far };
         Ok(RemoteDestination { link, properties, streams: bounded(MAX_STREAMS) })
     }
 
-    fn call<T: DeserializeOwned>(&self, call: TreeCall) -> io::Result<T> {
+    fn call<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
         self.link.call(&Request::Tree(call))
     }
 
     /// A small file goes with its call. A larger one follows it, less the blocks that `copy` has.
-    fn upload<T: DeserializeOwned>(
+    fn upload<T: Payload>(
         &self,
         body: &Body,
         within: &[Range<u64>],
@@ -135,7 +139,7 @@ impl RemoteDestination {
         self.call(call(Upload { outline, chunks: Some(chunks) }))
     }
 
-    fn stream<T: DeserializeOwned>(
+    fn stream<T: Payload>(
         &self,
         call: TreeCall,
         produce: impl FnOnce(&mut dyn FnMut(Chunk) -> io::Result<bool>) -> io::Result<()>,
@@ -153,11 +157,11 @@ impl Destination for RemoteDestination {
     }
 
     fn tenancy(&self) -> io::Result<Tenancy> {
-        self.call(TreeCall::Tenancy)
+        self.call(TreeCall::Tenancy).map(v1::Tenancy::unpack)
     }
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
-        self.call(TreeCall::Claim(owner))
+        self.call(TreeCall::Claim(Layout::pack(&owner)))
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
@@ -173,15 +177,15 @@ impl Destination for RemoteDestination {
     }
 
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
-        self.call(TreeCall::Look(route.clone()))
+        self.call(TreeCall::Look(Layout::pack(route))).map(Option::<v1::Held>::unpack)
     }
 
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
-        self.call(TreeCall::List(route.clone()))
+        self.call(TreeCall::List(Layout::pack(route)))
     }
 
     fn attributes(&self, route: &Route) -> io::Result<Attributes> {
-        self.call(TreeCall::Attributes(route.clone()))
+        self.call(TreeCall::Attributes(Layout::pack(route))).map(v1::Attributes::unpack)
     }
 
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
@@ -205,12 +209,13 @@ impl Destination for RemoteDestination {
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let NewInode { gfid, mode, body, attributes, basis, is_unheld } = new;
-        let (route, attributes) = (route.clone(), attributes.cloned());
+        let (route, attributes) = (Layout::pack(route), attributes.map(Layout::pack));
         let copy = basis.map(|(route, stamp)| (route, *stamp));
         self.upload(body, std::slice::from_ref(&(0..body.size())), copy, |upload| {
-            let basis = basis.filter(|_| upload.chunks.is_none()).cloned();
+            let basis = basis.filter(|_| upload.chunks.is_none()).map(Layout::pack);
             TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload }
         })
+        .map(v1::Stamp::unpack)
     }
 
     fn rewrite(
@@ -220,10 +225,10 @@ impl Destination for RemoteDestination {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
-        let (to, within) = (from.attributes.clone(), widened(within, from.body.size()));
+        let (to, within) = (Layout::pack(&from.attributes), widened(within, from.body.size()));
         self.upload(&from.body, &within, Some((route, stamp)), |upload| TreeCall::Rewrite {
-            route: route.clone(),
-            stamp,
+            route: Layout::pack(route),
+            stamp: Layout::pack(&stamp),
             to,
             within: within.clone(),
             upload,
@@ -231,19 +236,20 @@ impl Destination for RemoteDestination {
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
-        self.call(TreeCall::SetAttributes(route.clone(), stamp, to.clone()))
+        let (route, stamp) = (Layout::pack(route), Layout::pack(&stamp));
+        self.call(TreeCall::SetAttributes(route, stamp, Layout::pack(to)))
     }
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.call(TreeCall::Rename(from.clone(), to.clone()))
+        self.call(TreeCall::Rename(Layout::pack(from), Layout::pack(to)))
     }
 
     fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.call(TreeCall::Link(from.clone(), to.clone()))
+        self.call(TreeCall::Link(Layout::pack(from), Layout::pack(to)))
     }
 
     fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
-        self.call(TreeCall::Remove(route.clone(), kind))
+        self.call(TreeCall::Remove(Layout::pack(route), Layout::pack(&kind)))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -9,22 +9,23 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use super::link::sanitized;
-use super::protocol::{BrickCall, Cause, Event, Events, Request};
+use super::wire::messages::{BrickCall, Cause, Event, Events, Payload, Request};
+use super::wire::{v1, v2};
 use super::{Link, Ssh};
 use crate::backends::Login;
-use crate::backends::gluster::brick::{Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want};
+use crate::backends::gluster::brick::{Brick, Copy, Inside, Places, Trace, Vitals, Want};
 use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
 use crate::format::brick::is_migration_mode;
 use crate::journal::{
-    Backlog, Gap, GapCause, JournalError, Live, Parcel, Piece, Position, TailEvent,
+    Backlog, Gap, GapCause, JournalError, Live, OwnedPiece, Piece, Position, TailEvent,
 };
 use crate::mirror::{Content, Kind, Node};
+use crate::schema::Layout;
 
 /// A log that had nothing new is not asked again before this.
 const REST: Duration = Duration::from_millis(100);
@@ -51,7 +52,7 @@ impl Host {
     }
 
     pub fn describe(&self) -> io::Result<Description> {
-        self.0.call(&Request::Describe)
+        self.0.call(&Request::Describe).map(v1::Description::unpack)
     }
 
     pub fn runs_gsyncd(&self, secondary: &str) -> io::Result<bool> {
@@ -65,7 +66,7 @@ impl Host {
 }
 
 impl RemoteBrick {
-    fn call<T: DeserializeOwned>(&self, call: BrickCall) -> io::Result<T> {
+    fn call<T: Payload>(&self, call: BrickCall) -> io::Result<T> {
         self.host.0.call(&Request::Brick(self.path.clone(), call))
     }
 }
@@ -76,23 +77,23 @@ impl Brick for RemoteBrick {
     }
 
     fn probe(&self) -> io::Result<Vitals> {
-        self.call(BrickCall::Probe)
+        self.call(BrickCall::Probe).map(v1::Vitals::unpack)
     }
 
     fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
-        self.call(BrickCall::LookIn(directory, places.into(), want.clone()))
+        let places = places.iter().map(Layout::pack).collect();
+        self.call(BrickCall::LookIn(directory, places, Layout::pack(want))).map(v1::Inside::unpack)
     }
 
     fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
-        self.call(BrickCall::Trace(gfid))
+        self.call(BrickCall::Trace(gfid)).map(Option::<v1::Trace>::unpack)
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        let facts: Option<Facts> = if self.is_outdated() {
-            self.call(BrickCall::Open(node))?
-        } else {
-            let reply: Option<(Facts, bool)> = self.call(BrickCall::Open(node))?;
-            reply.map(|(facts, is_bad)| Facts { is_bad, ..facts })
+        let call = BrickCall::Open(Layout::pack(&node));
+        let facts = match self.is_outdated() {
+            true => self.call::<Option<v1::Facts>>(call)?.unpack(),
+            false => self.call::<Option<v2::Facts>>(call)?.unpack(),
         };
         Ok(facts.map(|facts| {
             let (brick, mode) = (self.clone(), facts.attributes.mode);
@@ -107,7 +108,8 @@ impl Brick for RemoteBrick {
     }
 
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
-        let (brick, position) = (self.clone(), self.call(BrickCall::Follow(position))?);
+        let position: v1::Position = self.call(BrickCall::Follow(Layout::pack(&position)))?;
+        let (brick, position) = (self.clone(), position.unpack());
         let (events, backlog, drained_at) = Default::default();
         Ok(Box::new(RemoteLog { brick, position, events, backlog, drained_at }))
     }
@@ -143,7 +145,7 @@ impl RemoteFile {
             from < *asked || from >= at.saturating_add(bytes.len() as u64)
         });
         if last.is_none() && from < self.size {
-            let RemoteFile { node, had_migration_mode, .. } = *self;
+            let (node, had_migration_mode) = (Layout::pack(&self.node), self.had_migration_mode);
             let found: Option<(u64, ByteBuf)> =
                 self.brick.call(BrickCall::Read { node, from, had_migration_mode })?;
             *last = found.map(|(at, bytes)| (from, at.max(from), bytes));
@@ -186,7 +188,9 @@ impl Live for RemoteLog {
             let Events { events, backlog } =
                 self.brick.call(BrickCall::Events).map_err(JournalError::at(&self.brick.name))?;
             self.drained_at = events.is_empty().then(Instant::now);
-            (self.events, self.backlog) = (events.into(), backlog);
+            self.events =
+                events.into_iter().map(|(event, after)| (event, after.unpack())).collect();
+            self.backlog = backlog.unpack();
         }
         Ok(())
     }
@@ -201,7 +205,7 @@ impl Live for RemoteLog {
         let brick = self.brick.name.clone();
         self.position = position;
         Ok(Some(match event {
-            Event::Piece(parcel) => TailEvent::Piece(parcel.unpack(brick)),
+            Event::Piece(piece) => TailEvent::Piece(OwnedPiece::from(piece).into_piece(brick)),
             Event::Rolled => TailEvent::Rolled,
             Event::Gap { from, to, cause } => {
                 let cause = match cause {
@@ -219,9 +223,9 @@ impl Live for RemoteLog {
     }
 
     fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError> {
-        let parcel = self.brick.call::<Option<Parcel>>(BrickCall::LastClosed);
-        let parcel = parcel.map_err(JournalError::at(&self.brick.name))?;
-        Ok(parcel.map(|parcel| parcel.unpack(self.brick.name.clone())))
+        let piece = self.brick.call::<Option<v1::Piece>>(BrickCall::LastClosed);
+        let piece = piece.map_err(JournalError::at(&self.brick.name))?;
+        Ok(piece.map(|piece| OwnedPiece::from(piece).into_piece(self.brick.name.clone())))
     }
 
     fn backlog(&self) -> Backlog {

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use hashbrown::HashMap;
-use serde::de::DeserializeOwned;
 
 use super::Ssh;
-use super::protocol::{Chunk, Fault, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply, Request};
-use super::wire::{self, Inbox, Watched};
+use super::wire::frames::{self, Inbox, Watched};
+use super::wire::messages::{
+    Chunk, Fault, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Payload, Reply, Request,
+};
+use super::wire::protocol_error;
 use crate::backends::Login;
 use crate::format::Escaped;
 
@@ -126,7 +128,7 @@ impl Link {
         let shared = Arc::new(Shared { host, calls, ssh: child.into(), version: 1.into() });
         let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;
-        thread().spawn(move || wire::send_all(input, &messages, bytes_per_second))?;
+        thread().spawn(move || frames::send_all(input, &messages, bytes_per_second))?;
         thread().spawn(move || said.send(last_words(errors)))?;
         let reader = shared.clone();
         thread().spawn(move || {
@@ -144,7 +146,7 @@ impl Link {
         self.shared.version.load(Ordering::SeqCst)
     }
 
-    pub(super) fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+    pub(super) fn call<T: Payload>(&self, request: &Request) -> io::Result<T> {
         self.begin(request)?.finish()
     }
 
@@ -156,7 +158,7 @@ impl Link {
         let call = Call { link: self, number, reply };
         match call.send(request)? {
             None => Ok(call),
-            Some(_) => Err(wire::broken("an answer came before its call")),
+            Some(_) => Err(protocol_error("an answer came before its call")),
         }
     }
 }
@@ -188,10 +190,10 @@ impl Call<'_> {
         Ok(false)
     }
 
-    pub fn finish<T: DeserializeOwned>(self) -> io::Result<T> {
+    pub fn finish<T: Payload>(self) -> io::Result<T> {
         let say = |text: String| format!("{}: {}", self.link.shared.host, sanitized(&text));
         match self.reply.recv().map_err(|_| self.link.shared.failure())? {
-            Ok(bytes) => postcard::from_bytes(&bytes).map_err(wire::broken),
+            Ok(bytes) => postcard::from_bytes(&bytes).map_err(protocol_error),
             Err(Fault::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
             Err(Fault::Raced(why)) => Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why))),
             Err(Fault::Other(why)) => Err(io::Error::other(say(why))),

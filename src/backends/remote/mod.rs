@@ -4,7 +4,6 @@ mod blocks;
 mod destination;
 mod host;
 mod link;
-mod protocol;
 #[cfg(test)]
 mod recorded;
 mod serve;

@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use hashbrown::HashMap;
-use serde::Serialize;
 
 use super::blocks::Arriving;
-use super::protocol::{
-    Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Reply, Request, TreeCall, Upload,
-};
 use super::serve_bricks::ServedBricks;
-use super::wire::{self, Inbox, Watched, broken};
+use super::wire::frames::{self, Inbox, Watched};
+use super::wire::messages::{
+    Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Payload, Reply, Request, TreeCall, Upload,
+};
+use super::wire::{protocol_error, v1};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
 use crate::mirror::xattr::{CAPABILITY, is_security_xattr};
-use crate::mirror::{Attributes, Inode, NewInode};
+use crate::mirror::{Attributes, Inode, NewInode, Route};
+use crate::schema::Layout;
 
 const WORKERS: usize = 16;
 const QUEUED_CALLS: usize = 64;
@@ -49,8 +50,17 @@ pub(super) enum Served {
 
 type Chunks = Box<dyn Iterator<Item = Chunk> + Send>;
 
-pub(super) fn encoded<T: Serialize>(result: io::Result<T>) -> Reply {
+pub(super) fn encoded<T: Payload>(result: io::Result<T>) -> Reply {
     Ok(postcard::to_stdvec(&result?).map_err(io::Error::other)?.into())
+}
+
+/// The reply that holds `result` in the layout `L`.
+pub(super) fn packed<L: Layout>(result: io::Result<L::Value>) -> Reply {
+    encoded(result.map(|value| L::pack(&value)))
+}
+
+fn volume_name(text: &str) -> io::Result<VolumeName> {
+    text.parse().map_err(protocol_error)
 }
 
 fn open_directory(path: &Path, allowed: &Allowed) -> io::Result<Directory> {
@@ -72,9 +82,11 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
         }
         // The host in the name is not the caller's to choose.
         (Request::OpenVolume(name), Allowed::Anything) => {
-            Served::Tree(Box::new(GlusterDestination::open(&name.on_this_host())?))
+            Served::Tree(Box::new(GlusterDestination::open(&volume_name(&name)?.on_this_host())?))
         }
-        (Request::OpenVolume(name), Allowed::Volume(only)) if name.volume() == only.volume() => {
+        (Request::OpenVolume(name), Allowed::Volume(only))
+            if volume_name(&name)?.volume() == only.volume() =>
+        {
             Served::Tree(Box::new(GlusterDestination::open(only)?))
         }
         (Request::OpenBricks(name), Allowed::Anything) => {
@@ -89,14 +101,21 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
     })
 }
 
-/// A worker of version 1 knows nothing of `security.*` xattrs, and must not remove them unawares.
-/// A capability is the exception: it must not outlive a change that the worker makes.
-fn keep_security_xattrs(tree: &dyn Readable, call: &mut TreeCall) -> io::Result<()> {
-    if let TreeCall::SetAttributes(route, _, to) | TreeCall::Rewrite { route, to, .. } = call {
+/// The attributes to set at `route`. A worker of version 1 knows nothing of `security.*` xattrs, and
+/// would remove them by leaving them out, so they are kept. A capability is the exception: it must
+/// not outlive a change that the worker makes.
+fn attributes_to_set(
+    tree: &dyn Readable,
+    route: &Route,
+    sent: v1::Attributes,
+    version: u32,
+) -> io::Result<Attributes> {
+    let mut to = sent.unpack();
+    if version < 2 {
         let held = tree.attributes(route)?.xattrs.into_iter();
         to.xattrs.extend(held.filter(|(name, _)| is_security_xattr(name) && name != CAPABILITY));
     }
-    Ok(())
+    Ok(to)
 }
 
 /// What a worker that speaks `version` is told of these attributes.
@@ -104,53 +123,49 @@ pub(super) fn limit_to_version(attributes: &mut Attributes, version: u32) {
     attributes.xattrs.retain(|name, _| version >= 2 || !is_security_xattr(name));
 }
 
-fn carry_out(
-    tree: &dyn Readable,
-    mut call: TreeCall,
-    stream: Option<Chunks>,
-    version: u32,
-) -> Reply {
-    if version < 2 {
-        keep_security_xattrs(tree, &mut call)?;
-    }
+fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>, version: u32) -> Reply {
     let arriving = |upload: Upload, basis| {
         let inline = || Box::new(upload.chunks.into_iter().flatten()) as Chunks;
         upload.outline.with(Arriving::new(stream.unwrap_or_else(inline), basis))
     };
     match call {
-        TreeCall::Tenancy => encoded(tree.tenancy()),
-        TreeCall::Claim(owner) => encoded(tree.claim(owner)),
+        TreeCall::Tenancy => packed::<v1::Tenancy>(tree.tenancy()),
+        TreeCall::Claim(owner) => encoded(tree.claim(owner.unpack())),
         TreeCall::Probe => encoded(tree.probe()),
         TreeCall::ProbeSpace => encoded(tree.probe_space()),
-        TreeCall::Look(route) => encoded(tree.look(&route)),
-        TreeCall::List(route) => encoded(tree.list(&route)),
+        TreeCall::Look(route) => packed::<Option<v1::Held>>(tree.look(&route.unpack())),
+        TreeCall::List(route) => encoded(tree.list(&route.unpack())),
         TreeCall::Attributes(route) => {
-            let mut attributes = tree.attributes(&route)?;
+            let mut attributes = tree.attributes(&route.unpack())?;
             limit_to_version(&mut attributes, version);
-            encoded(Ok(attributes))
+            packed::<v1::Attributes>(Ok(attributes))
         }
         TreeCall::Digests(route, stamp, within) => {
-            encoded(Digests::of(&tree.read(&route, stamp)?, within))
+            encoded(Digests::of(&tree.read(&route.unpack(), stamp.unpack())?, within))
         }
         TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload } => {
-            let basis = basis.map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
-            let body = arriving(upload, basis);
-            let new = NewInode::bare(gfid, mode, &body);
-            encoded(
-                tree.make(&route, NewInode { attributes: attributes.as_ref(), is_unheld, ..new }),
-            )
+            let basis =
+                basis.unpack().map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
+            let (body, attributes) = (arriving(upload, basis), attributes.unpack());
+            let bare = NewInode::bare(gfid, mode, &body);
+            let new = NewInode { attributes: attributes.as_ref(), is_unheld, ..bare };
+            packed::<v1::Stamp>(tree.make(&route.unpack(), new))
         }
         TreeCall::Rewrite { route, stamp, to, within, upload } => {
+            let (route, stamp) = (route, stamp).unpack();
+            let attributes = attributes_to_set(tree, &route, to, version)?;
             let basis = upload.chunks.is_none().then(|| tree.read(&route, stamp)).transpose()?;
-            let from = Inode { attributes: to, body: arriving(upload, basis) };
+            let from = Inode { attributes, body: arriving(upload, basis) };
             encoded(tree.rewrite(&route, stamp, &from, &within))
         }
         TreeCall::SetAttributes(route, stamp, to) => {
+            let (route, stamp) = (route, stamp).unpack();
+            let to = attributes_to_set(tree, &route, to, version)?;
             encoded(tree.set_attributes(&route, stamp, &to))
         }
-        TreeCall::Rename(from, to) => encoded(tree.rename(&from, &to)),
-        TreeCall::Link(from, to) => encoded(tree.link(&from, &to)),
-        TreeCall::Remove(route, kind) => encoded(tree.remove(&route, kind)),
+        TreeCall::Rename(from, to) => encoded(tree.rename(&from.unpack(), &to.unpack())),
+        TreeCall::Link(from, to) => encoded(tree.link(&from.unpack(), &to.unpack())),
+        TreeCall::Remove(route, kind) => encoded(tree.remove(&route.unpack(), kind.unpack())),
         TreeCall::Sync => encoded(tree.sync()),
     }
 }
@@ -160,7 +175,7 @@ impl Served {
         match (self, request) {
             (Served::Tree(tree), Request::Tree(call)) => carry_out(&**tree, call, stream, version),
             (Served::Bricks(bricks), request) => bricks.answer(request, version),
-            _ => Err(broken("the call does not fit what is open").into()),
+            _ => Err(protocol_error("the call does not fit what is open").into()),
         }
     }
 }
@@ -191,7 +206,7 @@ fn take_calls(
         }
     };
     match &served {
-        Served::Tree(tree) => reply(number, encoded(Ok(tree.properties()))),
+        Served::Tree(tree) => reply(number, packed::<v1::Properties>(Ok(tree.properties()))),
         Served::Bricks(_) => reply(number, encoded(Ok(()))),
     }
     let (served, reply, version) = (&served, &reply, inbox.version);
@@ -213,7 +228,7 @@ fn take_calls(
             } else if !is_streamed(&request) {
                 queue.send((number, request)).map_err(io::Error::other)?;
             } else if streams.len() >= MAX_STREAMS || streams.contains_key(&number) {
-                return Err(broken("too many files are on their way"));
+                return Err(protocol_error("too many files are on their way"));
             } else {
                 let ((stream, chunks), ended) = (bounded(QUEUED_CHUNKS), ended.clone());
                 streams.insert(number, stream);
@@ -244,7 +259,7 @@ pub(super) fn serve_with(
     std::thread::scope(|scope| {
         let outbox = outbox;
         std::thread::Builder::new()
-            .spawn_scoped(scope, move || wire::send_all(output, &messages, None))?;
+            .spawn_scoped(scope, move || frames::send_all(output, &messages, None))?;
         take_calls(input, &outbox, open)
     })
 }

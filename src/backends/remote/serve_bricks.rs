@@ -7,17 +7,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hashbrown::HashMap;
 use serde_bytes::ByteBuf;
 
-use super::protocol::{BrickCall, Cause, Event, Events, Reply, Request};
-use super::serve::{encoded, limit_to_version};
-use super::wire::broken;
+use super::serve::{encoded, limit_to_version, packed};
+use super::wire::messages::{BrickCall, Cause, Event, Events, Reply, Request};
+use super::wire::{protocol_error, v1, v2};
 use crate::backends::VolumeName;
 use crate::backends::gluster::brick::{Brick, Disk, Facts, Inside, marked_bad};
 use crate::backends::gluster::georep::gsyncd_runs_here;
 use crate::backends::gluster::glusterd::{Description, Store};
 use crate::backends::posix::refusal;
 use crate::format::brick::is_migration_mode;
-use crate::journal::{GapCause, Live, Parcel, TailEvent};
+use crate::journal::{GapCause, Live, OwnedPiece, TailEvent};
 use crate::mirror::{Node, raced};
+use crate::schema::Layout;
 
 const READ_BYTES: u64 = 1 << 20;
 const EVENT_BYTES: usize = 2 << 20;
@@ -94,35 +95,42 @@ impl ServedBricks {
 
     pub fn answer(&self, request: Request, version: u32) -> Reply {
         let (brick, call) = match request {
-            Request::Describe if version < 2 => return encoded(self.volume.describe()),
-            Request::Describe => return encoded(self.volume.describe()?.if_supported()),
+            Request::Describe if version < 2 => {
+                return packed::<v1::Description>(self.volume.describe());
+            }
+            Request::Describe => {
+                return packed::<v1::Description>(self.volume.describe()?.if_supported());
+            }
             Request::FindGsyncd(to) => return encoded(self.volume.runs_gsyncd(&to)),
             Request::Brick(path, call) => (self.brick(&path)?, call),
-            _ => return Err(broken("the call does not fit what is open").into()),
+            _ => return Err(protocol_error("the call does not fit what is open").into()),
         };
         let (disk, log) =
             (&*brick.disk, || brick.log.lock().unwrap_or_else(PoisonError::into_inner));
-        let unopened = || broken("the log is not open");
+        let unopened = || protocol_error("the log is not open");
         match call {
-            BrickCall::Probe => encoded(disk.probe()),
+            BrickCall::Probe => packed::<v1::Vitals>(disk.probe()),
             BrickCall::LookIn(gfid, places, want) => {
-                let mut inside = disk.look_in(gfid, &places, &want)?;
+                let mut inside = disk.look_in(gfid, &places.unpack(), &want.unpack())?;
                 if let Inside::Facts(facts) = &mut inside {
                     limit_to_version(&mut facts.attributes, version);
                 }
-                encoded(Ok(inside))
+                packed::<v1::Inside>(Ok(inside))
             }
-            BrickCall::Trace(gfid) => encoded(disk.trace(gfid)),
-            BrickCall::Open(node) => opened(disk.open(node)?.map(|copy| copy.facts), version),
+            BrickCall::Trace(gfid) => packed::<Option<v1::Trace>>(disk.trace(gfid)),
+            BrickCall::Open(node) => {
+                opened(disk.open(node.unpack())?.map(|copy| copy.facts), version)
+            }
             BrickCall::Read { node, from, had_migration_mode } => {
-                encoded(read(disk, node, from, had_migration_mode))
+                encoded(read(disk, node.unpack(), from, had_migration_mode))
             }
-            BrickCall::Follow(position) => {
-                encoded(Ok(log().insert(disk.log(position)?).position()))
-            }
+            BrickCall::Follow(position) => encoded(Ok(v1::Position::pack(
+                log().insert(disk.log(position.unpack())?).position(),
+            ))),
             BrickCall::LastClosed => {
                 let piece = log().as_mut().ok_or_else(unopened)?.last_closed_piece();
-                encoded(piece.map_err(io::Error::other)?.as_ref().map(Parcel::of).transpose())
+                let piece = piece.map_err(io::Error::other)?.as_ref().map(OwnedPiece::of);
+                encoded(Ok(piece.transpose()?.map(v1::Piece::from)))
             }
             BrickCall::Events => encoded(events(&mut **log().as_mut().ok_or_else(unopened)?)),
             BrickCall::MayBlame(gfid) => encoded(disk.may_blame(gfid)),
@@ -140,9 +148,9 @@ impl ServedBricks {
 
 fn opened(facts: Option<Facts>, version: u32) -> Reply {
     if version >= 2 {
-        return encoded(Ok(facts.as_ref().map(|facts| (facts, facts.is_bad))));
+        return packed::<Option<v2::Facts>>(Ok(facts));
     }
-    encoded(Ok(facts.map(|mut facts| {
+    packed::<Option<v1::Facts>>(Ok(facts.map(|mut facts| {
         limit_to_version(&mut facts.attributes, version);
         // Version 1 has no word for a bad copy, but its worker asks the mount about a dirty one.
         Facts { is_dirty: facts.is_dirty || facts.is_bad, ..facts }
@@ -181,10 +189,12 @@ fn events(log: &mut dyn Live) -> io::Result<Events> {
             Some(TailEvent::Rolled) => Event::Rolled,
             Some(TailEvent::Piece(piece)) => {
                 bytes += piece.size_bytes();
-                Parcel::of(&piece).map(Event::Piece).unwrap_or_else(|error| {
-                    let (from, to) = (piece.origin().opened_at, piece.origin().rolled_at);
-                    Event::Gap { from, to, cause: Cause::Other(error.to_string()) }
-                })
+                OwnedPiece::of(&piece).map(|owned| Event::Piece(owned.into())).unwrap_or_else(
+                    |error| {
+                        let (from, to) = (piece.origin().opened_at, piece.origin().rolled_at);
+                        Event::Gap { from, to, cause: Cause::Other(error.to_string()) }
+                    },
+                )
             }
             Some(TailEvent::Gap(gap)) => {
                 let cause = match gap.cause {
@@ -196,7 +206,7 @@ fn events(log: &mut dyn Live) -> io::Result<Events> {
             }
         };
         bytes += EVENT_OVERHEAD_BYTES;
-        events.push((event, log.position().clone()));
+        events.push((event, Layout::pack(log.position())));
     }
-    Ok(Events { events, backlog: log.backlog() })
+    Ok(Events { events, backlog: Layout::pack(&log.backlog()) })
 }

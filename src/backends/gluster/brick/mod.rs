@@ -6,7 +6,6 @@ pub(in crate::backends) mod xattrs;
 use std::io;
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(in crate::backends) use disk::Disk;
@@ -47,7 +46,7 @@ pub(crate) trait Brick: Send + Sync {
     fn set_georep_mark(&self, secondary: Uuid, time: u64) -> io::Result<()>;
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Vitals {
     /// With so little room, it may fail to log what it has done.
     pub is_full: bool,
@@ -58,7 +57,7 @@ pub(crate) struct Vitals {
 }
 
 /// What is asked of a directory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Want {
     Entry(Vec<u8>),
     Names,
@@ -66,7 +65,7 @@ pub(crate) enum Want {
 }
 
 /// The answer to a [`Want`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Inside {
     Entry(Option<Entry>),
     Names(Vec<Vec<u8>>),
@@ -76,7 +75,7 @@ pub(crate) enum Inside {
 }
 
 /// What is at a name. Link files do not count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     /// It is given a moment after the name.
     pub gfid: Option<Uuid>,
@@ -85,7 +84,7 @@ pub(crate) struct Entry {
 }
 
 /// What an inode's handle says of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Trace {
     pub names: Vec<Dirent>,
     /// False for a link file, and for a handle that has outlived its names.
@@ -93,7 +92,7 @@ pub(crate) struct Trace {
 }
 
 /// One brick's copy of an inode, but for a file's bytes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
     /// With the brick's own mtime.
     pub attributes: Attributes,
@@ -111,14 +110,13 @@ pub(crate) struct Facts {
     /// Whether a write to the replicas may be half done.
     pub is_dirty: bool,
     /// Whether bitrot detection has found its content to be damaged. It is sent beside the rest.
-    #[serde(skip)]
     pub is_bad: bool,
     /// The IDs of the replicas that have missed a change to it.
     pub blames: Vec<String>,
     pub shards: Option<Sharding>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sharding {
     pub shard_bytes: u64,
     /// The size of the whole file.

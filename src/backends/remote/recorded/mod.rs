@@ -14,16 +14,18 @@ use std::sync::{Arc, Mutex};
 
 use uuid::Uuid;
 
-use super::protocol::Request;
 use super::serve::{Served, serve_with};
 use super::serve_bricks::ServedBricks;
-use super::wire::{Inbox, VERSION};
+use super::wire::frames::Inbox;
+use super::wire::messages::Request;
+use super::wire::{VERSION, v1};
 use super::{Host, Link, RemoteDestination};
 use crate::backends::gluster::brick::{Copy, Inside, Want};
 use crate::journal::{GapCause, TailEvent};
 use crate::mirror::{
     Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,
 };
+use crate::schema::Layout;
 use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, attributes_in, gfid};
 
 /// The messages of one direction, in hex.
@@ -110,7 +112,7 @@ fn use_directory(link: Link, version: u32) {
 }
 
 fn use_volume(link: Link) {
-    let request = Request::OpenVolume("host:copy".parse().unwrap());
+    let request = Request::OpenVolume("host:copy".into());
     assert_eq!(RemoteDestination::over(link, &request).unwrap().properties().volume, Some(gfid(9)));
 }
 
@@ -215,5 +217,6 @@ fn a_message_may_span_frames_and_follow_noise_and_heartbeats() {
 
 #[test]
 fn an_empty_destination_is_not_taken_for_a_foreign_one() {
-    assert_eq!(postcard::to_stdvec(&[Tenancy::Empty, Tenancy::Foreign]).unwrap(), [0, 1]);
+    let sent = [Tenancy::Empty, Tenancy::Foreign].each_ref().map(v1::Tenancy::pack);
+    assert_eq!(postcard::to_stdvec(&sent).unwrap(), [0, 1]);
 }

@@ -1,38 +1,35 @@
-//! What is said to `bricklog serve`, and what it answers.
+//! The requests to `bricklog serve`, and its replies.
 //!
 //! Every message starts with the number of its call. Calls overlap, and are answered in any order.
-//! The encoding goes by position: add variants only at the end, and change none.
-//!
-//! | version | what it adds |
-//! | --- | --- |
-//! | 2 | Attributes include the `security.*` xattrs. `BrickCall::Open` tells whether a copy is marked bad. `BrickCall::MayBlame`. `Describe` fails for a volume that cannot be mirrored. |
+//! These enums serve every version, so add variants only at the end, and change none.
 
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use crate::backends::VolumeName;
-use crate::backends::gluster::brick::Want;
-use crate::journal::{Backlog, Parcel, Position};
-use crate::mirror::{Attributes, Dirent, Kind, Node, Owner, Route, Stamp};
+use super::v1::{
+    Attributes, Backlog, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp, Want,
+};
+use crate::schema::Layout;
 
-pub(super) const MAX_REQUEST_BYTES: usize = 4 << 20;
+pub(crate) const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A directory's names come in one answer.
-pub(super) const MAX_REPLY_BYTES: usize = 1 << 30;
+pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 /// How many files' content may be on its way at once.
-pub(super) const MAX_STREAMS: usize = 64;
+pub(crate) const MAX_STREAMS: usize = 64;
 
 /// Each says what its answer is, unless that is nothing.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Request {
+pub(crate) enum Request {
     /// `Properties`. This or the next two must come first, and only once.
     OpenDirectory(OsString),
-    /// `Properties`.
-    OpenVolume(VolumeName),
+    /// `Properties`, of the volume `[HOST:]NAME`.
+    OpenVolume(String),
     OpenBricks(String),
     Tree(TreeCall),
     /// More content for the call with this number. It has no answer.
@@ -46,7 +43,7 @@ pub(super) enum Request {
 
 /// The calls of a `Destination`, with its answers.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum TreeCall {
+pub(crate) enum TreeCall {
     Tenancy,
     Claim(Owner),
     Probe,
@@ -81,11 +78,11 @@ pub(super) enum TreeCall {
 
 /// The calls of a `Brick`, with its answers.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum BrickCall {
+pub(crate) enum BrickCall {
     Probe,
     LookIn(Uuid, Vec<(Uuid, Dirent)>, Want),
     Trace(Uuid),
-    /// `Option<(Facts, bool)>`, with whether the copy is marked bad. In version 1, `Option<Facts>`.
+    /// `Option<v2::Facts>`. In version 1, `Option<v1::Facts>`.
     Open(Node),
     /// The next `Option<(u64, ByteBuf)>` that is not a hole, and its offset.
     Read {
@@ -95,18 +92,19 @@ pub(super) enum BrickCall {
     },
     /// The `Position` from which `Events` will go on.
     Follow(Option<Position>),
-    /// `Option<Parcel>`.
+    /// `Option<Piece>`.
     LastClosed,
     /// `Events`.
     Events,
     GeorepMark(Uuid),
     SetGeorepMark(Uuid, u64),
+    /// Since version 2.
     MayBlame(Uuid),
 }
 
 /// A `Body`, but for a file's bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Outline {
+pub(crate) enum Outline {
     Directory,
     File { size: u64 },
     Symlink(Vec<u8>),
@@ -114,7 +112,7 @@ pub(super) enum Outline {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Upload {
+pub(crate) struct Upload {
     pub outline: Outline,
     /// All of the content, or `None` if it follows.
     pub chunks: Option<Vec<Chunk>>,
@@ -122,7 +120,7 @@ pub(super) struct Upload {
 
 /// Chunks come in order, and what they skip is a hole.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Chunk {
+pub(crate) enum Chunk {
     Data(u64, ByteBuf),
     /// As it is in the older copy.
     Same(Range<u64>),
@@ -132,7 +130,7 @@ pub(super) enum Chunk {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Digests {
+pub(crate) struct Digests {
     pub outline: Outline,
     /// By their offsets. Blocks of zeros are left out.
     pub blocks: Vec<(u64, [u8; 16])>,
@@ -141,31 +139,41 @@ pub(super) struct Digests {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Events {
+pub(crate) struct Events {
     /// Each with the position after it.
     pub events: Vec<(Event, Position)>,
     pub backlog: Backlog,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Event {
-    Piece(Parcel),
+pub(crate) enum Event {
+    Piece(Piece),
     Gap { from: Option<u64>, to: Option<u64>, cause: Cause },
     Rolled,
 }
 
 /// The causes of a gap that a worker tells apart.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     ClockWentBack,
     IndexReplaced,
     Other(String),
 }
 
-pub(super) type Reply = Result<ByteBuf, Fault>;
+/// What a successful [`Reply`] may hold. The program's own types cannot be sent by mistake, although
+/// some of them implement serde's traits.
+pub(crate) trait Payload: Serialize + DeserializeOwned {}
+
+impl<L: Layout> Payload for L {}
+impl Payload for Digests {}
+impl Payload for Events {}
+impl Payload for Option<Piece> {}
+
+/// An encoded [`Payload`], or why the call has failed.
+pub(crate) type Reply = Result<ByteBuf, Fault>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Errno(i32),
     Raced(String),
     Other(String),

@@ -13,10 +13,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 
+use super::{VERSION, protocol_error};
+
 /// Each side names the highest version that it speaks, and the lower of the two is used.
 const GREETING: &str = "bricklog protocol ";
-/// [`protocol`](super::protocol) says how the versions differ.
-pub(super) const VERSION: u32 = 2;
 /// A login script may print something first.
 const MAX_NOISE_BYTES: u64 = 64 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;
@@ -24,14 +24,10 @@ const GOES_ON: u32 = 1 << 31;
 const COMPRESSION_LEVEL: i32 = 1;
 const MAX_WINDOW_BITS: u32 = 23;
 const HEARTBEAT: Duration = Duration::from_secs(2);
-pub(super) const SILENCE_SECONDS: i64 = 20;
-
-pub(super) fn broken(why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("the protocol is broken: {why}"))
-}
+pub(crate) const SILENCE_SECONDS: i64 = 20;
 
 /// Fails once the other side has been silent for longer than its heartbeat allows.
-pub(super) struct Watched<F>(pub F);
+pub(crate) struct Watched<F>(pub F);
 
 impl<F: AsFd> Read for Watched<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -45,7 +41,7 @@ impl<F: AsFd> Read for Watched<F> {
     }
 }
 
-pub(super) struct Inbox<R> {
+pub(crate) struct Inbox<R> {
     stream: zstd::Decoder<'static, BufReader<R>>,
     max_message_bytes: usize,
     /// The highest that both sides speak.
@@ -65,7 +61,7 @@ impl<R: Read> Inbox<R> {
             }
         };
         let version = version.ok().filter(|&version| version >= 1);
-        let version = version.ok_or_else(|| broken("its version is unknown"))?.min(VERSION);
+        let version = version.ok_or_else(|| protocol_error("its version is unknown"))?.min(VERSION);
         let mut stream = zstd::Decoder::with_buffer(input)?;
         stream.window_log_max(MAX_WINDOW_BITS)?;
         Ok(Inbox { stream, max_message_bytes, version })
@@ -75,7 +71,7 @@ impl<R: Read> Inbox<R> {
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         match self.next_message() {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-            message => postcard::from_bytes(&message?).map(Some).map_err(broken),
+            message => postcard::from_bytes(&message?).map(Some).map_err(protocol_error),
         }
     }
 
@@ -87,7 +83,7 @@ impl<R: Read> Inbox<R> {
             let (header, start) = (u32::from_le_bytes(header), message.len());
             let length = (header & !GOES_ON) as usize;
             if length > MAX_FRAME_BYTES || start + length > self.max_message_bytes {
-                return Err(broken("a frame or a message is too long"));
+                return Err(protocol_error("a frame or a message is too long"));
             }
             message.resize(start + length, 0);
             self.stream.read_exact(&mut message[start..])?;
@@ -99,7 +95,7 @@ impl<R: Read> Inbox<R> {
 }
 
 /// Sends messages until nobody has any more. What is waiting goes out together.
-pub(super) fn send_all(
+pub(crate) fn send_all(
     mut output: impl Write,
     messages: &Receiver<Vec<u8>>,
     bytes_per_second: Option<NonZeroU64>,
