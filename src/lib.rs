@@ -23,6 +23,7 @@ extern crate self as bricklog;
 pub mod atlas;
 #[cfg(feature = "sync")]
 pub mod backends;
+mod calls;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod disk;

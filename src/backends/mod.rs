@@ -2,6 +2,7 @@
 
 // Each folder uses only those before it: `gluster`, `destinations`, `outlets`, `remote`, `sources`.
 mod address;
+mod deadline;
 mod destinations;
 pub(crate) mod gluster;
 mod outlets;

@@ -99,6 +99,7 @@ impl Handle {
         let readable = Handle::open(self, b".", OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut names = Vec::new();
         for entry in fs::Dir::new(readable.fd)? {
+            crate::calls::progress();
             names.extend(plain(entry?.file_name().to_bytes()).map(Vec::from));
         }
         Ok(names)

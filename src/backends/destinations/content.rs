@@ -34,6 +34,7 @@ pub(in crate::backends) fn stretches(
     let Range { start: mut at, end } = within;
     let mut buffer = vec![0; end.saturating_sub(at).min(BLOCK_BYTES) as usize];
     while at < end {
+        crate::calls::progress();
         let data = if end < PAGE_BYTES { Some(at..end) } else { content.next_data(at)? };
         let data = data.map_or(end..end, |data| data.start.clamp(at, end)..data.end.min(end));
         if at < data.start && visit(Stretch::Hole(at..data.start))?.is_break() {
@@ -48,6 +49,7 @@ pub(in crate::backends) fn stretches(
         while at < data.end.max(data.start + 1).min(end) {
             let wanted = (data.end.max(at + 1) - at).min(BLOCK_BYTES) as usize;
             let length = content.read_at(&mut buffer[..wanted], at)?;
+            crate::calls::progress();
             if length == 0 {
                 return visit(Stretch::Hole(at..end));
             }

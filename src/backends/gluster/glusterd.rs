@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -161,8 +162,9 @@ impl Store {
 pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
     let mut command = Command::new("gluster");
     command.args(["--mode=script", "--timeout=10", &format!("--remote-host={host}")]);
-    let output = command.args(["volume", "info", volume]).stdin(Stdio::null()).output().ok()?;
-    let text = String::from_utf8_lossy(&output.stdout);
+    command.args(["volume", "info", volume]).stdin(Stdio::null());
+    let output = super::subprocess::stdout_within(&mut command, Duration::from_secs(60)).ok()?;
+    let text = String::from_utf8_lossy(&output);
     text.lines().find_map(|line| line.strip_prefix("Volume ID: ")?.parse().ok())
 }
 

@@ -4,4 +4,6 @@ pub(crate) mod brick;
 pub(super) mod georep;
 pub(crate) mod glusterd;
 pub(super) mod mount;
+mod mount_process;
 pub(super) mod options;
+mod subprocess;

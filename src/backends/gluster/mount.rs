@@ -4,23 +4,28 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Sender, bounded};
-use rustix::fs::OFlags;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, statx};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 use uuid::Uuid;
 
+use super::mount_process::{CALL, MountProcess, PING};
+use crate::calls::TICK;
 use crate::disk::{Handle, if_there};
 
 /// It stays empty outside the client's namespace.
 const MOUNT_POINT: &str = "/run/bricklog";
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a hang is reported before the mount may be replaced. Every probe must see it meanwhile.
+const HANG_REPORTED_FOR: Duration = Duration::from_secs(5);
 
 /// With any of these left out, an answer can be older than the last change by another client.
 const UNCACHED: [&str; 14] = [
@@ -64,9 +69,11 @@ pub(in crate::backends) enum Access {
 pub(in crate::backends) struct Mount {
     volume: String,
     top: OnceLock<Handle>,
-    child: Mutex<Child>,
-    /// Keeps the thread alive that started the client, which the kernel kills when that one ends.
-    _parent: Sender<()>,
+    process: Arc<MountProcess>,
+    /// Dropping this ends the mount's threads. One of them has started the client, and the kernel
+    /// kills the client when that thread ends.
+    _alive: Sender<()>,
+    dropped: Receiver<()>,
 }
 
 pub(in crate::backends) fn gfid_of(handle: &Handle) -> io::Result<Uuid> {
@@ -94,6 +101,12 @@ fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(prepare) };
 }
 
+fn repeat(interval: Duration, dropped: &Receiver<()>, action: impl Fn()) {
+    while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+        action();
+    }
+}
+
 impl Mount {
     /// Starts the client, and does not wait for it. It asks `servers` in turn for the volume.
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
@@ -116,24 +129,52 @@ impl Mount {
         command.arg(MOUNT_POINT).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         isolate(&mut command);
-        let ((started, child), (parent, released)) = (bounded(1), bounded(0));
+        let ((started, process), (alive, dropped)) = (bounded(1), bounded(0));
+        let (name, until_dropped) = (volume.to_owned(), dropped.clone());
         std::thread::Builder::new().spawn(move || {
-            started.send(std::fs::create_dir_all(MOUNT_POINT).and_then(|()| command.spawn())).ok();
-            released.recv().ok();
+            let child = std::fs::create_dir_all(MOUNT_POINT).and_then(|()| command.spawn());
+            let process = child.map(|child| Arc::new(MountProcess::new(&name, child)));
+            let watched = process.as_ref().ok().cloned();
+            started.send(process).ok();
+            if let Some(process) = watched {
+                repeat(TICK, &until_dropped, || process.kill_if_hung());
+            }
         })?;
-        let child = child.recv().map_err(io::Error::other)?.map_err(|error| {
+        let process = process.recv().map_err(io::Error::other)?.map_err(|error| {
             io::Error::other(format!("{volume} cannot be mounted: running `glusterfs`: {error}"))
         })?;
-        let (volume, top) = (volume.into(), OnceLock::new());
-        Ok(Mount { volume, top, child: child.into(), _parent: parent })
+        Ok(Mount { volume: volume.into(), top: OnceLock::new(), process, _alive: alive, dropped })
     }
 
-    fn child(&self) -> MutexGuard<'_, Child> {
-        self.child.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Runs `call`, which uses the mount. If it hangs, the client is killed so that it fails.
+    pub fn call<T>(&self, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.process.within(&CALL, call)
+    }
+
+    /// Fails, with the cause, if the client has just been killed because it hung.
+    pub fn require_no_recent_hang(&self) -> io::Result<()> {
+        let recent = self.process.hang().filter(|(at, _)| at.elapsed() < HANG_REPORTED_FOR);
+        recent.map_or(Ok(()), |(_, hang)| Err(hang))
+    }
+
+    /// Keeps asking about `.meta`, which the client makes up itself. So a client that is frozen or
+    /// deadlocked is noticed long before a call that may only be waiting for a slow brick.
+    fn start_pinging(&self, top: &Handle) -> io::Result<()> {
+        let Ok(meta) = self.call(|| Ok(Handle::open(top, b".meta", OFlags::PATH)?)) else {
+            // The deadline of each call still holds.
+            return Ok(());
+        };
+        let (process, dropped) = (self.process.clone(), self.dropped.clone());
+        let uncached = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+        let ping = move || {
+            // An error is a reply too.
+            process.within(&PING, || Ok(statx(&meta, c"", uncached, StatxFlags::MTIME)?)).ok();
+        };
+        std::thread::Builder::new().spawn(move || repeat(PING_INTERVAL, &dropped, ping)).map(drop)
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.child().try_wait(), Ok(None))
+        matches!(self.process.child().try_wait(), Ok(None))
     }
 
     /// The volume's top, once the client has connected.
@@ -143,13 +184,18 @@ impl Mount {
             if let Some(top) = self.top.get() {
                 return Ok(top);
             }
-            let path = format!("/proc/{}/root{MOUNT_POINT}", self.child().id());
-
-            if let Some(top) = Handle::top(path.as_ref()).ok().filter(Handle::is_on_fuse) {
-                return Ok(self.top.get_or_init(|| top));
+            let path = format!("/proc/{}/root{MOUNT_POINT}", self.process.child().id());
+            let top =
+                self.call(|| Ok(Some(Handle::top(path.as_ref())?).filter(Handle::is_on_fuse)));
+            if let Ok(Some(top)) = top {
+                if let (Ok(()), Some(top)) = (self.top.set(top), self.top.get()) {
+                    self.start_pinging(top)?;
+                }
+                continue;
             }
+            self.require_no_recent_hang()?;
             if !self.is_running() || began.elapsed() > START_TIMEOUT {
-                self.child().kill().ok();
+                self.process.child().kill().ok();
                 return Err(io::Error::other(format!(
                     "{} cannot be mounted: is it started, and is glusterd running? See {}",
                     self.volume,
@@ -163,18 +209,18 @@ impl Mount {
     /// One of the files in which the client describes itself.
     pub fn graph_file(&self, name: &str) -> io::Result<Option<String>> {
         let path = format!(".meta/graphs/active/{name}");
-        let Some(file) = if_there(Handle::open(self.top()?, path.as_bytes(), OFlags::RDONLY))?
-        else {
-            return Ok(None);
-        };
-        let mut text = Vec::new();
-        std::fs::File::from(file.fd).read_to_end(&mut text)?;
-        Ok(Some(String::from_utf8_lossy(&text).into_owned()))
+        self.call(|| {
+            let file = if_there(Handle::open(self.top()?, path.as_bytes(), OFlags::RDONLY))?;
+            let (Some(file), mut text) = (file, Vec::new()) else { return Ok(None) };
+            std::fs::File::from(file.fd).read_to_end(&mut text)?;
+            Ok(Some(String::from_utf8_lossy(&text).into_owned()))
+        })
     }
 
     /// The IDs of the bricks that the client knows of.
     pub fn brick_ids(&self) -> io::Result<Vec<String>> {
-        let names = Handle::open(self.top()?, b".meta/graphs/active/.", OFlags::PATH)?.names()?;
+        let list = || Handle::open(self.top()?, b".meta/graphs/active/.", OFlags::PATH)?.names();
+        let names = self.call(list)?;
         let prefix = format!("{}-client-", self.volume);
         let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
         Ok(names.filter(|name| name.starts_with(&prefix)).collect())
@@ -189,7 +235,7 @@ impl Mount {
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        let mut child = self.child();
+        let mut child = self.process.child();
         child.kill().and_then(|()| child.wait()).ok();
     }
 }

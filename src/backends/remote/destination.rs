@@ -14,6 +14,7 @@ use super::wire::{protocol_error, v1};
 use super::{Link, Ssh};
 use crate::backends::destinations::abilities;
 use crate::backends::{Login, VolumeName};
+use crate::calls::{TICK, progress};
 use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
     Properties, Route, Stamp, Tenancy,
@@ -123,7 +124,10 @@ impl RemoteDestination {
         match body {
             Body::File { size, content, .. } if *size > BLOCK_BYTES => {
                 let basis = copy.map(|copy| Basis { destination: self, copy, page: None });
-                self.streams.0.send(()).ok();
+                // Waiting for a turn is no hang: each stream that has one is watched itself.
+                while self.streams.0.send_timeout((), TICK).is_err() {
+                    progress();
+                }
                 let result = self.stream(call(Upload { outline, chunks: None }), |send| {
                     cut_into_chunks(&**content, within, basis, send)
                 });

@@ -17,6 +17,7 @@ use super::wire::messages::{BrickCall, Cause, Event, Events, Payload, Request};
 use super::wire::{v1, v2};
 use super::{Link, Ssh};
 use crate::backends::Login;
+use crate::backends::deadline::Deadline;
 use crate::backends::gluster::brick::{Brick, Copy, Inside, Places, Trace, Vitals, Want};
 use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
@@ -29,6 +30,8 @@ use crate::schema::Layout;
 
 /// A log that had nothing new is not asked again before this.
 const REST: Duration = Duration::from_millis(100);
+/// Nothing is flushed on a brick, so a call gets less time than one to a destination.
+static BRICK_CALL: Deadline = Deadline::new(300);
 
 /// One of a volume's hosts.
 #[derive(Clone)]
@@ -44,7 +47,7 @@ struct RemoteBrick {
 
 impl Host {
     pub fn connect(ssh: &Ssh, login: &Login, volume: &str) -> io::Result<Self> {
-        Host::over(Link::open(ssh, login, None)?, volume)
+        Host::over(Link::open(ssh, login, None)?.with_deadline(&BRICK_CALL), volume)
     }
 
     pub(super) fn over(link: Link, volume: &str) -> io::Result<Self> {

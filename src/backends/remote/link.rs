@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, bounded, select};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select};
 use hashbrown::HashMap;
 
 use super::Ssh;
@@ -18,17 +18,23 @@ use super::wire::messages::{
 };
 use super::wire::protocol_error;
 use crate::backends::Login;
+use crate::backends::deadline::Deadline;
+use crate::calls::{TICK, progress};
 use crate::format::Escaped;
 
 const QUEUED_MESSAGES: usize = 128;
 const KEPT_ERROR_LINES: usize = 20;
 /// How long ssh gets to end by itself, and to say why.
 const PARTING: Duration = Duration::from_millis(500);
+/// The heartbeat goes on while the far end's disk hangs, so each call has a deadline too. It is
+/// longer than that of a mount at the far end, whose error says more.
+static CALL: Deadline = Deadline::new(900);
 
 pub(in crate::backends) struct Link {
     outbox: Sender<Vec<u8>>,
     shared: Arc<Shared>,
     next_number: AtomicU64,
+    deadline: &'static Deadline,
 }
 
 struct Shared {
@@ -37,6 +43,8 @@ struct Shared {
     calls: Mutex<Result<HashMap<u64, Sender<Reply>>, String>>,
     ssh: Mutex<Option<Child>>,
     version: AtomicU32,
+    /// How many writes ssh has accepted.
+    writes: AtomicU64,
 }
 
 /// A call that has been sent.
@@ -44,6 +52,49 @@ pub(super) struct Call<'a> {
     link: &'a Link,
     number: u64,
     reply: Receiver<Reply>,
+}
+
+/// The pipe to ssh, which counts its writes.
+struct Counted<W>(W, Arc<Shared>);
+
+impl<W: Write> Write for Counted<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|_| _ = self.1.writes.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// One call's wait, for room to send or for its reply.
+struct Wait<'a> {
+    link: &'a Link,
+    seconds: u64,
+    seen_writes: u64,
+}
+
+impl<'a> Wait<'a> {
+    fn on(link: &'a Link) -> Self {
+        Wait { link, seconds: 0, seen_writes: link.shared.writes.load(Ordering::Relaxed) }
+    }
+
+    /// Counts another second, and ends the link once the deadline has passed.
+    fn tick(&mut self) {
+        let Link { outbox, shared, deadline, .. } = self.link;
+        let writes = shared.writes.load(Ordering::Relaxed);
+        // On a slow or throttled link, a request can queue for long behind other files' content.
+        if std::mem::replace(&mut self.seen_writes, writes) != writes && !outbox.is_empty() {
+            return progress();
+        }
+        self.seconds += 1;
+        let seconds = self.seconds;
+        if seconds >= deadline.seconds() {
+            shared.fail(format!("it is connected, but has not answered a call for {seconds} s"));
+            deadline.missed(seconds);
+            shared.end_ssh();
+        }
+    }
 }
 
 impl Shared {
@@ -54,6 +105,14 @@ impl Shared {
     fn failure(&self) -> io::Error {
         let why = self.calls().as_ref().err().cloned().unwrap_or("the link has closed".into());
         io::Error::other(format!("{}: {why}", self.host))
+    }
+
+    /// Fails every call, now and later. The first reason stands, since the others follow from it.
+    fn fail(&self, why: String) {
+        let mut calls = self.calls();
+        if calls.is_ok() {
+            *calls = Err(why);
+        }
     }
 
     fn hand_out_replies(&self, input: impl Read) -> io::Result<()> {
@@ -125,9 +184,16 @@ impl Link {
         bytes_per_second: Option<NonZeroU64>,
     ) -> io::Result<Self> {
         let (host, calls) = (host.into(), Mutex::new(Ok(HashMap::new())));
-        let shared = Arc::new(Shared { host, calls, ssh: child.into(), version: 1.into() });
+        let shared = Arc::new(Shared {
+            host,
+            calls,
+            ssh: child.into(),
+            version: 1.into(),
+            writes: 0.into(),
+        });
         let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;
+        let input = Counted(input, shared.clone());
         thread().spawn(move || frames::send_all(input, &messages, bytes_per_second))?;
         thread().spawn(move || said.send(last_words(errors)))?;
         let reader = shared.clone();
@@ -136,9 +202,14 @@ impl Link {
             reader.end_ssh();
             let words = words.recv_timeout(PARTING).ok().filter(|words| !words.is_empty());
             let is_explained = error.kind() == io::ErrorKind::TimedOut;
-            *reader.calls() = Err(words.filter(|_| !is_explained).unwrap_or(error.to_string()));
+            reader.fail(words.filter(|_| !is_explained).unwrap_or(error.to_string()));
         })?;
-        Ok(Link { outbox, shared, next_number: 0.into() })
+        Ok(Link { outbox, shared, next_number: 0.into(), deadline: &CALL })
+    }
+
+    pub(super) fn with_deadline(mut self, deadline: &'static Deadline) -> Self {
+        self.deadline = deadline;
+        self
     }
 
     /// The protocol version that both ends speak. It is known once a call has been answered.
@@ -170,15 +241,31 @@ impl Call<'_> {
         if message.len() > MAX_REQUEST_BYTES {
             return Err(rustix::io::Errno::TOOBIG.into());
         }
-        let reply = select! {
-            send(self.link.outbox, message) -> sent => match sent {
-                Ok(()) => return Ok(None),
-                // The reader is about to learn why.
-                Err(_) => self.reply.recv(),
-            },
-            recv(self.reply) -> reply => reply,
-        };
-        reply.map(Some).map_err(|_| self.link.shared.failure())
+        let mut wait = Wait::on(self.link);
+        loop {
+            select! {
+                send(self.link.outbox, message) -> sent => return match sent {
+                    Ok(()) => Ok(None),
+                    // The pipe has closed, and the thread that reads replies is about to learn why.
+                    Err(_) => self.receive().map(Some),
+                },
+                recv(self.reply) -> reply => {
+                    return reply.map(Some).map_err(|_| self.link.shared.failure());
+                }
+                default(TICK) => wait.tick(),
+            }
+        }
+    }
+
+    fn receive(&self) -> io::Result<Reply> {
+        let mut wait = Wait::on(self.link);
+        loop {
+            match self.reply.recv_timeout(TICK) {
+                Ok(reply) => return Ok(reply),
+                Err(RecvTimeoutError::Timeout) => wait.tick(),
+                Err(RecvTimeoutError::Disconnected) => return Err(self.link.shared.failure()),
+            }
+        }
     }
 
     /// Returns whether more is wanted. A call can fail, or have all it needs, before the last.
@@ -192,7 +279,7 @@ impl Call<'_> {
 
     pub fn finish<T: Payload>(self) -> io::Result<T> {
         let say = |text: String| format!("{}: {}", self.link.shared.host, sanitized(&text));
-        match self.reply.recv().map_err(|_| self.link.shared.failure())? {
+        match self.receive()? {
             Ok(bytes) => postcard::from_bytes(&bytes).map_err(protocol_error),
             Err(Fault::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
             Err(Fault::Raced(why)) => Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why))),

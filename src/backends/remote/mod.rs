@@ -1,6 +1,8 @@
 //! Destinations and bricks on other hosts, and `bricklog serve`, which is their far end.
 
 mod blocks;
+#[cfg(test)]
+mod deadline_tests;
 mod destination;
 mod host;
 mod link;

@@ -2,9 +2,11 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use hashbrown::HashMap;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::blocks::Arriving;
 use super::serve_bricks::ServedBricks;
@@ -16,6 +18,7 @@ use super::wire::{protocol_error, v1};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
+use crate::calls::{TICK, progress};
 use crate::mirror::xattr::{CAPABILITY, is_security_xattr};
 use crate::mirror::{Attributes, Inode, NewInode, Route};
 use crate::schema::Layout;
@@ -23,6 +26,8 @@ use crate::schema::Layout;
 const WORKERS: usize = 16;
 const QUEUED_CALLS: usize = 64;
 const QUEUED_CHUNKS: usize = 8;
+/// How long the calls that are under way may go on once the worker has disconnected.
+const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 /// What the other end may ask for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -180,6 +185,18 @@ impl Served {
     }
 }
 
+/// The time spent waiting for the worker's next chunk does not count against a mount's deadline.
+fn chunks_from(stream: Receiver<Chunk>) -> Chunks {
+    Box::new(std::iter::from_fn(move || {
+        loop {
+            match stream.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => progress(),
+                chunk => return chunk.ok(),
+            }
+        }
+    }))
+}
+
 fn is_streamed(request: &Request) -> bool {
     matches!(
         request,
@@ -233,8 +250,7 @@ fn take_calls(
                 let ((stream, chunks), ended) = (bounded(QUEUED_CHUNKS), ended.clone());
                 streams.insert(number, stream);
                 std::thread::Builder::new().spawn_scoped(scope, move || {
-                    let answer =
-                        served.answer(request, Some(Box::new(chunks.into_iter())), version);
+                    let answer = served.answer(request, Some(chunks_from(chunks)), version);
                     ended.send(number).ok();
                     reply(number, answer);
                 })?;
@@ -264,6 +280,17 @@ pub(super) fn serve_with(
     })
 }
 
+/// A call that hangs would keep this process, and its lock on the mirror, after the worker has gone.
+/// The thread that reads requests cannot tell, since it may itself be waiting behind that call.
+fn exit_after_hangup() {
+    let stdin = io::stdin();
+    let hangup = || poll(&mut [PollFd::new(&stdin, PollFlags::RDHUP)], None);
+    if rustix::io::retry_on_intr(hangup).is_ok() {
+        std::thread::sleep(EXIT_GRACE);
+        std::process::exit(1);
+    }
+}
+
 /// Serves standard input and output, and ends the process if the other end falls silent. Its
 /// output may then be blocked for good, and the mirror must be free for the next connection.
 pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
@@ -278,6 +305,7 @@ pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
         }
     }
 
+    std::thread::Builder::new().spawn(exit_after_hangup)?;
     let output = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
     serve(Fatal(Watched(io::stdin())), output, allowed)
 }

@@ -121,6 +121,7 @@ impl Client {
         let mut attempt = 0;
         loop {
             attempt += 1;
+            crate::calls::progress();
             if let Some(why) = self.absence().clone() {
                 return Err(io::Error::new(ErrorKind::NotConnected, why));
             }

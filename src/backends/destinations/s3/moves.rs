@@ -149,7 +149,10 @@ impl S3Destination {
             self.client.list(from, &[], |page| {
                 let mut result = Ok(ControlFlow::Continue(()));
                 let keys = page.contents.into_iter().map(|it| it.key);
-                pool.run(keys, |moved: io::Result<()>| moved.unwrap_or_else(|it| result = Err(it)));
+                pool.run(keys, |moved: io::Result<()>| {
+                    crate::calls::progress();
+                    moved.unwrap_or_else(|it| result = Err(it));
+                });
                 result
             })
         })

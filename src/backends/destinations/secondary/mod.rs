@@ -63,7 +63,7 @@ impl GlusterDestination {
     pub fn open(name: &VolumeName) -> io::Result<Self> {
         let server = name.host().unwrap_or("localhost");
         let mount = Mount::start(&[server.into()], name.volume(), Access::Write)?;
-        let top = mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let top = mount.call(|| mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY))?;
         let graph = Graph::of(&mount).map_err(named(name))?;
         graph.require_quorum().map_err(named(name))?;
         // A mount does not tell its volume's ID.
@@ -83,7 +83,7 @@ impl GlusterDestination {
 
     /// An answer counts only if a probe follows it.
     fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
-        let result = call(&self.tree);
+        let result = self.mount.call(|| call(&self.tree));
         *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
         result
     }
@@ -160,7 +160,7 @@ impl Destination for GlusterDestination {
     }
 
     fn probe(&self) -> io::Result<()> {
-        self.check_bricks().map_err(named(&self.name))
+        self.mount.call(|| self.check_bricks()).map_err(named(&self.name))
     }
 
     fn probe_space(&self) -> io::Result<()> {

@@ -32,14 +32,20 @@ fn path_of(dirent: &Dirent) -> io::Result<Vec<u8>> {
     Ok([format!(".gfid/{}/", dirent.parent).as_bytes(), plain(&dirent.name)?].concat())
 }
 
-fn inode_of(handle: Handle, kind: Kind, version: Option<u128>) -> io::Result<Inode> {
+fn inode_of(
+    mount: &Arc<Mount>,
+    handle: Handle,
+    kind: Kind,
+    version: Option<u128>,
+) -> io::Result<Inode> {
     let stat = handle.stat()?;
     let attributes = handle.attributes(&stat, &handle.xattr_names()?)?;
     if kind != Kind::File {
         return Ok(Inode { attributes, body: handle.small_body(&stat)? });
     }
     let (file, size) = (handle.fd.into(), stat.stx_size);
-    let content = Box::new(MountedFile { file, size, block: RefCell::default() });
+    let content =
+        Box::new(MountedFile { mount: mount.clone(), file, size, block: RefCell::default() });
     Ok(Inode { attributes, body: Body::File { size, version, content } })
 }
 
@@ -51,6 +57,7 @@ impl Client {
     /// Mounts the volume, or mounts it again if its process has ended.
     pub fn mount(&self) -> io::Result<Arc<Mount>> {
         let mut slot = self.mount.lock().unwrap_or_else(PoisonError::into_inner);
+        slot.iter().try_for_each(|mount| mount.require_no_recent_hang())?;
         match slot.take().filter(|mount| mount.is_running()) {
             Some(mount) => Ok(slot.insert(mount).clone()),
             None => {
@@ -60,13 +67,21 @@ impl Client {
         }
     }
 
+    /// Fails if the mount has just hung, so that the worker pauses and does not blame an item.
+    pub fn probe(&self) -> io::Result<()> {
+        let slot = self.mount.lock().unwrap_or_else(PoisonError::into_inner);
+        slot.iter().try_for_each(|mount| mount.require_no_recent_hang())
+    }
+
     fn ask<T>(
         &self,
         path: &[u8],
         flags: OFlags,
-        read: impl FnOnce(Handle) -> io::Result<T>,
+        read: impl FnOnce(&Arc<Mount>, Handle) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let result = self.mount().and_then(|mount| read(Handle::open(mount.top()?, path, flags)?));
+        let result = self.mount().and_then(|mount| {
+            mount.call(|| read(&mount, Handle::open(mount.top()?, path, flags)?))
+        });
         self.has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
         match result.as_ref().err().and_then(Errno::from_io_error) {
             Some(Errno::NOENT | Errno::STALE) => Ok(None),
@@ -75,7 +90,7 @@ impl Client {
     }
 
     pub fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>> {
-        self.ask(&path_of(dirent)?, OFlags::PATH, |handle| {
+        self.ask(&path_of(dirent)?, OFlags::PATH, |_, handle| {
             Ok(Node { gfid: gfid_of(&handle)?, kind: kind_of(handle.stat()?.stx_mode.into()) })
         })
     }
@@ -88,7 +103,9 @@ impl Client {
     pub fn open(&self, node: Node, version: Option<u128>) -> io::Result<Option<Inode>> {
         let flags = if node.kind == Kind::File { OFlags::RDONLY } else { OFlags::PATH };
         let path = format!(".gfid/{}", node.gfid);
-        self.ask(path.as_bytes(), flags, |handle| inode_of(handle, node.kind, version))
+        self.ask(path.as_bytes(), flags, |mount, handle| {
+            inode_of(mount, handle, node.kind, version)
+        })
     }
 
     /// Like `open`, by way of a name. `None` also if that is another inode's.
@@ -98,13 +115,13 @@ impl Client {
         node: Node,
         version: Option<u128>,
     ) -> io::Result<Option<Inode>> {
-        let opened = self.ask(&path_of(dirent)?, OFlags::PATH, |mut handle| {
+        let opened = self.ask(&path_of(dirent)?, OFlags::PATH, |mount, mut handle| {
             if gfid_of(&handle)? != node.gfid {
                 return Ok(None);
             } else if node.kind == Kind::File {
                 handle = handle.reopen(OFlags::RDONLY)?;
             }
-            inode_of(handle, node.kind, version).map(Some)
+            inode_of(mount, handle, node.kind, version).map(Some)
         });
         Ok(opened?.flatten())
     }
@@ -112,6 +129,7 @@ impl Client {
 
 /// Not every kind of volume tells where a file's holes are, so pages of zeros stand for them.
 struct MountedFile {
+    mount: Arc<Mount>,
     file: File,
     size: u64,
     /// The bytes that were read last, and their offset.
@@ -125,7 +143,7 @@ impl MountedFile {
         if !(*start..*start + bytes.len() as u64).contains(&offset) {
             let mut fresh = std::mem::take(bytes);
             fresh.resize(self.size.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize, 0);
-            let length = self.file.read_at(&mut fresh, offset)?;
+            let length = self.mount.call(|| self.file.read_at(&mut fresh, offset))?;
             fresh.truncate(length);
             (*start, *bytes) = (offset, fresh);
         }

@@ -105,6 +105,7 @@ impl Health {
 
 impl Volume {
     pub(super) fn probe(&self) -> io::Result<()> {
+        self.client.iter().try_for_each(|client| client.probe())?;
         let (mut bricks, mut layouts) = (Vec::new(), Vec::new());
         let now_ms = || jiff::Timestamp::now().as_millisecond();
         for (member, brick) in self.sets.iter().flat_map(Set::readable) {
