@@ -1,6 +1,7 @@
 //! `bricklog sync`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
@@ -9,8 +10,12 @@ use super::Verdict;
 use super::options::{Listen, Options};
 use super::terminal::{self, counted};
 use super::verify::Lister;
+use crate::engine::Stop;
 use crate::format::Escaped;
 use crate::worker::{self, Outcome, Settings, SyncError, Worker};
+
+/// How long a clean stop may take. With a moment to say why, the command ends within 30 s.
+const STOP_GRACE: Duration = Duration::from_secs(25);
 
 const AFTER_HELP: &str = "\
 Environment: AWS_* for S3, NATS_* for NATS, and BRICKLOG_LOG=debug for a longer log.
@@ -59,6 +64,7 @@ impl Sync {
         }
         let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
         let settings = options.settings()?;
+        exit_if_stop_hangs(settings.stop.clone())?;
         if dry_run {
             let mut lister = Lister::new();
             let found = worker::dry_run(&settings, &mut lister)?;
@@ -77,6 +83,26 @@ impl Sync {
             worker.run_once().map(|outcome| conclude(&outcome, takes_events))
         }))
     }
+}
+
+/// The worker sees a request to stop only between calls, and a call to a hung disk never returns.
+pub fn exit_if_stop_hangs(stop: Stop) -> std::io::Result<()> {
+    let explain = || {
+        terminal::complain(format_args!(
+            "still waiting for a call {} s after the signal to stop; ending now, which is as safe \
+             as a crash: the next start goes on from the last commit",
+            STOP_GRACE.as_secs()
+        ));
+    };
+    let watch = move || {
+        stop.sleep(Duration::MAX);
+        std::thread::sleep(STOP_GRACE);
+        // On a thread, since standard error may be on the disk that hangs.
+        std::thread::Builder::new().spawn(explain).ok();
+        std::thread::sleep(Duration::from_secs(1));
+        std::process::exit(1);
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
 }
 
 fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bool) -> Verdict {

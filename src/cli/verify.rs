@@ -69,6 +69,7 @@ impl Verify {
         let mut settings = self.state.folder().settings()?;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.stop = terminal::stop_on_signal()?;
+        super::sync::exit_if_stop_hangs(settings.stop.clone())?;
         let mut lister = Lister::new();
         let result = worker::verify(&settings, self.repair, &mut lister);
         lister.finish()?;
