@@ -37,6 +37,7 @@ mod snapshot;
 mod status;
 mod streaming;
 mod verify;
+mod watchdog;
 
 pub use error::SyncError;
 pub use folder::StateFolder;
