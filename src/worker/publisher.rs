@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::feed::Feed;
@@ -20,8 +20,7 @@ const RATE_WINDOW: Duration = Duration::from_secs(2);
 pub(super) struct Publisher {
     folder: StateFolder,
     counters: Arc<Counters>,
-    last: Snapshot,
-    is_written: bool,
+    file: Arc<Mutex<StatusFile>>,
     /// The revision of the parked items that is on disk.
     failures_revision: Option<u64>,
     /// When the rates were last taken, and each brick's records and bytes then.
@@ -29,18 +28,41 @@ pub(super) struct Publisher {
     rates: Vec<(f64, f64)>,
 }
 
+/// The watchdog writes it too, while the worker waits in a call.
+struct StatusFile {
+    folder: StateFolder,
+    last: Snapshot,
+    hang: Option<String>,
+    is_written: bool,
+}
+
+fn locked(file: &Mutex<StatusFile>) -> MutexGuard<'_, StatusFile> {
+    file.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Publisher {
     pub fn new(folder: StateFolder, counters: Arc<Counters>) -> Self {
         let last = folder.read(SNAPSHOT).ok().flatten().unwrap_or_default();
+        let file = StatusFile { folder: folder.clone(), last, hang: None, is_written: false };
         let sampled = (Instant::now(), Vec::new());
         Publisher {
             folder,
             counters,
-            last,
-            is_written: false,
+            file: Arc::new(file.into()),
             failures_revision: None,
             sampled,
             rates: Vec::new(),
+        }
+    }
+
+    /// Shows a call that hangs as a reason for a pause, until it is given `None`.
+    pub fn hang_reporter(&self) -> impl FnMut(Option<String>) + use<> {
+        let file = self.file.clone();
+        move |hang| {
+            let mut file = locked(&file);
+            (file.hang, file.is_written) = (hang, false);
+            let last = file.last.clone();
+            file.write(last);
         }
     }
 
@@ -59,10 +81,11 @@ impl Publisher {
     pub fn pause(&mut self, why: &SyncError) {
         self.failures_revision = None;
         self.counters.retries.add(1);
-        self.write(Snapshot {
+        let last = locked(&self.file).last.clone();
+        locked(&self.file).write(Snapshot {
             paused: Some(why.to_string()),
             totals: self.totals(),
-            ..self.last.clone()
+            ..last
         });
     }
 
@@ -115,7 +138,7 @@ impl Publisher {
                 || self.folder.write(FAILURES, &failures).is_ok();
             self.failures_revision = is_written.then_some(tally.revision);
         }
-        self.write(snapshot);
+        locked(&self.file).write(snapshot);
         Ok(())
     }
 
@@ -130,7 +153,9 @@ impl Publisher {
             self.sampled = (Instant::now(), totals.collect());
         }
     }
+}
 
+impl StatusFile {
     fn write(&mut self, snapshot: Snapshot) {
         if self.is_written && snapshot == self.last {
             return;
@@ -138,7 +163,9 @@ impl Publisher {
         let write = || -> Result<(), StateError> {
             let path = self.folder.path.join(SNAPSHOT);
             let file = File::options().create(true).write(true).truncate(false).open(path)?;
-            let mut bytes = encode(&snapshot)?;
+            let reasons = [self.hang.clone(), snapshot.paused.clone()].into_iter().flatten();
+            let paused = reasons.reduce(|hang, earlier| format!("{hang}; before that: {earlier}"));
+            let mut bytes = encode(&Snapshot { paused, ..snapshot.clone() })?;
             if !self.is_written {
                 bytes.resize(bytes.len().max(SNAPSHOT_BYTES), 0);
             }

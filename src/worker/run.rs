@@ -10,6 +10,7 @@ use super::establish::reserve;
 use super::publisher::Publisher;
 use super::session::{Connection, Session};
 use super::settings::OwnEnds;
+use super::watchdog::Watchdog;
 use super::{Settings, StateFolder, SyncError, Totals};
 use crate::events::Outlet;
 use crate::mirror::{Destination, Ends, Halt, Source};
@@ -27,6 +28,7 @@ pub struct Worker {
     connect: Connect,
     session: Option<Box<dyn Session>>,
     publisher: Publisher,
+    watchdog: Watchdog,
     requests: Vec<PathBuf>,
     /// Last, so that the database is closed before another worker can start.
     _lock: File,
@@ -94,6 +96,9 @@ impl Worker {
         };
         let (folder, volume) = (StateFolder::new(&settings.state), first.source().volume());
         let lock = folder.lock()?;
+        let publisher = Publisher::new(folder.clone(), settings.counters.clone());
+        let watchdog = Watchdog::start(publisher.hang_reporter()).map_err(SyncError::unfit)?;
+        let first = first.watched_by(&watchdog);
         // The stream would begin when the outage ends, and not now.
         let may_wait = !settings.from_now || folder.snapshot().is_ok_and(|it| !it.sets.is_empty());
         let (session, outage) = match admitted.and_then(|()| first.open(&settings)) {
@@ -102,10 +107,17 @@ impl Worker {
             }
             session => (Some(session?), None),
         };
-        let publisher = Publisher::new(folder.clone(), settings.counters.clone());
         let requests = Vec::new();
-        let mut worker =
-            Worker { settings, folder, connect, session, publisher, requests, _lock: lock };
+        let mut worker = Worker {
+            settings,
+            folder,
+            connect,
+            session,
+            publisher,
+            watchdog,
+            requests,
+            _lock: lock,
+        };
         match outage {
             Some(outage) => worker.publisher.pause(&outage),
             None => worker.with_session(|_, _| Ok(()))?,
@@ -123,7 +135,8 @@ impl Worker {
                 Some(session) => session,
                 None => {
                     self.requests.clear();
-                    (self.connect)(&self.settings)?.open(&self.settings)?
+                    let connection = self.watchdog.connecting(|| (self.connect)(&self.settings))?;
+                    connection.watched_by(&self.watchdog).open(&self.settings)?
                 }
             };
             // An outage must not be taken for leave to start afresh.

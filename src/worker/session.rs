@@ -9,6 +9,7 @@ use super::mirroring::Mirroring;
 use super::progress::Progress;
 use super::requests::Request;
 use super::streaming::Streaming;
+use super::watchdog::Watchdog;
 use super::{Failure, Settings, SyncError, Walk};
 use crate::backends::Pair;
 use crate::events::Outlet;
@@ -71,6 +72,19 @@ impl Connection {
     pub fn source(&self) -> &dyn Source {
         match self {
             Connection::Mirror(Ends { source, .. }, _) | Connection::Stream(source, _) => &**source,
+        }
+    }
+
+    pub fn watched_by(self, watchdog: &Watchdog) -> Self {
+        match self {
+            Connection::Mirror(Ends { source, destination }, pair) => {
+                let (source, destination) =
+                    (watchdog.source(source), watchdog.destination(destination));
+                Connection::Mirror(Ends { source, destination }, pair)
+            }
+            Connection::Stream(source, outlet) => {
+                Connection::Stream(watchdog.source(source), watchdog.outlet(outlet))
+            }
         }
     }
 
