@@ -10,6 +10,7 @@ mod compatibility;
 mod conformance;
 mod dispatch;
 mod fold;
+mod hangs;
 mod history;
 #[cfg(feature = "metrics")]
 mod metrics;
