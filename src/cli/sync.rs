@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use crossbeam_channel::{RecvTimeoutError, bounded};
 
 use super::Verdict;
 use super::options::{Listen, Options};
@@ -16,6 +17,9 @@ use crate::worker::{self, Outcome, Settings, SyncError, Worker};
 
 /// How long a clean stop may take. With a moment to say why, the command ends within 30 s.
 const STOP_GRACE: Duration = Duration::from_secs(25);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// As much as the main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
 
 const AFTER_HELP: &str = "\
 Environment: AWS_* for S3, NATS_* for NATS, and BRICKLOG_LOG=debug for a longer log.
@@ -64,29 +68,54 @@ impl Sync {
         }
         let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
         let settings = options.settings()?;
-        exit_if_stop_hangs(settings.stop.clone())?;
         if dry_run {
             let mut lister = Lister::new();
-            let found = worker::dry_run(&settings, &mut lister)?;
+            let found =
+                unless_stop_hangs(&settings.stop, || worker::dry_run(&settings, &mut lister))??;
             lister.finish()?;
             let (changes, names) = (found.found, counted(found.names, "name"));
             terminal::say(format_args!("dry run: {changes} of {names} would change"));
             return Ok(Verdict::Well);
         }
         let _server = metrics.map(|listen| serve_metrics(listen, &settings)).transpose()?;
-        let takes_events = settings.to.takes_events();
-        unless_interrupted(Worker::new(settings).and_then(|mut worker| {
+        let (takes_events, stop) = (settings.to.takes_events(), settings.stop.clone());
+        unless_interrupted(unless_stop_hangs(&stop, || {
+            let mut worker = Worker::new(settings)?;
             if !once {
                 tracing::info!("following the volume");
                 return worker.run().map(|()| Verdict::Well);
             }
             worker.run_once().map(|outcome| conclude(&outcome, takes_events))
-        }))
+        })?)
     }
 }
 
-/// The worker sees a request to stop only between calls, and a call to a hung disk never returns.
-pub fn exit_if_stop_hangs(stop: Stop) -> std::io::Result<()> {
+/// Runs `work`, and ends the process if that goes on for too long after a stop was requested. The
+/// worker sees the request only between calls, and a call to a hung disk never returns.
+///
+/// The work gets a thread of its own. The kernel hands a signal to the main thread, and if that were
+/// the one that waits for the disk, not even the signal's handler would run.
+pub fn unless_stop_hangs<T: Send>(
+    stop: &Stop,
+    work: impl FnOnce() -> T + Send,
+) -> std::io::Result<T> {
+    let (running, ended) = bounded::<()>(0);
+    let outlasts = |time| ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
+                let _running = running;
+                work()
+            })?;
+        while !stop.is_requested() && outlasts(STOP_POLL_INTERVAL) {}
+        if outlasts(STOP_GRACE) {
+            exit_without_commit();
+        }
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn exit_without_commit() -> ! {
     let explain = || {
         terminal::complain(format_args!(
             "still waiting for a call {} s after the signal to stop; ending now, which is as safe \
@@ -94,15 +123,10 @@ pub fn exit_if_stop_hangs(stop: Stop) -> std::io::Result<()> {
             STOP_GRACE.as_secs()
         ));
     };
-    let watch = move || {
-        stop.sleep(Duration::MAX);
-        std::thread::sleep(STOP_GRACE);
-        // On a thread, since standard error may be on the disk that hangs.
-        std::thread::Builder::new().spawn(explain).ok();
-        std::thread::sleep(Duration::from_secs(1));
-        std::process::exit(1);
-    };
-    std::thread::Builder::new().spawn(watch).map(drop)
+    // On a thread, since standard error may be on the disk that hangs.
+    std::thread::Builder::new().spawn(explain).ok();
+    std::thread::sleep(Duration::from_secs(1));
+    std::process::exit(1)
 }
 
 fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bool) -> Verdict {

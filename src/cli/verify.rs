@@ -69,9 +69,9 @@ impl Verify {
         let mut settings = self.state.folder().settings()?;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.stop = terminal::stop_on_signal()?;
-        super::sync::exit_if_stop_hangs(settings.stop.clone())?;
         let mut lister = Lister::new();
-        let result = worker::verify(&settings, self.repair, &mut lister);
+        let verify = || worker::verify(&settings, self.repair, &mut lister);
+        let result = super::sync::unless_stop_hangs(&settings.stop, verify)?;
         lister.finish()?;
         unless_interrupted(result.map(|verified| {
             let (names, found) =
