@@ -16,7 +16,7 @@ use crate::events::Outlet;
 use crate::mirror::{Destination, Source};
 
 /// How long a call may make no progress before it is reported.
-const QUICK_SECONDS: u64 = 10;
+const QUICK_SECONDS: u64 = 7;
 /// The same for a call that writes, lists or connects, and so can be slow with nothing wrong.
 const SLOW_SECONDS: u64 = 60;
 /// A smaller fall in what is still to be written can be the work of any idle process.
@@ -187,7 +187,7 @@ mod tests {
     fn other_writers_neither_hide_a_hang_nor_clear_it() {
         assert_eq!(reported(FLUSH, |at| Some(500 + (at + 1) % 2 * 50)), Vec::from_iter(60..300));
         assert_eq!(reported(FLUSH, |at| Some(500 - at / 100)), Vec::from_iter(60..300));
-        assert_eq!(reported(LOOKUP, |at| Some(1000 - at)), Vec::from_iter(10..300));
+        assert_eq!(reported(LOOKUP, |at| Some(1000 - at)), Vec::from_iter(7..300));
     }
 
     #[test]
