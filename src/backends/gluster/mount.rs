@@ -27,8 +27,9 @@ const PING_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a hang is reported before the mount may be replaced. Every probe must see it meanwhile.
 const HANG_REPORTED_FOR: Duration = Duration::from_secs(5);
 
-/// With any of these left out, an answer can be older than the last change by another client.
-const UNCACHED: [&str; 14] = [
+/// These switch every cache off. With any of them left out, a reply could be older than the last
+/// change by another client.
+const READER_OPTIONS: [&str; 14] = [
     "--attribute-timeout=0",
     "--entry-timeout=0",
     "--negative-timeout=0",
@@ -45,13 +46,15 @@ const UNCACHED: [&str; 14] = [
     "--xlator-option=*-nl-cache.pass-through=on",
 ];
 
-/// A negative ID marks a client as internal. `features.read-only` lets it write, and its locks hold
-/// up no deletion, which a brick would never resume if the client died. This one is also exempt from
-/// `server.root-squash`, and is not served last. With gsyncd's -1, files are not sharded.
-const INTERNAL: &str = "--client-pid=-4";
+/// A negative PID marks a client as one of GlusterFS's own, which `features.read-only` lets write.
+/// A brick also makes no deletion wait for such a client's lock. It would never resume that deletion
+/// if the client died. -4 in particular is exempt from `server.root-squash`, and does not get the
+/// lowest priority. With gsyncd's -1, files would not be sharded.
+const INTERNAL_CLIENT_PID: &str = "--client-pid=-4";
 
-/// Names and metadata may be cached for a second, but no content.
-const SOLE_WRITER: [&str; 5] = [
+/// Nobody else writes to a secondary, so names and metadata may be cached for a second. Content may
+/// not: a comparison must see what the bricks hold.
+const WRITER_OPTIONS: [&str; 5] = [
     "--fopen-keep-cache=off",
     "--use-readdirp=no",
     "--xlator-option=*-quick-read.max-file-size=0",
@@ -85,6 +88,7 @@ fn log_file(volume: &str) -> String {
     format!("/var/log/glusterfs/bricklog-{volume}.log")
 }
 
+/// Gives the client a mount namespace of its own, and has the kernel kill it when its parent ends.
 #[allow(unsafe_code)]
 fn isolate(command: &mut Command) {
     let parent = getpid();
@@ -111,21 +115,28 @@ impl Mount {
     /// Starts the client, and does not wait for it. It asks `servers` in turn for the volume.
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
         let mut command = Command::new("glusterfs");
-        command.args(["--no-daemon", "--acl", "--aux-gfid-mount", "--log-level=WARNING", INTERNAL]);
-        // Without the last two, the mount hides and refuses capabilities and labels. They also make it
-        // cache that no file has a label, unless an earlier option forbids that.
+        command.args([
+            "--no-daemon",
+            "--acl",
+            "--aux-gfid-mount",
+            "--log-level=WARNING",
+            INTERNAL_CLIENT_PID,
+        ]);
+        // Without `--capability` and `--selinux`, the mount hides and refuses those xattrs. With them,
+        // md-cache would remember that no file has a label, unless the option before them forbids it.
         command.args(["--xlator-option=*-md-cache.cache-selinux=off", "--capability", "--selinux"]);
         // After a remove-brick, a name can lie on a brick that it does not hash to, with no link to it.
+        // A lookup must then ask every brick, or it would miss the name.
         command.arg("--xlator-option=*-dht.lookup-optimize=off");
         command.arg("--xlator-option=*-dht.lookup-unhashed=on");
         command.args(servers.iter().map(|server| format!("--volfile-server={server}")));
         command
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);
         match access {
-            Access::Read => command.arg("--read-only").args(UNCACHED),
-            Access::Write => command.args(SOLE_WRITER),
+            Access::Read => command.arg("--read-only").args(READER_OPTIONS),
+            Access::Write => command.args(WRITER_OPTIONS),
         };
-        // In a group of its own, Ctrl-C does not end it before the work has stopped.
+        // Ctrl-C goes to the whole process group, and would end the mount before the last commit.
         command.arg(MOUNT_POINT).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         isolate(&mut command);
@@ -206,7 +217,7 @@ impl Mount {
         }
     }
 
-    /// One of the files in which the client describes itself.
+    /// A file under `.meta/graphs/active`, where the client describes its translators.
     pub fn graph_file(&self, name: &str) -> io::Result<Option<String>> {
         let path = format!(".meta/graphs/active/{name}");
         self.call(|| {

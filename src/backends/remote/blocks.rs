@@ -4,17 +4,18 @@ use std::cell::RefCell;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
-use super::wire::messages::{Chunk, Digests, Outline};
+use super::wire::messages::{BodyHeader, Chunk, Digests};
 use super::wire::protocol_error;
 use crate::backends::destinations::content::{Stretch, stretches};
 use crate::mirror::{Body, Content};
 
-/// Blocks lie at multiples of this, so what is moved within a file is sent again.
+/// Blocks start at multiples of this and are compared in place, so data that has moved within a
+/// file is sent again.
 pub(super) const BLOCK_BYTES: u64 = 64 << 10;
 /// How many blocks one answer covers, not counting holes.
 const DIGESTS_AT_ONCE: usize = 2048;
 
-/// A block that is not all a hole.
+/// A block that holds some data, and perhaps holes too.
 pub(super) struct Block {
     pub offset: u64,
     bytes: Vec<u8>,
@@ -51,7 +52,7 @@ impl Block {
         self.offset + self.bytes.len() as u64
     }
 
-    /// `None` for zeros, which equal a hole.
+    /// `None` for a block of zeros. The other side may have a hole there, which must compare equal.
     pub fn digest(&self) -> Option<[u8; 16]> {
         let is_zero = self.bytes.iter().all(|&byte| byte == 0);
         blake3::hash(&self.bytes).as_bytes().first_chunk().copied().filter(|_| !is_zero)
@@ -65,31 +66,31 @@ impl Block {
     }
 }
 
-impl Outline {
+impl BodyHeader {
     pub fn of(body: &Body) -> Self {
         match body {
-            Body::Directory => Outline::Directory,
-            Body::File { size, .. } => Outline::File { size: *size },
-            Body::Symlink(target) => Outline::Symlink(target.clone()),
-            Body::Special(device) => Outline::Special(*device),
+            Body::Directory => BodyHeader::Directory,
+            Body::File { size, .. } => BodyHeader::File { size: *size },
+            Body::Symlink(target) => BodyHeader::Symlink(target.clone()),
+            Body::Special(device) => BodyHeader::Special(*device),
         }
     }
 
     pub fn with(self, content: impl Content + 'static) -> Body {
         match self {
-            Outline::Directory => Body::Directory,
-            Outline::File { size } => {
+            BodyHeader::Directory => Body::Directory,
+            BodyHeader::File { size } => {
                 Body::File { size, version: None, content: Box::new(content) }
             }
-            Outline::Symlink(target) => Body::Symlink(target),
-            Outline::Special(device) => Body::Special(device),
+            BodyHeader::Symlink(target) => Body::Symlink(target),
+            BodyHeader::Special(device) => Body::Special(device),
         }
     }
 }
 
 impl Digests {
     pub fn of(body: &Body, within: Range<u64>) -> io::Result<Self> {
-        let mut digests = Digests { outline: Outline::of(body), blocks: vec![], end: within.end };
+        let mut digests = Digests { header: BodyHeader::of(body), blocks: vec![], end: within.end };
         let Body::File { size, content, .. } = body else { return Ok(digests) };
         let mut from = within.start;
         for _ in 0..DIGESTS_AT_ONCE {
@@ -108,8 +109,8 @@ impl Digests {
     }
 }
 
-/// Whole blocks that cover `ranges`, none twice.
-pub(super) fn widened(ranges: &[Range<u64>], size: u64) -> Vec<Range<u64>> {
+/// `ranges`, which are in order, widened to whole blocks and merged where they then touch.
+pub(super) fn block_aligned(ranges: &[Range<u64>], size: u64) -> Vec<Range<u64>> {
     let mut wide: Vec<Range<u64>> = Vec::new();
     for range in ranges {
         let start = range.start - range.start % BLOCK_BYTES;
@@ -123,18 +124,18 @@ pub(super) fn widened(ranges: &[Range<u64>], size: u64) -> Vec<Range<u64>> {
 }
 
 /// Content as it arrives. It can be read only once, from its start to its end.
-pub(super) struct Arriving {
+pub(super) struct IncomingContent {
     chunks: RefCell<std::iter::Peekable<Box<dyn Iterator<Item = Chunk> + Send>>>,
     basis: Option<Box<dyn Content>>,
 }
 
-impl Arriving {
+impl IncomingContent {
     pub fn new(chunks: Box<dyn Iterator<Item = Chunk> + Send>, basis: Option<Body>) -> Self {
         let basis = match basis {
             Some(Body::File { content, .. }) => Some(content),
             _ => None,
         };
-        Arriving { chunks: chunks.peekable().into(), basis }
+        IncomingContent { chunks: chunks.peekable().into(), basis }
     }
 
     /// Visits the first chunk that ends after `from`, with its range and any bytes of its own.
@@ -161,7 +162,7 @@ impl Arriving {
     }
 }
 
-impl Content for Arriving {
+impl Content for IncomingContent {
     fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
         self.with_chunk(from, |range, bytes| {
             let start = range.start.max(from);
@@ -195,7 +196,7 @@ impl Content for Arriving {
         Ok(length.unwrap_or(0))
     }
 
-    /// The sender confirms its source before each chunk.
+    /// The sender checks its source before each chunk, and sends `Chunk::Abort` if that fails.
     fn confirm(&self) -> io::Result<()> {
         Ok(())
     }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::blocks::{BLOCK_BYTES, Block, widened};
+use super::blocks::{BLOCK_BYTES, Block, block_aligned};
 use super::wire::messages::{
-    Chunk, Digests, MAX_STREAMS, Outline, Payload, Request, TreeCall, Upload,
+    BodyHeader, Chunk, Digests, MAX_STREAMS, Payload, Request, TreeCall, Upload,
 };
 use super::wire::{protocol_error, v1};
 use super::{Link, Ssh};
@@ -21,7 +21,7 @@ use crate::mirror::{
 };
 use crate::schema::Layout;
 
-/// Enough small files to keep a long link full.
+/// With this many small files in flight for each job, a link with a long round trip stays busy.
 const EXTRA_CALLS: usize = 127;
 
 /// A directory or a volume that `bricklog serve` writes to. After its link has broken, it must be
@@ -34,14 +34,15 @@ pub struct RemoteDestination {
 }
 
 /// The digests of a copy at the far end, fetched as they are needed.
-struct Basis<'a> {
+struct RemoteDigests<'a> {
     destination: &'a RemoteDestination,
     copy: (&'a Route, Stamp),
     page: Option<Digests>,
 }
 
-impl Basis<'_> {
-    /// Those from `within.start` on, or from before. That must not go backwards.
+impl RemoteDigests<'_> {
+    /// A page of digests that covers `within.start`. Only the last page is kept, and it is reused
+    /// unless it ends too early, so callers must go through the file in order.
     fn page(&mut self, within: Range<u64>) -> io::Result<&Digests> {
         let page = match self.page.take().filter(|page| page.end > within.start) {
             Some(page) => page,
@@ -58,11 +59,12 @@ impl Basis<'_> {
     }
 }
 
-/// Hands over the chunks of `within` for as long as `send` wants more.
+/// Passes the chunks of `within` to `send`, until that returns false. A block that `basis` has too
+/// is sent as `Chunk::Same`.
 fn cut_into_chunks(
     content: &dyn Content,
     within: &[Range<u64>],
-    mut basis: Option<Basis<'_>>,
+    mut basis: Option<RemoteDigests<'_>>,
     mut send: impl FnMut(Chunk) -> io::Result<bool>,
 ) -> io::Result<()> {
     for range in within {
@@ -120,15 +122,15 @@ impl RemoteDestination {
         copy: Option<(&Route, Stamp)>,
         call: impl FnOnce(Upload) -> TreeCall,
     ) -> io::Result<T> {
-        let (outline, mut chunks) = (Outline::of(body), Vec::new());
+        let (header, mut chunks) = (BodyHeader::of(body), Vec::new());
         match body {
             Body::File { size, content, .. } if *size > BLOCK_BYTES => {
-                let basis = copy.map(|copy| Basis { destination: self, copy, page: None });
+                let basis = copy.map(|copy| RemoteDigests { destination: self, copy, page: None });
                 // Waiting for a turn is no hang: each stream that has one is watched itself.
                 while self.streams.0.send_timeout((), TICK).is_err() {
                     progress();
                 }
-                let result = self.stream(call(Upload { outline, chunks: None }), |send| {
+                let result = self.stream(call(Upload { header, chunks: None }), |send| {
                     cut_into_chunks(&**content, within, basis, send)
                 });
                 self.streams.1.recv().ok();
@@ -140,7 +142,7 @@ impl RemoteDestination {
             })?,
             _ => {}
         }
-        self.call(call(Upload { outline, chunks: Some(chunks) }))
+        self.call(call(Upload { header, chunks: Some(chunks) }))
     }
 
     fn stream<T: Payload>(
@@ -150,7 +152,8 @@ impl RemoteDestination {
     ) -> io::Result<T> {
         let mut call = self.link.begin(&Request::Tree(call))?;
         let Err(error) = produce(&mut |chunk| call.send_chunk(chunk)) else { return call.finish() };
-        // The far end may already have had all that it needs.
+        // If the far end finished before it saw the abort, the call has taken effect, and must be
+        // reported as a success.
         call.send_chunk(Chunk::Abort).and_then(|_| call.finish()).or(Err(error))
     }
 }
@@ -193,8 +196,8 @@ impl Destination for RemoteDestination {
     }
 
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
-        let mut basis = Basis { destination: self, copy: (route, stamp), page: None };
-        if basis.page(0..body.size())?.outline != Outline::of(body) {
+        let mut basis = RemoteDigests { destination: self, copy: (route, stamp), page: None };
+        if basis.page(0..body.size())?.header != BodyHeader::of(body) {
             return Ok(false);
         }
         let Body::File { size, content, .. } = body else { return Ok(true) };
@@ -229,7 +232,8 @@ impl Destination for RemoteDestination {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
-        let (to, within) = (Layout::pack(&from.attributes), widened(within, from.body.size()));
+        let (to, within) =
+            (Layout::pack(&from.attributes), block_aligned(within, from.body.size()));
         self.upload(&from.body, &within, Some((route, stamp)), |upload| TreeCall::Rewrite {
             route: Layout::pack(route),
             stamp: Layout::pack(&stamp),

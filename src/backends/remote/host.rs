@@ -29,7 +29,7 @@ use crate::mirror::{Content, Kind, Node};
 use crate::schema::Layout;
 
 /// A log that had nothing new is not asked again before this.
-const REST: Duration = Duration::from_millis(100);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Nothing is flushed on a brick, so a call gets less time than one to a destination.
 static BRICK_CALL: Deadline = Deadline::new(300);
 
@@ -113,8 +113,8 @@ impl Brick for RemoteBrick {
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
         let position: v1::Position = self.call(BrickCall::Follow(Layout::pack(&position)))?;
         let (brick, position) = (self.clone(), position.unpack());
-        let (events, backlog, drained_at) = Default::default();
-        Ok(Box::new(RemoteLog { brick, position, events, backlog, drained_at }))
+        let (events, backlog, found_empty_at) = Default::default();
+        Ok(Box::new(RemoteLog { brick, position, events, backlog, found_empty_at }))
     }
 
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
@@ -132,7 +132,7 @@ struct RemoteFile {
     /// As it was when it was opened.
     size: u64,
     had_migration_mode: bool,
-    /// Where the last read began, and the data that it found.
+    /// The offset that was last asked for, and the offset and bytes of the data that came back.
     last: RefCell<Option<(u64, u64, ByteBuf)>>,
 }
 
@@ -170,7 +170,7 @@ impl Content for RemoteFile {
         read.unwrap_or(Ok(0))
     }
 
-    /// The far end confirms each read.
+    /// The far end checks its copy after each read, and fails the read if the copy has gone bad.
     fn confirm(&self) -> io::Result<()> {
         Ok(())
     }
@@ -182,15 +182,17 @@ struct RemoteLog {
     events: VecDeque<(Event, Position)>,
     backlog: Backlog,
     /// When it last had nothing new.
-    drained_at: Option<Instant>,
+    found_empty_at: Option<Instant>,
 }
 
 impl Live for RemoteLog {
     fn refresh(&mut self) -> Result<(), JournalError> {
-        if self.events.is_empty() && self.drained_at.is_none_or(|at| at.elapsed() >= REST) {
+        if self.events.is_empty()
+            && self.found_empty_at.is_none_or(|at| at.elapsed() >= IDLE_POLL_INTERVAL)
+        {
             let Events { events, backlog } =
                 self.brick.call(BrickCall::Events).map_err(JournalError::at(&self.brick.name))?;
-            self.drained_at = events.is_empty().then(Instant::now);
+            self.found_empty_at = events.is_empty().then(Instant::now);
             self.events =
                 events.into_iter().map(|(event, after)| (event, after.unpack())).collect();
             self.backlog = backlog.unpack();

@@ -1,4 +1,5 @@
-//! The near end of a connection: many calls at once over one ssh. Once broken, it stays so.
+//! The near end of a connection: many calls at once over one ssh. A link that has failed is
+//! never reconnected: its owner opens a new one.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::num::NonZeroU64;
@@ -12,9 +13,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select};
 use hashbrown::HashMap;
 
 use super::Ssh;
-use super::wire::frames::{self, Inbox, Watched};
+use super::wire::frames::{self, MessageReader, SilenceTimeout};
 use super::wire::messages::{
-    Chunk, Fault, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Payload, Reply, Request,
+    Chunk, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Payload, RemoteError, Reply, Request,
 };
 use super::wire::protocol_error;
 use crate::backends::Login;
@@ -24,14 +25,14 @@ use crate::format::Escaped;
 
 const QUEUED_MESSAGES: usize = 128;
 const KEPT_ERROR_LINES: usize = 20;
-/// How long ssh gets to end by itself, and to say why.
-const PARTING: Duration = Duration::from_millis(500);
+/// How long ssh gets to exit by itself, and to print why, before it is killed.
+const SSH_EXIT_GRACE: Duration = Duration::from_millis(500);
 /// The heartbeat goes on while the far end's disk hangs, so each call has a deadline too. It is
 /// longer than that of a mount at the far end, whose error says more.
 static CALL: Deadline = Deadline::new(900);
 
 pub(in crate::backends) struct Link {
-    outbox: Sender<Vec<u8>>,
+    outgoing: Sender<Vec<u8>>,
     shared: Arc<Shared>,
     next_number: AtomicU64,
     deadline: &'static Deadline,
@@ -81,10 +82,10 @@ impl<'a> Wait<'a> {
 
     /// Counts another second, and ends the link once the deadline has passed.
     fn tick(&mut self) {
-        let Link { outbox, shared, deadline, .. } = self.link;
+        let Link { outgoing, shared, deadline, .. } = self.link;
         let writes = shared.writes.load(Ordering::Relaxed);
         // On a slow or throttled link, a request can queue for long behind other files' content.
-        if std::mem::replace(&mut self.seen_writes, writes) != writes && !outbox.is_empty() {
+        if std::mem::replace(&mut self.seen_writes, writes) != writes && !outgoing.is_empty() {
             return progress();
         }
         self.seconds += 1;
@@ -115,10 +116,10 @@ impl Shared {
         }
     }
 
-    fn hand_out_replies(&self, input: impl Read) -> io::Result<()> {
-        let mut inbox = Inbox::open(input, MAX_REPLY_BYTES)?;
-        self.version.store(inbox.version, Ordering::SeqCst);
-        while let Some((number, reply)) = inbox.receive::<(u64, Reply)>()? {
+    fn dispatch_replies(&self, input: impl Read) -> io::Result<()> {
+        let mut reader = MessageReader::open(input, MAX_REPLY_BYTES)?;
+        self.version.store(reader.version, Ordering::SeqCst);
+        while let Some((number, reply)) = reader.receive::<(u64, Reply)>()? {
             let caller = self.calls().as_mut().ok().and_then(|calls| calls.remove(&number));
             caller.map(|caller| caller.send(reply));
         }
@@ -129,7 +130,7 @@ impl Shared {
         let (mut ssh, began) =
             (self.ssh.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         let Some(ssh) = &mut *ssh else { return };
-        while matches!(ssh.try_wait(), Ok(None)) && began.elapsed() < PARTING {
+        while matches!(ssh.try_wait(), Ok(None)) && began.elapsed() < SSH_EXIT_GRACE {
             std::thread::sleep(Duration::from_millis(2));
         }
         ssh.kill().and_then(|()| ssh.wait()).ok();
@@ -138,12 +139,12 @@ impl Shared {
 
 /// The last lines, which is where ssh and the far shell say what went wrong. ssh's warnings about a
 /// changed host key or an unprotected private key come many lines before its last.
-fn last_words(errors: impl Read) -> String {
+fn last_error_lines(errors: impl Read) -> String {
     let (mut errors, mut lines) = (BufReader::new(errors), Vec::<String>::new());
     let mut line = Vec::new();
     while errors.by_ref().take(500).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
         lines.drain(..lines.len().saturating_sub(KEPT_ERROR_LINES - 1));
-        // ssh frames a warning with these.
+        // ssh draws a box of `@` around a warning.
         let text = Escaped(line.trim_ascii()).to_string();
         lines.extend(
             Some(text.trim_matches(['@', ' ']).into()).filter(|it: &String| !it.is_empty()),
@@ -172,7 +173,8 @@ impl Link {
         Link::over(login.host(), Some(child), (input, output, errors), bytes_per_second)
     }
 
-    /// Speaks through the far end's standard input, output and error, which `child` carries.
+    /// A link over these pipes to the far end's standard input, output and error. `child` is the ssh
+    /// behind them, which is ended with the link.
     pub(super) fn over(
         host: &str,
         child: Option<Child>,
@@ -191,20 +193,23 @@ impl Link {
             version: 1.into(),
             writes: 0.into(),
         });
-        let ((outbox, messages), (said, words)) = (bounded(QUEUED_MESSAGES), bounded(1));
+        let ((outgoing, messages), (stderr_done, stderr_text)) =
+            (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;
         let input = Counted(input, shared.clone());
         thread().spawn(move || frames::send_all(input, &messages, bytes_per_second))?;
-        thread().spawn(move || said.send(last_words(errors)))?;
+        thread().spawn(move || stderr_done.send(last_error_lines(errors)))?;
         let reader = shared.clone();
         thread().spawn(move || {
-            let Err(error) = reader.hand_out_replies(Watched(output)) else { return };
+            let Err(error) = reader.dispatch_replies(SilenceTimeout(output)) else { return };
             reader.end_ssh();
-            let words = words.recv_timeout(PARTING).ok().filter(|words| !words.is_empty());
-            let is_explained = error.kind() == io::ErrorKind::TimedOut;
-            reader.fail(words.filter(|_| !is_explained).unwrap_or(error.to_string()));
+            let stderr =
+                stderr_text.recv_timeout(SSH_EXIT_GRACE).ok().filter(|text| !text.is_empty());
+            // After a silence, whatever ssh has printed is old, and is not the reason.
+            let is_timeout = error.kind() == io::ErrorKind::TimedOut;
+            reader.fail(stderr.filter(|_| !is_timeout).unwrap_or(error.to_string()));
         })?;
-        Ok(Link { outbox, shared, next_number: 0.into(), deadline: &CALL })
+        Ok(Link { outgoing, shared, next_number: 0.into(), deadline: &CALL })
     }
 
     pub(super) fn with_deadline(mut self, deadline: &'static Deadline) -> Self {
@@ -235,7 +240,7 @@ impl Link {
 }
 
 impl Call<'_> {
-    /// Returns the answer instead, if that comes first.
+    /// Queues `request`. If the call is answered while the queue is full, it returns that reply.
     fn send(&self, request: &Request) -> io::Result<Option<Reply>> {
         let message = postcard::to_stdvec(&(self.number, request)).map_err(io::Error::other)?;
         if message.len() > MAX_REQUEST_BYTES {
@@ -244,7 +249,7 @@ impl Call<'_> {
         let mut wait = Wait::on(self.link);
         loop {
             select! {
-                send(self.link.outbox, message) -> sent => return match sent {
+                send(self.link.outgoing, message) -> sent => return match sent {
                     Ok(()) => Ok(None),
                     // The pipe has closed, and the thread that reads replies is about to learn why.
                     Err(_) => self.receive().map(Some),
@@ -268,7 +273,8 @@ impl Call<'_> {
         }
     }
 
-    /// Returns whether more is wanted. A call can fail, or have all it needs, before the last.
+    /// Returns whether to send more. The far end can reply before the last chunk, because it has
+    /// failed or has all that it needs. That reply is kept for [`finish`](Self::finish).
     pub fn send_chunk(&mut self, chunk: Chunk) -> io::Result<bool> {
         let Some(reply) = self.send(&Request::Chunk(chunk))? else { return Ok(true) };
         let (answer, waiting) = bounded(1);
@@ -281,14 +287,17 @@ impl Call<'_> {
         let say = |text: String| format!("{}: {}", self.link.shared.host, sanitized(&text));
         match self.receive()? {
             Ok(bytes) => postcard::from_bytes(&bytes).map_err(protocol_error),
-            Err(Fault::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
-            Err(Fault::Raced(why)) => Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why))),
-            Err(Fault::Other(why)) => Err(io::Error::other(say(why))),
+            Err(RemoteError::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
+            Err(RemoteError::Raced(why)) => {
+                Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why)))
+            }
+            Err(RemoteError::Other(why)) => Err(io::Error::other(say(why))),
         }
     }
 }
 
-/// The other side has escaped its names, but is not trusted with a terminal.
+/// Text from the far end is printed here. A sound far end has escaped its file names, but a hostile
+/// one could send control characters to the operator's terminal.
 pub(super) fn sanitized(text: &str) -> String {
     text.chars().take(2000).map(|it| if Escaped::is_hidden(it) { '?' } else { it }).collect()
 }
@@ -302,7 +311,7 @@ impl Drop for Call<'_> {
 impl Drop for Link {
     /// Closing its input lets the far end release the mirror before another link asks for it.
     fn drop(&mut self) {
-        self.outbox = bounded(0).0;
+        self.outgoing = bounded(0).0;
         self.shared.end_ssh();
     }
 }

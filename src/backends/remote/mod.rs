@@ -1,4 +1,6 @@
 //! Destinations and bricks on other hosts, and `bricklog serve`, which is their far end.
+//!
+//! The *near end* is the worker. A *link* is one ssh connection between the two.
 
 mod blocks;
 #[cfg(test)]

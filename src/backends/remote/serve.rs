@@ -8,9 +8,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use hashbrown::HashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::blocks::Arriving;
+use super::blocks::IncomingContent;
 use super::serve_bricks::ServedBricks;
-use super::wire::frames::{self, Inbox, Watched};
+use super::wire::frames::{self, MessageReader, SilenceTimeout};
 use super::wire::messages::{
     Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Payload, Reply, Request, TreeCall, Upload,
 };
@@ -85,7 +85,7 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
         (Request::OpenDirectory(path), Allowed::Anything | Allowed::Directory(_)) => {
             Served::Tree(Box::new(open_directory(path.as_ref(), allowed)?))
         }
-        // The host in the name is not the caller's to choose.
+        // A host in the name is ignored, or a caller could make us mount from any server.
         (Request::OpenVolume(name), Allowed::Anything) => {
             Served::Tree(Box::new(GlusterDestination::open(&volume_name(&name)?.on_this_host())?))
         }
@@ -123,15 +123,20 @@ fn attributes_to_set(
     Ok(to)
 }
 
-/// What a worker that speaks `version` is told of these attributes.
+/// Leaves out the `security.*` xattrs for a worker of version 1, which does not expect them.
 pub(super) fn limit_to_version(attributes: &mut Attributes, version: u32) {
     attributes.xattrs.retain(|name, _| version >= 2 || !is_security_xattr(name));
 }
 
-fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>, version: u32) -> Reply {
-    let arriving = |upload: Upload, basis| {
+fn answer_tree_call(
+    tree: &dyn Readable,
+    call: TreeCall,
+    stream: Option<Chunks>,
+    version: u32,
+) -> Reply {
+    let incoming = |upload: Upload, basis| {
         let inline = || Box::new(upload.chunks.into_iter().flatten()) as Chunks;
-        upload.outline.with(Arriving::new(stream.unwrap_or_else(inline), basis))
+        upload.header.with(IncomingContent::new(stream.unwrap_or_else(inline), basis))
     };
     match call {
         TreeCall::Tenancy => packed::<v1::Tenancy>(tree.tenancy()),
@@ -151,7 +156,7 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>, versio
         TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload } => {
             let basis =
                 basis.unpack().map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
-            let (body, attributes) = (arriving(upload, basis), attributes.unpack());
+            let (body, attributes) = (incoming(upload, basis), attributes.unpack());
             let bare = NewInode::bare(gfid, mode, &body);
             let new = NewInode { attributes: attributes.as_ref(), is_unheld, ..bare };
             packed::<v1::Stamp>(tree.make(&route.unpack(), new))
@@ -160,7 +165,7 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>, versio
             let (route, stamp) = (route, stamp).unpack();
             let attributes = attributes_to_set(tree, &route, to, version)?;
             let basis = upload.chunks.is_none().then(|| tree.read(&route, stamp)).transpose()?;
-            let from = Inode { attributes, body: arriving(upload, basis) };
+            let from = Inode { attributes, body: incoming(upload, basis) };
             encoded(tree.rewrite(&route, stamp, &from, &within))
         }
         TreeCall::SetAttributes(route, stamp, to) => {
@@ -178,7 +183,9 @@ fn carry_out(tree: &dyn Readable, call: TreeCall, stream: Option<Chunks>, versio
 impl Served {
     fn answer(&self, request: Request, stream: Option<Chunks>, version: u32) -> Reply {
         match (self, request) {
-            (Served::Tree(tree), Request::Tree(call)) => carry_out(&**tree, call, stream, version),
+            (Served::Tree(tree), Request::Tree(call)) => {
+                answer_tree_call(&**tree, call, stream, version)
+            }
             (Served::Bricks(bricks), request) => bricks.answer(request, version),
             _ => Err(protocol_error("the call does not fit what is open").into()),
         }
@@ -205,16 +212,16 @@ fn is_streamed(request: &Request) -> bool {
     )
 }
 
-fn take_calls(
+fn answer_requests(
     input: impl Read,
-    outbox: &Sender<Vec<u8>>,
+    outgoing: &Sender<Vec<u8>>,
     open: impl FnOnce(Request) -> io::Result<Served>,
 ) -> io::Result<()> {
     let reply = |number: u64, reply: Reply| {
-        postcard::to_stdvec(&(number, reply)).ok().and_then(|message| outbox.send(message).ok());
+        postcard::to_stdvec(&(number, reply)).ok().and_then(|message| outgoing.send(message).ok());
     };
-    let mut inbox = Inbox::open(input, MAX_REQUEST_BYTES)?;
-    let Some((number, first)) = inbox.receive()? else { return Ok(()) };
+    let mut reader = MessageReader::open(input, MAX_REQUEST_BYTES)?;
+    let Some((number, first)) = reader.receive()? else { return Ok(()) };
     let served = match open(first) {
         Ok(served) => served,
         Err(error) => {
@@ -226,7 +233,7 @@ fn take_calls(
         Served::Tree(tree) => reply(number, packed::<v1::Properties>(Ok(tree.properties()))),
         Served::Bricks(_) => reply(number, encoded(Ok(()))),
     }
-    let (served, reply, version) = (&served, &reply, inbox.version);
+    let (served, reply, version) = (&served, &reply, reader.version);
     std::thread::scope(|scope| {
         let (queue, calls) = bounded(QUEUED_CALLS);
         for calls in std::iter::repeat_n::<Receiver<(u64, Request)>>(calls, WORKERS) {
@@ -235,10 +242,11 @@ fn take_calls(
             };
             std::thread::Builder::new().spawn_scoped(scope, work)?;
         }
-        // Each has a thread of its own, or its chunks could block the calls that it waits behind.
+        // Each streamed file gets a thread of its own. If its call waited in the queue, its chunks
+        // would fill their channel and block this loop, and with it the chunks of earlier calls.
         let mut streams: HashMap<u64, Sender<Chunk>> = HashMap::new();
         let (ended, endings) = crossbeam_channel::unbounded();
-        while let Some((number, request)) = inbox.receive()? {
+        while let Some((number, request)) = reader.receive()? {
             endings.try_iter().for_each(|ended: u64| drop(streams.remove(&ended)));
             if let Request::Chunk(chunk) = request {
                 streams.get(&number).map(|stream| stream.send(chunk));
@@ -271,12 +279,12 @@ pub(super) fn serve_with(
     output: impl Write + Send,
     open: impl FnOnce(Request) -> io::Result<Served>,
 ) -> io::Result<()> {
-    let (outbox, messages) = bounded(QUEUED_CALLS);
+    let (outgoing, messages) = bounded(QUEUED_CALLS);
     std::thread::scope(|scope| {
-        let outbox = outbox;
+        let outgoing = outgoing;
         std::thread::Builder::new()
             .spawn_scoped(scope, move || frames::send_all(output, &messages, None))?;
-        take_calls(input, &outbox, open)
+        answer_requests(input, &outgoing, open)
     })
 }
 
@@ -294,9 +302,9 @@ fn exit_after_hangup() {
 /// Serves standard input and output, and ends the process if the other end falls silent. Its
 /// output may then be blocked for good, and the mirror must be free for the next connection.
 pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
-    struct Fatal<R>(R);
+    struct ExitOnTimeout<R>(R);
 
-    impl<R: Read> Read for Fatal<R> {
+    impl<R: Read> Read for ExitOnTimeout<R> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             match self.0.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => std::process::exit(1),
@@ -307,5 +315,5 @@ pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
 
     std::thread::Builder::new().spawn(exit_after_hangup)?;
     let output = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
-    serve(Fatal(Watched(io::stdin())), output, allowed)
+    serve(ExitOnTimeout(SilenceTimeout(io::stdin())), output, allowed)
 }

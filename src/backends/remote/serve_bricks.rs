@@ -22,7 +22,7 @@ use crate::schema::Layout;
 
 const READ_BYTES: u64 = 1 << 20;
 const EVENT_BYTES: usize = 2 << 20;
-/// What an event costs besides its bytes.
+/// Counted for each event, so that a run of empty ones cannot make a reply of any size.
 const EVENT_OVERHEAD_BYTES: usize = 128;
 
 /// What this host has of a volume.
@@ -36,12 +36,12 @@ pub(super) trait LocalVolume: Send + Sync {
 }
 
 /// A volume in this host's glusterd.
-struct Known {
+struct GlusterdVolume {
     name: String,
     store: Mutex<Store>,
 }
 
-impl LocalVolume for Known {
+impl LocalVolume for GlusterdVolume {
     fn describe(&self) -> io::Result<Description> {
         self.store.lock().unwrap_or_else(PoisonError::into_inner).describe()
     }
@@ -77,7 +77,7 @@ impl ServedBricks {
     pub fn open(volume: &str, sets_marks: bool) -> io::Result<Self> {
         let name: VolumeName = volume.parse().map_err(io::Error::other)?;
         let (name, store) = (name.volume().into(), Store::open(name.volume())?.into());
-        Ok(ServedBricks::of(Known { name, store }, sets_marks))
+        Ok(ServedBricks::of(GlusterdVolume { name, store }, sets_marks))
     }
 
     pub fn of(volume: impl LocalVolume + 'static, sets_marks: bool) -> Self {
@@ -119,7 +119,7 @@ impl ServedBricks {
             }
             BrickCall::Trace(gfid) => packed::<Option<v1::Trace>>(disk.trace(gfid)),
             BrickCall::Open(node) => {
-                opened(disk.open(node.unpack())?.map(|copy| copy.facts), version)
+                reply_to_open(disk.open(node.unpack())?.map(|copy| copy.facts), version)
             }
             BrickCall::Read { node, from, had_migration_mode } => {
                 encoded(read(disk, node.unpack(), from, had_migration_mode))
@@ -146,13 +146,14 @@ impl ServedBricks {
     }
 }
 
-fn opened(facts: Option<Facts>, version: u32) -> Reply {
+fn reply_to_open(facts: Option<Facts>, version: u32) -> Reply {
     if version >= 2 {
         return packed::<Option<v2::Facts>>(Ok(facts));
     }
     packed::<Option<v1::Facts>>(Ok(facts.map(|mut facts| {
         limit_to_version(&mut facts.attributes, version);
-        // Version 1 has no word for a bad copy, but its worker asks the mount about a dirty one.
+        // Version 1 cannot say that a copy is marked bad. Its worker does not read a dirty copy
+        // either, and asks the mount instead, so the copy is reported as dirty.
         Facts { is_dirty: facts.is_dirty || facts.is_bad, ..facts }
     })))
 }

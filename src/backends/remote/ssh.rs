@@ -43,7 +43,7 @@ impl Ssh {
                 false => command.args(["-o", option]),
             };
         }
-        // These are only defaults.
+        // These come last, so that the operator's own options override them.
         command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
         let (home, path) = match self.remote_command.strip_prefix("~/") {
             Some(path) => ("~/", path),
@@ -54,7 +54,7 @@ impl Ssh {
             login.host(),
             &format!("{home}'{}' serve", path.replace('\'', r"'\''")),
         ]);
-        // In a group of its own, Ctrl-C does not end it before the work has stopped.
+        // Ctrl-C goes to the whole process group, and would end ssh before the last commit.
         command.process_group(0);
         command
     }

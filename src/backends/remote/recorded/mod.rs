@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::serve::{Served, serve_with};
 use super::serve_bricks::ServedBricks;
-use super::wire::frames::Inbox;
+use super::wire::frames::MessageReader;
 use super::wire::messages::Request;
 use super::wire::{VERSION, v1};
 use super::{Host, Link, RemoteDestination};
@@ -29,10 +29,15 @@ use crate::schema::Layout;
 use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, attributes_in, gfid};
 
 /// The messages of one direction, in hex.
-type Heard = Arc<Mutex<Vec<String>>>;
+type Transcript = Arc<Mutex<Vec<String>>>;
 
 /// Passes one direction on, with `version` in its greeting, and knows the framing for itself.
-fn tap(from: impl Read, mut to: impl Write, version: u32, heard: &Heard) -> io::Result<()> {
+fn tap(
+    from: impl Read,
+    mut to: impl Write,
+    version: u32,
+    transcript: &Transcript,
+) -> io::Result<()> {
     let (mut from, mut greeting) = (BufReader::new(from), String::new());
     from.read_line(&mut greeting)?;
     let own = greeting.strip_prefix("bricklog protocol ").unwrap().strip_suffix('\n').unwrap();
@@ -45,7 +50,7 @@ fn tap(from: impl Read, mut to: impl Write, version: u32, heard: &Heard) -> io::
         let mut message = vec![0; u32::from_le_bytes(length) as usize];
         from.read_exact(&mut message)?;
         if !message.is_empty() {
-            heard.lock().unwrap().push(message.iter().map(|it| format!("{it:02x}")).collect());
+            transcript.lock().unwrap().push(message.iter().map(|it| format!("{it:02x}")).collect());
         }
         to.write_all(&[&length[..], &message].concat()).and_then(|()| to.flush())?;
     }
@@ -60,15 +65,16 @@ fn open(request: Request) -> io::Result<Served> {
 
 /// The requests and then the replies of one connection.
 fn record(title: &str, version: u32, talk: impl FnOnce(Link)) -> String {
-    let heard: [Heard; 2] = Default::default();
-    let [(requests_in, requests_out), (replies_in, replies_out)] = heard.clone().map(|heard| {
-        let ((from, input), (output, to)) = (io::pipe().unwrap(), io::pipe().unwrap());
-        std::thread::spawn(move || tap(from, to, version, &heard));
-        (input, output)
-    });
+    let transcript: [Transcript; 2] = Default::default();
+    let [(requests_in, requests_out), (replies_in, replies_out)] =
+        transcript.clone().map(|transcript| {
+            let ((from, input), (output, to)) = (io::pipe().unwrap(), io::pipe().unwrap());
+            std::thread::spawn(move || tap(from, to, version, &transcript));
+            (input, output)
+        });
     std::thread::spawn(move || serve_with(requests_out, replies_in, open));
     talk(Link::over("far", None, (requests_in, replies_out, io::empty()), None).unwrap());
-    let [requests, replies] = heard.map(|heard| heard.lock().unwrap().clone());
+    let [requests, replies] = transcript.map(|transcript| transcript.lock().unwrap().clone());
     format!("# {title}\n> {}\n< {}\n", requests.join("\n> "), replies.join("\n< "))
 }
 
@@ -202,7 +208,7 @@ fn no_version_passes_a_bad_copy_off_as_sound() {
 
 #[test]
 fn a_later_peer_is_spoken_to_in_the_highest_version_known() {
-    assert_eq!(Inbox::open(&b"bricklog protocol 99\n"[..], 100).unwrap().version, VERSION);
+    assert_eq!(MessageReader::open(&b"bricklog protocol 99\n"[..], 100).unwrap().version, VERSION);
 }
 
 #[test]
@@ -210,9 +216,9 @@ fn a_message_may_span_frames_and_follow_noise_and_heartbeats() {
     let frames = b"\0\0\0\0\x03\0\0\x80\x05ab\x03\0\0\0cde";
     let mut stream = b"Welcome\nbricklog protocol 1\n".to_vec();
     zstd::stream::copy_encode(&frames[..], &mut stream, 1).unwrap();
-    let mut inbox = Inbox::open(&stream[..], 100).unwrap();
-    assert_eq!(inbox.receive::<String>().unwrap().unwrap(), "abcde");
-    assert_eq!(inbox.receive::<String>().unwrap(), None);
+    let mut reader = MessageReader::open(&stream[..], 100).unwrap();
+    assert_eq!(reader.receive::<String>().unwrap().unwrap(), "abcde");
+    assert_eq!(reader.receive::<String>().unwrap(), None);
 }
 
 #[test]

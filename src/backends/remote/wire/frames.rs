@@ -17,19 +17,19 @@ use super::{VERSION, protocol_error};
 
 /// Each side names the highest version that it speaks, and the lower of the two is used.
 const GREETING: &str = "bricklog protocol ";
-/// A login script may print something first.
-const MAX_NOISE_BYTES: u64 = 64 << 10;
+/// How much a login script may print before the greeting.
+const MAX_BANNER_BYTES: u64 = 64 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;
-const GOES_ON: u32 = 1 << 31;
+const CONTINUED: u32 = 1 << 31;
 const COMPRESSION_LEVEL: i32 = 1;
 const MAX_WINDOW_BITS: u32 = 23;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 pub(crate) const SILENCE_SECONDS: i64 = 20;
 
 /// Fails once the other side has been silent for longer than its heartbeat allows.
-pub(crate) struct Watched<F>(pub F);
+pub(crate) struct SilenceTimeout<F>(pub F);
 
-impl<F: AsFd> Read for Watched<F> {
+impl<F: AsFd> Read for SilenceTimeout<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let timeout = Timespec { tv_sec: SILENCE_SECONDS, tv_nsec: 0 };
         let wait = || poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timeout));
@@ -41,18 +41,18 @@ impl<F: AsFd> Read for Watched<F> {
     }
 }
 
-pub(crate) struct Inbox<R> {
+pub(crate) struct MessageReader<R> {
     stream: zstd::Decoder<'static, BufReader<R>>,
     max_message_bytes: usize,
     /// The highest that both sides speak.
     pub version: u32,
 }
 
-impl<R: Read> Inbox<R> {
+impl<R: Read> MessageReader<R> {
     /// Waits for the greeting.
     pub fn open(input: R, max_message_bytes: usize) -> io::Result<Self> {
         let mut input = BufReader::with_capacity(128 << 10, input);
-        let mut lines = input.by_ref().take(MAX_NOISE_BYTES).split(b'\n');
+        let mut lines = input.by_ref().take(MAX_BANNER_BYTES).split(b'\n');
         let version = loop {
             let line =
                 lines.next().ok_or_else(|| io::Error::other("no bricklog has answered"))??;
@@ -64,7 +64,7 @@ impl<R: Read> Inbox<R> {
         let version = version.ok_or_else(|| protocol_error("its version is unknown"))?.min(VERSION);
         let mut stream = zstd::Decoder::with_buffer(input)?;
         stream.window_log_max(MAX_WINDOW_BITS)?;
-        Ok(Inbox { stream, max_message_bytes, version })
+        Ok(MessageReader { stream, max_message_bytes, version })
     }
 
     /// `None` once the other side has closed the pipe.
@@ -81,20 +81,20 @@ impl<R: Read> Inbox<R> {
             let mut header = [0; 4];
             self.stream.read_exact(&mut header)?;
             let (header, start) = (u32::from_le_bytes(header), message.len());
-            let length = (header & !GOES_ON) as usize;
+            let length = (header & !CONTINUED) as usize;
             if length > MAX_FRAME_BYTES || start + length > self.max_message_bytes {
                 return Err(protocol_error("a frame or a message is too long"));
             }
             message.resize(start + length, 0);
             self.stream.read_exact(&mut message[start..])?;
-            if header & GOES_ON == 0 && !message.is_empty() {
+            if header & CONTINUED == 0 && !message.is_empty() {
                 return Ok(message);
             }
         }
     }
 }
 
-/// Sends messages until nobody has any more. What is waiting goes out together.
+/// Sends messages until the channel closes. Those that are queued together share one flush.
 pub(crate) fn send_all(
     mut output: impl Write,
     messages: &Receiver<Vec<u8>>,
@@ -112,7 +112,7 @@ pub(crate) fn send_all(
             let mut rest = &message[..];
             loop {
                 let frame = rest.split_off(..rest.len().min(MAX_FRAME_BYTES)).unwrap_or_default();
-                let header = frame.len() as u32 | if rest.is_empty() { 0 } else { GOES_ON };
+                let header = frame.len() as u32 | if rest.is_empty() { 0 } else { CONTINUED };
                 stream.write_all(&header.to_le_bytes())?;
                 stream.write_all(frame)?;
                 if rest.is_empty() {
@@ -134,7 +134,8 @@ impl<W: Write> Write for Throttled<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(rate) = self.bytes_per_second else { return self.output.write(bytes) };
         std::thread::sleep(self.free_at.saturating_duration_since(Instant::now()));
-        // In slices, so that the other side keeps hearing something.
+        // A large write would be followed by a long sleep, which the other side would take for a
+        // dead link.
         let slice = (rate.get() / 20).clamp(1, bytes.len().max(1) as u64) as usize;
         let began = Instant::now();
         let length = self.output.write(&bytes[..slice.min(bytes.len())])?;

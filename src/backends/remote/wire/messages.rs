@@ -23,10 +23,10 @@ pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 /// How many files' content may be on its way at once.
 pub(crate) const MAX_STREAMS: usize = 64;
 
-/// Each says what its answer is, unless that is nothing.
+/// Each variant's comment names the [`Payload`] of its reply, unless that is `()`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// `Properties`. This or the next two must come first, and only once.
+    /// `Properties`. A connection starts with exactly one of the three `Open` requests.
     OpenDirectory(OsString),
     /// `Properties`, of the volume `[HOST:]NAME`.
     OpenVolume(String),
@@ -41,7 +41,7 @@ pub(crate) enum Request {
     FindGsyncd(String),
 }
 
-/// The calls of a `Destination`, with its answers.
+/// The methods of `Destination`. A reply holds what the method returns, unless noted.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum TreeCall {
     Tenancy,
@@ -76,7 +76,7 @@ pub(crate) enum TreeCall {
     Sync,
 }
 
-/// The calls of a `Brick`, with its answers.
+/// The methods of `Brick`. A reply holds what the method returns, unless noted.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum BrickCall {
     Probe,
@@ -84,7 +84,7 @@ pub(crate) enum BrickCall {
     Trace(Uuid),
     /// `Option<v2::Facts>`. In version 1, `Option<v1::Facts>`.
     Open(Node),
-    /// The next `Option<(u64, ByteBuf)>` that is not a hole, and its offset.
+    /// `Option<(u64, ByteBuf)>`: the offset and the bytes of the first data at or after `from`.
     Read {
         node: Node,
         from: u64,
@@ -102,9 +102,9 @@ pub(crate) enum BrickCall {
     MayBlame(Uuid),
 }
 
-/// A `Body`, but for a file's bytes.
+/// A `Body` without a file's content.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Outline {
+pub(crate) enum BodyHeader {
     Directory,
     File { size: u64 },
     Symlink(Vec<u8>),
@@ -113,8 +113,8 @@ pub(crate) enum Outline {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Upload {
-    pub outline: Outline,
-    /// All of the content, or `None` if it follows.
+    pub header: BodyHeader,
+    /// All of the content, or `None` if it follows in `Request::Chunk` messages.
     pub chunks: Option<Vec<Chunk>>,
 }
 
@@ -122,7 +122,7 @@ pub(crate) struct Upload {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Chunk {
     Data(u64, ByteBuf),
-    /// As it is in the older copy.
+    /// This range is unchanged, and is to be read from the older copy at the far end.
     Same(Range<u64>),
     End,
     /// The source has failed, and the call must too.
@@ -131,10 +131,10 @@ pub(crate) enum Chunk {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Digests {
-    pub outline: Outline,
+    pub header: BodyHeader,
     /// By their offsets. Blocks of zeros are left out.
     pub blocks: Vec<(u64, [u8; 16])>,
-    /// How far the list is complete.
+    /// `blocks` covers the file up to this offset. The rest takes another call.
     pub end: u64,
 }
 
@@ -170,21 +170,21 @@ impl Payload for Events {}
 impl Payload for Option<Piece> {}
 
 /// An encoded [`Payload`], or why the call has failed.
-pub(crate) type Reply = Result<ByteBuf, Fault>;
+pub(crate) type Reply = Result<ByteBuf, RemoteError>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Fault {
+pub(crate) enum RemoteError {
     Errno(i32),
     Raced(String),
     Other(String),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for RemoteError {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
-            Some(errno) => Fault::Errno(errno),
-            None if crate::mirror::is_raced(&error) => Fault::Raced(error.to_string()),
-            None => Fault::Other(error.to_string()),
+            Some(errno) => RemoteError::Errno(errno),
+            None if crate::mirror::is_raced(&error) => RemoteError::Raced(error.to_string()),
+            None => RemoteError::Other(error.to_string()),
         }
     }
 }
