@@ -170,6 +170,10 @@ scenarios! {
     nats_replicas_of_a_current_server_miss_no_event: "nats_replicas" "nats-server-current";
     servers_are_reached_over_tls_only_if_they_are_trusted: "tls" "";
     a_killed_mount_hangs_no_other_client: "killed_mount" "";
+    a_hung_disk_is_reported_and_sigterm_works: "hung_disk" "";
+    a_hung_mount_of_the_primary_is_replaced: "hung_mount" "primary";
+    a_hung_mount_of_a_secondary_is_replaced: "hung_mount" "gluster";
+    a_hung_mount_at_the_far_end_is_replaced: "hung_mount" "gluster+ssh";
     mishaps_on_replicas: "mishaps" "3 replica 3";
     mishaps_on_disperse: "mishaps" "3 disperse 3 redundancy 1";
     a_copy_marked_bad_is_never_read_on_replica_2: "bitrot" "2 replica 2";
