@@ -70,7 +70,8 @@ impl Verify {
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.stop = terminal::stop_on_signal()?;
         let mut lister = Lister::new();
-        let result = worker::verify(&settings, self.repair, &mut lister);
+        let verify = || worker::verify(&settings, self.repair, &mut lister);
+        let result = super::sync::unless_stop_hangs(&settings.stop, verify)?;
         lister.finish()?;
         unless_interrupted(result.map(|verified| {
             let (names, found) =

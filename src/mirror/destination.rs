@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -108,6 +109,13 @@ pub trait Destination: Send + Sync {
 
     /// Fails if the destination as a whole is out of reach.
     fn probe(&self) -> io::Result<()>;
+
+    /// Gives up its claim and opens the same place anew, for a worker that goes on after an outage.
+    /// `None` means that this one is claimed again instead. A destination that wraps another should
+    /// wrap what that one returns.
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Destination>>> {
+        Ok(None)
+    }
 
     /// Fails if nothing new can be written, as on a full disk.
     fn probe_space(&self) -> io::Result<()>;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -87,6 +88,12 @@ pub trait Source: Send + Sync {
     /// Fails, with the reason, while the volume as a whole cannot be trusted, and once its bricks
     /// are no longer those that [`replica_sets`](Self::replica_sets) last gave.
     fn probe(&self) -> io::Result<()>;
+
+    /// Opens the volume anew, for a worker that goes on after an outage. `None` means that this one
+    /// recovers by itself. A source that wraps another should wrap what that one returns.
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Source>>> {
+        Ok(None)
+    }
 
     /// A number that rises with each change to the volume's definition, as of the last probe.
     /// Without it, a brick that comes and goes between two probes is not noticed.

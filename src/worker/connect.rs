@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::error::SyncError;
 use super::settings::{Primary, Settings, resolve};
+use super::watchdog::Watchdog;
 use crate::backends::{Directory, GlusterSource, Opened, Pair, Target};
 use crate::events::Outlet;
 use crate::format::Escaped;
-use crate::mirror::{Ends, Source};
+use crate::mirror::{Ends, Halt, Source};
 
 /// Both ends of the work, opened.
 pub(super) enum Connection {
@@ -21,6 +22,44 @@ impl Connection {
     pub fn source(&self) -> &dyn Source {
         match self {
             Connection::Mirror(Ends { source, .. }, _) | Connection::Stream(source, _) => &**source,
+        }
+    }
+
+    /// Another handle on the ends that an embedding program has brought. Those have no pair.
+    pub fn share(&self) -> Self {
+        match self {
+            Connection::Mirror(ends, _) => Connection::Mirror(ends.clone(), None),
+            Connection::Stream(source, outlet) => {
+                Connection::Stream(source.clone(), outlet.clone())
+            }
+        }
+    }
+
+    /// Has each end open itself anew, if it must after an outage.
+    pub fn reopen(&mut self) -> Result<(), SyncError> {
+        let outage = |halt: Halt| SyncError::Outage(halt.to_string());
+        let (Connection::Mirror(Ends { source, .. }, _) | Connection::Stream(source, _)) = self;
+        if let Some(new) = source.reopen().map_err(Halt::Source).map_err(outage)? {
+            *source = new;
+        }
+        if let Connection::Mirror(Ends { destination, .. }, _) = self
+            && let Some(new) = destination.reopen().map_err(Halt::Destination).map_err(outage)?
+        {
+            *destination = new;
+        }
+        Ok(())
+    }
+
+    pub fn watched_by(self, watchdog: &Watchdog) -> Self {
+        match self {
+            Connection::Mirror(Ends { source, destination }, pair) => {
+                let (source, destination) =
+                    (watchdog.source(source), watchdog.destination(destination));
+                Connection::Mirror(Ends { source, destination }, pair)
+            }
+            Connection::Stream(source, outlet) => {
+                Connection::Stream(watchdog.source(source), watchdog.outlet(outlet))
+            }
         }
     }
 }

@@ -40,6 +40,7 @@ mod streaming;
 mod submit;
 mod v1;
 mod verify;
+mod watchdog;
 
 pub use error::SyncError;
 pub use folder::StateFolder;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::error::SyncError;
 use super::folder::{FAILURES, SNAPSHOT, StateFolder, encode};
@@ -24,8 +25,7 @@ const SHORT_LIST: usize = 64;
 pub(super) struct Reporter {
     folder: StateFolder,
     settings: Settings,
-    last: Snapshot,
-    is_written: bool,
+    file: Arc<Mutex<StatusFile>>,
     /// The revision of the parked items that is on disk, and the time before which it stays there.
     failures: Option<(u64, u64)>,
     /// When the rates were last taken, and each brick's records and bytes then.
@@ -33,17 +33,40 @@ pub(super) struct Reporter {
     rates: Vec<(f64, f64)>,
 }
 
+/// The watchdog writes it too, while the worker waits in a call.
+struct StatusFile {
+    folder: StateFolder,
+    last: Snapshot,
+    hang: Option<String>,
+    is_written: bool,
+}
+
+fn locked(file: &Mutex<StatusFile>) -> MutexGuard<'_, StatusFile> {
+    file.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Reporter {
     pub fn new(settings: &Settings) -> Self {
         let folder = StateFolder::new(&settings.state);
+        let last = folder.read(SNAPSHOT).ok().flatten().unwrap_or_default();
+        let file = StatusFile { folder: folder.clone(), last, hang: None, is_written: false };
         Reporter {
-            last: folder.read(SNAPSHOT).ok().flatten().unwrap_or_default(),
+            file: Arc::new(file.into()),
             folder,
             settings: settings.clone(),
-            is_written: false,
             failures: None,
             sampled: (settings.runtime.now_ms(), Vec::new()),
             rates: Vec::new(),
+        }
+    }
+
+    /// Shows a call that hangs as a reason for a pause, until it is given `None`.
+    pub fn hang_reporter(&self) -> impl FnMut(Option<String>) + use<> {
+        let file = self.file.clone();
+        move |hang| {
+            let file = &mut *locked(&file);
+            (file.hang, file.is_written) = (hang, false);
+            file.write(file.last.clone());
         }
     }
 
@@ -62,7 +85,8 @@ impl Reporter {
     pub fn pause(&mut self, why: &SyncError) {
         self.settings.counters.retries.add(1);
         let (paused, totals) = (Some(why.to_string()), self.totals());
-        self.write(Snapshot { paused, totals, ..self.last.clone() });
+        let file = &mut *locked(&self.file);
+        file.write(Snapshot { paused, totals, ..file.last.clone() });
     }
 
     /// The next report writes the list of parked items if it differs, however long it is.
@@ -74,6 +98,7 @@ impl Reporter {
         let (logs, pending, report) = (&session.logs, session.pending(), session.consumer.report());
         self.sample_rates(logs);
         self.write_failures(pending);
+        let mut file = locked(&self.file);
         let rollover_seconds = logs.source.log_settings().map(|it| it.rollover_seconds);
         let mut bricks = logs.bricks.iter().enumerate().map(|(at, progress)| {
             let rewound = report.rewinds_to.iter().find(|it| it.brick == progress.brick);
@@ -81,7 +106,7 @@ impl Reporter {
                 self.rates.get(at).copied().unwrap_or_default();
             let condition = logs.source.condition(progress.brick.as_ref());
             // The marks of a brick that is out of reach are still by its clock.
-            let mut before = self.last.sets.iter().flat_map(|(_, bricks)| bricks);
+            let mut before = file.last.sets.iter().flat_map(|(_, bricks)| bricks);
             let before =
                 before.find(|it| it.progress.brick == progress.brick && condition.outage.is_some());
             let is_early = logs.feed.mode == Mode::EarlyAndAgain;
@@ -121,7 +146,7 @@ impl Reporter {
             totals: self.totals(),
             sets: sets.collect(),
         };
-        self.write(snapshot);
+        file.write(snapshot);
     }
 
     /// A long list is written at most once a second, and more seldom the longer it is. Otherwise
@@ -154,7 +179,9 @@ impl Reporter {
             self.sampled = (now_ms, totals.collect());
         }
     }
+}
 
+impl StatusFile {
     fn write(&mut self, snapshot: Snapshot) {
         if self.is_written && snapshot == self.last {
             return;
@@ -162,7 +189,9 @@ impl Reporter {
         let write = || -> Result<(), StoreError> {
             let path = self.folder.path.join(SNAPSHOT.0);
             let file = File::options().create(true).write(true).truncate(false).open(path)?;
-            let mut bytes = encode::<v1::Snapshot>(&snapshot)?;
+            let reasons = [self.hang.clone(), snapshot.paused.clone()].into_iter().flatten();
+            let paused = reasons.reduce(|hang, earlier| format!("{hang}; before that: {earlier}"));
+            let mut bytes = encode::<v1::Snapshot>(&Snapshot { paused, ..snapshot.clone() })?;
             if !self.is_written {
                 bytes.resize(bytes.len().max(SNAPSHOT_BYTES), 0);
             }

@@ -14,6 +14,7 @@ use super::reporter::Reporter;
 use super::session::Session;
 use super::settings::{OwnEnds, Settings};
 use super::snapshot::Totals;
+use super::watchdog::Watchdog;
 use super::{mirroring, streaming};
 use crate::engine::Backoff;
 use crate::events::Outlet;
@@ -37,6 +38,7 @@ pub struct Worker {
     connect: Connect,
     session: Option<Session>,
     reporter: Reporter,
+    watchdog: Watchdog,
     /// The requests that the session has taken up and not yet finished.
     requests: Vec<PathBuf>,
     /// Last, so that the database is closed before another worker can start.
@@ -69,33 +71,33 @@ impl Worker {
 
     /// A worker between any source and destination. `settings.primary` and `settings.to` serve only
     /// as names, so [`verify`](super::verify) refuses its state, and a retry needs it to be running.
+    ///
+    /// After an outage it goes on with what [`Source::reopen`] and [`Destination::reopen`] return.
     pub fn between(
         settings: Settings,
         source: Arc<dyn Source>,
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
-        let ends = Ends { source, destination };
-        Worker::with_own_ends(settings, move || Connection::Mirror(ends.clone(), None))
+        Worker::with_own_ends(settings, Connection::Mirror(Ends { source, destination }, None))
     }
 
     /// A worker that publishes any source's events to any outlet. `settings.primary` and
     /// `settings.to` serve only as names.
+    ///
+    /// After an outage it goes on with what [`Source::reopen`] returns, and resumes the outlet.
     pub fn publishing(
         settings: Settings,
         source: Arc<dyn Source>,
         outlet: Arc<dyn Outlet>,
     ) -> Result<Self, SyncError> {
-        Worker::with_own_ends(settings, move || Connection::Stream(source.clone(), outlet.clone()))
+        Worker::with_own_ends(settings, Connection::Stream(source, outlet))
     }
 
-    fn with_own_ends(
-        mut settings: Settings,
-        connect: impl Fn() -> Connection + Send + 'static,
-    ) -> Result<Self, SyncError> {
-        let first = connect();
+    fn with_own_ends(mut settings: Settings, first: Connection) -> Result<Self, SyncError> {
         settings.own_ends = Some(OwnEnds { takes_events: matches!(first, Connection::Stream(..)) });
         settings.check_options()?;
-        Worker::start(settings, first, Box::new(move |_| Ok(connect())))
+        let mut latest = first.share();
+        Worker::start(settings, first, Box::new(move |_| latest.reopen().map(|()| latest.share())))
     }
 
     fn start(settings: Settings, first: Connection, connect: Connect) -> Result<Self, SyncError> {
@@ -105,6 +107,9 @@ impl Worker {
         };
         let (folder, volume) = (StateFolder::new(&settings.state), first.source().volume());
         let lock = folder.lock()?;
+        let reporter = Reporter::new(&settings);
+        let watchdog = Watchdog::start(reporter.hang_reporter()).map_err(SyncError::unfit)?;
+        let first = first.watched_by(&watchdog);
         // A new stream would begin when the outage ends, and not now.
         let may_wait = !settings.from_now || folder.snapshot().is_ok_and(|it| !it.sets.is_empty());
         let (session, outage) = match admitted.and_then(|()| open_session(first, &settings)) {
@@ -113,9 +118,17 @@ impl Worker {
             }
             session => (Some(session?), None),
         };
-        let (reporter, requests) = (Reporter::new(&settings), Vec::new());
-        let mut worker =
-            Worker { settings, folder, connect, session, reporter, requests, _lock: lock };
+        let requests = Vec::new();
+        let mut worker = Worker {
+            settings,
+            folder,
+            connect,
+            session,
+            reporter,
+            watchdog,
+            requests,
+            _lock: lock,
+        };
         match outage {
             Some(outage) => worker.reporter.pause(&outage),
             None => worker.with_session(|_| Ok(()))?,
@@ -133,7 +146,8 @@ impl Worker {
                 Some(session) => session,
                 None => {
                     self.reporter.hurry();
-                    open_session((self.connect)(&self.settings)?, &self.settings)?
+                    let connection = self.watchdog.connecting(|| (self.connect)(&self.settings))?;
+                    open_session(connection.watched_by(&self.watchdog), &self.settings)?
                 }
             };
             // An outage must not be taken for leave to start afresh.

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::backends::gluster::options::StoreFile;
@@ -20,7 +20,7 @@ use crate::mirror::LogSettings;
 const STORE: &str = "/var/lib/glusterd";
 
 /// A volume, as its host's glusterd has it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Description {
     pub shape: Shape,
     /// It rises with each change to the bricks or the options.
@@ -30,15 +30,13 @@ pub(crate) struct Description {
     /// Whether `features.ctime` is on, so that clients see the mtime in an xattr.
     pub has_client_times: bool,
     /// Whether bitrot detection is on. The protocol does not carry this from another host.
-    #[serde(skip)]
     pub has_bitrot: bool,
     /// Why it cannot be mirrored. Another host sends this as an error, in place of the description.
-    #[serde(skip)]
     pub obstacle: Option<String>,
 }
 
 /// Which bricks there are, and how they share the work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
     pub id: Uuid,
     /// One set after another, with any arbiter last in its set.
@@ -51,7 +49,7 @@ pub(crate) struct Shape {
 }
 
 /// A brick, as glusterd lists it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listed {
     pub host: String,
     pub path: OsString,
@@ -166,8 +164,9 @@ impl Store {
 pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
     let mut command = Command::new("gluster");
     command.args(["--mode=script", "--timeout=10", &format!("--remote-host={host}")]);
-    let output = command.args(["volume", "info", volume]).stdin(Stdio::null()).output().ok()?;
-    let text = String::from_utf8_lossy(&output.stdout);
+    command.args(["volume", "info", volume]).stdin(Stdio::null());
+    let output = super::subprocess::stdout_within(&mut command, Duration::from_secs(60)).ok()?;
+    let text = String::from_utf8_lossy(&output);
     text.lines().find_map(|line| line.strip_prefix("Volume ID: ")?.parse().ok())
 }
 

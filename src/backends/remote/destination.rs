@@ -2,63 +2,76 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use serde::de::DeserializeOwned;
 
-use super::blocks::{BLOCK_BYTES, Block, widened};
-use super::protocol::{Chunk, Digests, MAX_STREAMS, Outline, Request, TreeCall, Upload};
-use super::wire::broken;
+use super::blocks::{BLOCK_BYTES, Block, block_aligned};
+use super::wire::messages::{
+    BodyHeader, Chunk, Digests, MAX_STREAMS, Payload, Request, TreeCall, Upload,
+};
+use super::wire::{protocol_error, v1};
 use super::{Link, Ssh};
 use crate::backends::destinations::abilities;
 use crate::backends::{Login, VolumeName};
+use crate::calls::{TICK, progress};
 use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
     Properties, Route, Stamp, Tenancy,
 };
+use crate::schema::Layout;
 
-/// Enough small files to keep a long link full.
+/// With this many small files in flight for each job, a link with a long round trip stays busy.
 const EXTRA_CALLS: usize = 127;
 
 /// A directory or a volume that `bricklog serve` writes to. After its link has broken, it must be
-/// opened again.
+/// [opened again](Destination::reopen).
 pub struct RemoteDestination {
+    address: Option<(Ssh, Login, Place)>,
     link: Link,
     properties: Properties,
     /// Holds one token for each file that is being streamed.
     streams: (Sender<()>, Receiver<()>),
 }
 
+enum Place {
+    Directory(PathBuf),
+    Volume(VolumeName),
+}
+
 /// The digests of a copy at the far end, fetched as they are needed.
-struct Basis<'a> {
+struct RemoteDigests<'a> {
     destination: &'a RemoteDestination,
     copy: (&'a Route, Stamp),
     page: Option<Digests>,
 }
 
-impl Basis<'_> {
-    /// Those from `within.start` on, or from before. That must not go backwards.
+impl RemoteDigests<'_> {
+    /// A page of digests that covers `within.start`. Only the last page is kept, and it is reused
+    /// unless it ends too early, so callers must go through the file in order.
     fn page(&mut self, within: Range<u64>) -> io::Result<&Digests> {
         let page = match self.page.take().filter(|page| page.end > within.start) {
             Some(page) => page,
             None => {
                 let (route, stamp) = self.copy;
-                let call = TreeCall::Digests(route.clone(), stamp, within.clone());
+                let call =
+                    TreeCall::Digests(Layout::pack(route), Layout::pack(&stamp), within.clone());
                 let page = Some(self.destination.call::<Digests>(call)?);
                 let page = page.filter(|page| page.end > within.start || within.is_empty());
-                page.ok_or_else(|| broken("the digests make no progress"))?
+                page.ok_or_else(|| protocol_error("the digests make no progress"))?
             }
         };
         Ok(self.page.insert(page))
     }
 }
 
-/// Hands over the chunks of `within` for as long as `send` wants more.
+/// Passes the chunks of `within` to `send`, until that returns false. A block that `basis` has too
+/// is sent as `Chunk::Same`.
 fn cut_into_chunks(
     content: &dyn Content,
     within: &[Range<u64>],
-    mut basis: Option<Basis<'_>>,
+    mut basis: Option<RemoteDigests<'_>>,
     mut send: impl FnMut(Chunk) -> io::Result<bool>,
 ) -> io::Result<()> {
     for range in within {
@@ -86,41 +99,51 @@ fn cut_into_chunks(
 impl RemoteDestination {
     /// The directory at `path` on that host.
     pub fn directory(ssh: &Ssh, login: &Login, path: &Path) -> io::Result<Self> {
-        RemoteDestination::open(ssh, login, &Request::OpenDirectory(path.into()))
+        RemoteDestination::open(ssh, login, Place::Directory(path.into()))
     }
 
     /// The volume that that host's glusterd has.
     pub fn volume(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
-        RemoteDestination::open(ssh, login, &Request::OpenVolume(name.clone()))
+        RemoteDestination::open(ssh, login, Place::Volume(name.clone()))
     }
 
-    fn open(ssh: &Ssh, login: &Login, request: &Request) -> io::Result<Self> {
-        RemoteDestination::over(Link::open(ssh, login, ssh.bytes_per_second)?, request)
+    fn open(ssh: &Ssh, login: &Login, place: Place) -> io::Result<Self> {
+        let request = match &place {
+            Place::Directory(path) => Request::OpenDirectory(path.into()),
+            Place::Volume(name) => Request::OpenVolume(name.to_string()),
+        };
+        let opened =
+            RemoteDestination::over(Link::open(ssh, login, ssh.bytes_per_second)?, &request)?;
+        Ok(RemoteDestination { address: Some((ssh.clone(), login.clone(), place)), ..opened })
     }
 
     pub(super) fn over(link: Link, request: &Request) -> io::Result<Self> {
-        let properties = Properties { extra_calls: EXTRA_CALLS, ..link.call(request)? };
-        Ok(RemoteDestination { link, properties, streams: bounded(MAX_STREAMS) })
+        let far = link.call::<v1::Properties>(request)?.unpack();
+        let properties = Properties { extra_calls: EXTRA_CALLS, ..far };
+        Ok(RemoteDestination { address: None, link, properties, streams: bounded(MAX_STREAMS) })
     }
 
-    fn call<T: DeserializeOwned>(&self, call: TreeCall) -> io::Result<T> {
+    fn call<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
         self.link.call(&Request::Tree(call))
     }
 
     /// A small file goes with its call. A larger one follows it, less the blocks that `copy` has.
-    fn upload<T: DeserializeOwned>(
+    fn upload<T: Payload>(
         &self,
         body: &Body,
         within: &[Range<u64>],
         copy: Option<(&Route, Stamp)>,
         call: impl FnOnce(Upload) -> TreeCall,
     ) -> io::Result<T> {
-        let (outline, mut chunks) = (Outline::of(body), Vec::new());
+        let (header, mut chunks) = (BodyHeader::of(body), Vec::new());
         match body {
             Body::File { size, content, .. } if *size > BLOCK_BYTES => {
-                let basis = copy.map(|copy| Basis { destination: self, copy, page: None });
-                self.streams.0.send(()).ok();
-                let result = self.stream(call(Upload { outline, chunks: None }), |send| {
+                let basis = copy.map(|copy| RemoteDigests { destination: self, copy, page: None });
+                // Waiting for a turn is no hang: each stream that has one is watched itself.
+                while self.streams.0.send_timeout((), TICK).is_err() {
+                    progress();
+                }
+                let result = self.stream(call(Upload { header, chunks: None }), |send| {
                     cut_into_chunks(&**content, within, basis, send)
                 });
                 self.streams.1.recv().ok();
@@ -132,17 +155,18 @@ impl RemoteDestination {
             })?,
             _ => {}
         }
-        self.call(call(Upload { outline, chunks: Some(chunks) }))
+        self.call(call(Upload { header, chunks: Some(chunks) }))
     }
 
-    fn stream<T: DeserializeOwned>(
+    fn stream<T: Payload>(
         &self,
         call: TreeCall,
         produce: impl FnOnce(&mut dyn FnMut(Chunk) -> io::Result<bool>) -> io::Result<()>,
     ) -> io::Result<T> {
         let mut call = self.link.begin(&Request::Tree(call))?;
         let Err(error) = produce(&mut |chunk| call.send_chunk(chunk)) else { return call.finish() };
-        // The far end may already have had all that it needs.
+        // If the far end finished before it saw the abort, the call has taken effect, and must be
+        // reported as a success.
         call.send_chunk(Chunk::Abort).and_then(|_| call.finish()).or(Err(error))
     }
 }
@@ -152,12 +176,21 @@ impl Destination for RemoteDestination {
         self.properties
     }
 
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Destination>>> {
+        let Some((ssh, login, place)) = &self.address else { return Ok(None) };
+        self.link.close();
+        Ok(Some(Arc::new(match place {
+            Place::Directory(path) => RemoteDestination::directory(ssh, login, path)?,
+            Place::Volume(name) => RemoteDestination::volume(ssh, login, name)?,
+        })))
+    }
+
     fn tenancy(&self) -> io::Result<Tenancy> {
-        self.call(TreeCall::Tenancy)
+        self.call(TreeCall::Tenancy).map(v1::Tenancy::unpack)
     }
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
-        self.call(TreeCall::Claim(owner))
+        self.call(TreeCall::Claim(Layout::pack(&owner)))
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
@@ -173,20 +206,20 @@ impl Destination for RemoteDestination {
     }
 
     fn look(&self, route: &Route) -> io::Result<Option<Held>> {
-        self.call(TreeCall::Look(route.clone()))
+        self.call(TreeCall::Look(Layout::pack(route))).map(Option::<v1::Held>::unpack)
     }
 
     fn list(&self, route: &Route) -> io::Result<Vec<Vec<u8>>> {
-        self.call(TreeCall::List(route.clone()))
+        self.call(TreeCall::List(Layout::pack(route)))
     }
 
     fn attributes(&self, route: &Route) -> io::Result<Attributes> {
-        self.call(TreeCall::Attributes(route.clone()))
+        self.call(TreeCall::Attributes(Layout::pack(route))).map(v1::Attributes::unpack)
     }
 
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
-        let mut basis = Basis { destination: self, copy: (route, stamp), page: None };
-        if basis.page(0..body.size())?.outline != Outline::of(body) {
+        let mut basis = RemoteDigests { destination: self, copy: (route, stamp), page: None };
+        if basis.page(0..body.size())?.header != BodyHeader::of(body) {
             return Ok(false);
         }
         let Body::File { size, content, .. } = body else { return Ok(true) };
@@ -205,12 +238,13 @@ impl Destination for RemoteDestination {
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let NewInode { gfid, mode, body, attributes, basis, is_unheld } = new;
-        let (route, attributes) = (route.clone(), attributes.cloned());
+        let (route, attributes) = (Layout::pack(route), attributes.map(Layout::pack));
         let copy = basis.map(|(route, stamp)| (route, *stamp));
         self.upload(body, std::slice::from_ref(&(0..body.size())), copy, |upload| {
-            let basis = basis.filter(|_| upload.chunks.is_none()).cloned();
+            let basis = basis.filter(|_| upload.chunks.is_none()).map(Layout::pack);
             TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload }
         })
+        .map(v1::Stamp::unpack)
     }
 
     fn rewrite(
@@ -220,10 +254,11 @@ impl Destination for RemoteDestination {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
-        let (to, within) = (from.attributes.clone(), widened(within, from.body.size()));
+        let (to, within) =
+            (Layout::pack(&from.attributes), block_aligned(within, from.body.size()));
         self.upload(&from.body, &within, Some((route, stamp)), |upload| TreeCall::Rewrite {
-            route: route.clone(),
-            stamp,
+            route: Layout::pack(route),
+            stamp: Layout::pack(&stamp),
             to,
             within: within.clone(),
             upload,
@@ -231,19 +266,20 @@ impl Destination for RemoteDestination {
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
-        self.call(TreeCall::SetAttributes(route.clone(), stamp, to.clone()))
+        let (route, stamp) = (Layout::pack(route), Layout::pack(&stamp));
+        self.call(TreeCall::SetAttributes(route, stamp, Layout::pack(to)))
     }
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.call(TreeCall::Rename(from.clone(), to.clone()))
+        self.call(TreeCall::Rename(Layout::pack(from), Layout::pack(to)))
     }
 
     fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.call(TreeCall::Link(from.clone(), to.clone()))
+        self.call(TreeCall::Link(Layout::pack(from), Layout::pack(to)))
     }
 
     fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
-        self.call(TreeCall::Remove(route.clone(), kind))
+        self.call(TreeCall::Remove(Layout::pack(route), Layout::pack(&kind)))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -9,25 +9,29 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use super::link::sanitized;
-use super::protocol::{BrickCall, Cause, Event, Events, Request};
+use super::wire::messages::{BrickCall, Cause, Event, Events, Payload, Request};
+use super::wire::{v1, v2};
 use super::{Link, Ssh};
 use crate::backends::Login;
-use crate::backends::gluster::brick::{Brick, Copy, Facts, Inside, Places, Trace, Vitals, Want};
+use crate::backends::deadline::Deadline;
+use crate::backends::gluster::brick::{Brick, Copy, Inside, Places, Trace, Vitals, Want};
 use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
 use crate::format::brick::is_migration_mode;
 use crate::journal::{
-    Backlog, Gap, GapCause, JournalError, Live, Parcel, Piece, Position, TailEvent,
+    Backlog, Gap, GapCause, JournalError, Live, OwnedPiece, Piece, Position, TailEvent,
 };
 use crate::mirror::{Content, Kind, Node};
+use crate::schema::Layout;
 
 /// A log that had nothing new is not asked again before this.
-const REST: Duration = Duration::from_millis(100);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Nothing is flushed on a brick, so a call gets less time than one to a destination.
+static BRICK_CALL: Deadline = Deadline::new(300);
 
 /// One of a volume's hosts.
 #[derive(Clone)]
@@ -43,7 +47,7 @@ struct RemoteBrick {
 
 impl Host {
     pub fn connect(ssh: &Ssh, login: &Login, volume: &str) -> io::Result<Self> {
-        Host::over(Link::open(ssh, login, None)?, volume)
+        Host::over(Link::open(ssh, login, None)?.with_deadline(&BRICK_CALL), volume)
     }
 
     pub(super) fn over(link: Link, volume: &str) -> io::Result<Self> {
@@ -51,7 +55,7 @@ impl Host {
     }
 
     pub fn describe(&self) -> io::Result<Description> {
-        self.0.call(&Request::Describe)
+        self.0.call(&Request::Describe).map(v1::Description::unpack)
     }
 
     pub fn runs_gsyncd(&self, secondary: &str) -> io::Result<bool> {
@@ -65,7 +69,7 @@ impl Host {
 }
 
 impl RemoteBrick {
-    fn call<T: DeserializeOwned>(&self, call: BrickCall) -> io::Result<T> {
+    fn call<T: Payload>(&self, call: BrickCall) -> io::Result<T> {
         self.host.0.call(&Request::Brick(self.path.clone(), call))
     }
 }
@@ -76,23 +80,23 @@ impl Brick for RemoteBrick {
     }
 
     fn probe(&self) -> io::Result<Vitals> {
-        self.call(BrickCall::Probe)
+        self.call(BrickCall::Probe).map(v1::Vitals::unpack)
     }
 
     fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
-        self.call(BrickCall::LookIn(directory, places.into(), want.clone()))
+        let places = places.iter().map(Layout::pack).collect();
+        self.call(BrickCall::LookIn(directory, places, Layout::pack(want))).map(v1::Inside::unpack)
     }
 
     fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
-        self.call(BrickCall::Trace(gfid))
+        self.call(BrickCall::Trace(gfid)).map(Option::<v1::Trace>::unpack)
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        let facts: Option<Facts> = if self.is_outdated() {
-            self.call(BrickCall::Open(node))?
-        } else {
-            let reply: Option<(Facts, bool)> = self.call(BrickCall::Open(node))?;
-            reply.map(|(facts, is_bad)| Facts { is_bad, ..facts })
+        let call = BrickCall::Open(Layout::pack(&node));
+        let facts = match self.is_outdated() {
+            true => self.call::<Option<v1::Facts>>(call)?.unpack(),
+            false => self.call::<Option<v2::Facts>>(call)?.unpack(),
         };
         Ok(facts.map(|facts| {
             let (brick, mode) = (self.clone(), facts.attributes.mode);
@@ -107,9 +111,10 @@ impl Brick for RemoteBrick {
     }
 
     fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
-        let (brick, position) = (self.clone(), self.call(BrickCall::Follow(position))?);
-        let (events, backlog, drained_at) = Default::default();
-        Ok(Box::new(RemoteLog { brick, position, events, backlog, drained_at }))
+        let position: v1::Position = self.call(BrickCall::Follow(Layout::pack(&position)))?;
+        let (brick, position) = (self.clone(), position.unpack());
+        let (events, backlog, found_empty_at) = Default::default();
+        Ok(Box::new(RemoteLog { brick, position, events, backlog, found_empty_at }))
     }
 
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
@@ -127,7 +132,7 @@ struct RemoteFile {
     /// As it was when it was opened.
     size: u64,
     had_migration_mode: bool,
-    /// Where the last read began, and the data that it found.
+    /// The offset that was last asked for, and the offset and bytes of the data that came back.
     last: RefCell<Option<(u64, u64, ByteBuf)>>,
 }
 
@@ -143,7 +148,7 @@ impl RemoteFile {
             from < *asked || from >= at.saturating_add(bytes.len() as u64)
         });
         if last.is_none() && from < self.size {
-            let RemoteFile { node, had_migration_mode, .. } = *self;
+            let (node, had_migration_mode) = (Layout::pack(&self.node), self.had_migration_mode);
             let found: Option<(u64, ByteBuf)> =
                 self.brick.call(BrickCall::Read { node, from, had_migration_mode })?;
             *last = found.map(|(at, bytes)| (from, at.max(from), bytes));
@@ -165,7 +170,7 @@ impl Content for RemoteFile {
         read.unwrap_or(Ok(0))
     }
 
-    /// The far end confirms each read.
+    /// The far end checks its copy after each read, and fails the read if the copy has gone bad.
     fn confirm(&self) -> io::Result<()> {
         Ok(())
     }
@@ -177,16 +182,20 @@ struct RemoteLog {
     events: VecDeque<(Event, Position)>,
     backlog: Backlog,
     /// When it last had nothing new.
-    drained_at: Option<Instant>,
+    found_empty_at: Option<Instant>,
 }
 
 impl Live for RemoteLog {
     fn refresh(&mut self) -> Result<(), JournalError> {
-        if self.events.is_empty() && self.drained_at.is_none_or(|at| at.elapsed() >= REST) {
+        if self.events.is_empty()
+            && self.found_empty_at.is_none_or(|at| at.elapsed() >= IDLE_POLL_INTERVAL)
+        {
             let Events { events, backlog } =
                 self.brick.call(BrickCall::Events).map_err(JournalError::at(&self.brick.name))?;
-            self.drained_at = events.is_empty().then(Instant::now);
-            (self.events, self.backlog) = (events.into(), backlog);
+            self.found_empty_at = events.is_empty().then(Instant::now);
+            self.events =
+                events.into_iter().map(|(event, after)| (event, after.unpack())).collect();
+            self.backlog = backlog.unpack();
         }
         Ok(())
     }
@@ -201,7 +210,7 @@ impl Live for RemoteLog {
         let brick = self.brick.name.clone();
         self.position = position;
         Ok(Some(match event {
-            Event::Piece(parcel) => TailEvent::Piece(parcel.unpack(brick)),
+            Event::Piece(piece) => TailEvent::Piece(OwnedPiece::from(piece).into_piece(brick)),
             Event::Rolled => TailEvent::Rolled,
             Event::Gap { from, to, cause } => {
                 let cause = match cause {
@@ -219,9 +228,9 @@ impl Live for RemoteLog {
     }
 
     fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError> {
-        let parcel = self.brick.call::<Option<Parcel>>(BrickCall::LastClosed);
-        let parcel = parcel.map_err(JournalError::at(&self.brick.name))?;
-        Ok(parcel.map(|parcel| parcel.unpack(self.brick.name.clone())))
+        let piece = self.brick.call::<Option<v1::Piece>>(BrickCall::LastClosed);
+        let piece = piece.map_err(JournalError::at(&self.brick.name))?;
+        Ok(piece.map(|piece| OwnedPiece::from(piece).into_piece(self.brick.name.clone())))
     }
 
     fn backlog(&self) -> Backlog {

@@ -1,10 +1,13 @@
 //! Destinations and bricks on other hosts, and `bricklog serve`, which is their far end.
+//!
+//! The *near end* is the worker. A *link* is one ssh connection between the two.
 
 mod blocks;
+#[cfg(test)]
+mod deadline_tests;
 mod destination;
 mod host;
 mod link;
-mod protocol;
 #[cfg(test)]
 mod recorded;
 mod serve;

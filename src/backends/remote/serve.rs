@@ -2,26 +2,32 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use hashbrown::HashMap;
-use serde::Serialize;
+use rustix::event::{PollFd, PollFlags, poll};
 
-use super::blocks::Arriving;
-use super::protocol::{
-    Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Reply, Request, TreeCall, Upload,
-};
+use super::blocks::IncomingContent;
 use super::serve_bricks::ServedBricks;
-use super::wire::{self, Inbox, Watched, broken};
+use super::wire::frames::{self, MessageReader, SilenceTimeout};
+use super::wire::messages::{
+    Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Payload, Reply, Request, TreeCall, Upload,
+};
+use super::wire::{protocol_error, v1};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
+use crate::calls::{TICK, progress};
 use crate::mirror::xattr::{CAPABILITY, is_security_xattr};
-use crate::mirror::{Attributes, Inode, NewInode};
+use crate::mirror::{Attributes, Inode, NewInode, Route};
+use crate::schema::Layout;
 
 const WORKERS: usize = 16;
 const QUEUED_CALLS: usize = 64;
 const QUEUED_CHUNKS: usize = 8;
+/// How long the calls that are under way may go on once the worker has disconnected.
+const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 /// What the other end may ask for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,8 +55,17 @@ pub(super) enum Served {
 
 type Chunks = Box<dyn Iterator<Item = Chunk> + Send>;
 
-pub(super) fn encoded<T: Serialize>(result: io::Result<T>) -> Reply {
+pub(super) fn encoded<T: Payload>(result: io::Result<T>) -> Reply {
     Ok(postcard::to_stdvec(&result?).map_err(io::Error::other)?.into())
+}
+
+/// The reply that holds `result` in the layout `L`.
+pub(super) fn packed<L: Layout>(result: io::Result<L::Value>) -> Reply {
+    encoded(result.map(|value| L::pack(&value)))
+}
+
+fn volume_name(text: &str) -> io::Result<VolumeName> {
+    text.parse().map_err(protocol_error)
 }
 
 fn open_directory(path: &Path, allowed: &Allowed) -> io::Result<Directory> {
@@ -70,11 +85,13 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
         (Request::OpenDirectory(path), Allowed::Anything | Allowed::Directory(_)) => {
             Served::Tree(Box::new(open_directory(path.as_ref(), allowed)?))
         }
-        // The host in the name is not the caller's to choose.
+        // A host in the name is ignored, or a caller could make us mount from any server.
         (Request::OpenVolume(name), Allowed::Anything) => {
-            Served::Tree(Box::new(GlusterDestination::open(&name.on_this_host())?))
+            Served::Tree(Box::new(GlusterDestination::open(&volume_name(&name)?.on_this_host())?))
         }
-        (Request::OpenVolume(name), Allowed::Volume(only)) if name.volume() == only.volume() => {
+        (Request::OpenVolume(name), Allowed::Volume(only))
+            if volume_name(&name)?.volume() == only.volume() =>
+        {
             Served::Tree(Box::new(GlusterDestination::open(only)?))
         }
         (Request::OpenBricks(name), Allowed::Anything) => {
@@ -89,68 +106,76 @@ fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
     })
 }
 
-/// A worker of version 1 knows nothing of `security.*` xattrs, and must not remove them unawares.
-/// A capability is the exception: it must not outlive a change that the worker makes.
-fn keep_security_xattrs(tree: &dyn Readable, call: &mut TreeCall) -> io::Result<()> {
-    if let TreeCall::SetAttributes(route, _, to) | TreeCall::Rewrite { route, to, .. } = call {
+/// The attributes to set at `route`. A worker of version 1 knows nothing of `security.*` xattrs, and
+/// would remove them by leaving them out, so they are kept. A capability is the exception: it must
+/// not outlive a change that the worker makes.
+fn attributes_to_set(
+    tree: &dyn Readable,
+    route: &Route,
+    sent: v1::Attributes,
+    version: u32,
+) -> io::Result<Attributes> {
+    let mut to = sent.unpack();
+    if version < 2 {
         let held = tree.attributes(route)?.xattrs.into_iter();
         to.xattrs.extend(held.filter(|(name, _)| is_security_xattr(name) && name != CAPABILITY));
     }
-    Ok(())
+    Ok(to)
 }
 
-/// What a worker that speaks `version` is told of these attributes.
+/// Leaves out the `security.*` xattrs for a worker of version 1, which does not expect them.
 pub(super) fn limit_to_version(attributes: &mut Attributes, version: u32) {
     attributes.xattrs.retain(|name, _| version >= 2 || !is_security_xattr(name));
 }
 
-fn carry_out(
+fn answer_tree_call(
     tree: &dyn Readable,
-    mut call: TreeCall,
+    call: TreeCall,
     stream: Option<Chunks>,
     version: u32,
 ) -> Reply {
-    if version < 2 {
-        keep_security_xattrs(tree, &mut call)?;
-    }
-    let arriving = |upload: Upload, basis| {
+    let incoming = |upload: Upload, basis| {
         let inline = || Box::new(upload.chunks.into_iter().flatten()) as Chunks;
-        upload.outline.with(Arriving::new(stream.unwrap_or_else(inline), basis))
+        upload.header.with(IncomingContent::new(stream.unwrap_or_else(inline), basis))
     };
     match call {
-        TreeCall::Tenancy => encoded(tree.tenancy()),
-        TreeCall::Claim(owner) => encoded(tree.claim(owner)),
+        TreeCall::Tenancy => packed::<v1::Tenancy>(tree.tenancy()),
+        TreeCall::Claim(owner) => encoded(tree.claim(owner.unpack())),
         TreeCall::Probe => encoded(tree.probe()),
         TreeCall::ProbeSpace => encoded(tree.probe_space()),
-        TreeCall::Look(route) => encoded(tree.look(&route)),
-        TreeCall::List(route) => encoded(tree.list(&route)),
+        TreeCall::Look(route) => packed::<Option<v1::Held>>(tree.look(&route.unpack())),
+        TreeCall::List(route) => encoded(tree.list(&route.unpack())),
         TreeCall::Attributes(route) => {
-            let mut attributes = tree.attributes(&route)?;
+            let mut attributes = tree.attributes(&route.unpack())?;
             limit_to_version(&mut attributes, version);
-            encoded(Ok(attributes))
+            packed::<v1::Attributes>(Ok(attributes))
         }
         TreeCall::Digests(route, stamp, within) => {
-            encoded(Digests::of(&tree.read(&route, stamp)?, within))
+            encoded(Digests::of(&tree.read(&route.unpack(), stamp.unpack())?, within))
         }
         TreeCall::Make { route, gfid, mode, attributes, basis, is_unheld, upload } => {
-            let basis = basis.map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
-            let body = arriving(upload, basis);
-            let new = NewInode::bare(gfid, mode, &body);
-            encoded(
-                tree.make(&route, NewInode { attributes: attributes.as_ref(), is_unheld, ..new }),
-            )
+            let basis =
+                basis.unpack().map(|(route, stamp)| tree.read(&route, stamp)).transpose()?;
+            let (body, attributes) = (incoming(upload, basis), attributes.unpack());
+            let bare = NewInode::bare(gfid, mode, &body);
+            let new = NewInode { attributes: attributes.as_ref(), is_unheld, ..bare };
+            packed::<v1::Stamp>(tree.make(&route.unpack(), new))
         }
         TreeCall::Rewrite { route, stamp, to, within, upload } => {
+            let (route, stamp) = (route, stamp).unpack();
+            let attributes = attributes_to_set(tree, &route, to, version)?;
             let basis = upload.chunks.is_none().then(|| tree.read(&route, stamp)).transpose()?;
-            let from = Inode { attributes: to, body: arriving(upload, basis) };
+            let from = Inode { attributes, body: incoming(upload, basis) };
             encoded(tree.rewrite(&route, stamp, &from, &within))
         }
         TreeCall::SetAttributes(route, stamp, to) => {
+            let (route, stamp) = (route, stamp).unpack();
+            let to = attributes_to_set(tree, &route, to, version)?;
             encoded(tree.set_attributes(&route, stamp, &to))
         }
-        TreeCall::Rename(from, to) => encoded(tree.rename(&from, &to)),
-        TreeCall::Link(from, to) => encoded(tree.link(&from, &to)),
-        TreeCall::Remove(route, kind) => encoded(tree.remove(&route, kind)),
+        TreeCall::Rename(from, to) => encoded(tree.rename(&from.unpack(), &to.unpack())),
+        TreeCall::Link(from, to) => encoded(tree.link(&from.unpack(), &to.unpack())),
+        TreeCall::Remove(route, kind) => encoded(tree.remove(&route.unpack(), kind.unpack())),
         TreeCall::Sync => encoded(tree.sync()),
     }
 }
@@ -158,11 +183,25 @@ fn carry_out(
 impl Served {
     fn answer(&self, request: Request, stream: Option<Chunks>, version: u32) -> Reply {
         match (self, request) {
-            (Served::Tree(tree), Request::Tree(call)) => carry_out(&**tree, call, stream, version),
+            (Served::Tree(tree), Request::Tree(call)) => {
+                answer_tree_call(&**tree, call, stream, version)
+            }
             (Served::Bricks(bricks), request) => bricks.answer(request, version),
-            _ => Err(broken("the call does not fit what is open").into()),
+            _ => Err(protocol_error("the call does not fit what is open").into()),
         }
     }
+}
+
+/// The time spent waiting for the worker's next chunk does not count against a mount's deadline.
+fn chunks_from(stream: Receiver<Chunk>) -> Chunks {
+    Box::new(std::iter::from_fn(move || {
+        loop {
+            match stream.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => progress(),
+                chunk => return chunk.ok(),
+            }
+        }
+    }))
 }
 
 fn is_streamed(request: &Request) -> bool {
@@ -173,16 +212,16 @@ fn is_streamed(request: &Request) -> bool {
     )
 }
 
-fn take_calls(
+fn answer_requests(
     input: impl Read,
-    outbox: &Sender<Vec<u8>>,
+    outgoing: &Sender<Vec<u8>>,
     open: impl FnOnce(Request) -> io::Result<Served>,
 ) -> io::Result<()> {
     let reply = |number: u64, reply: Reply| {
-        postcard::to_stdvec(&(number, reply)).ok().and_then(|message| outbox.send(message).ok());
+        postcard::to_stdvec(&(number, reply)).ok().and_then(|message| outgoing.send(message).ok());
     };
-    let mut inbox = Inbox::open(input, MAX_REQUEST_BYTES)?;
-    let Some((number, first)) = inbox.receive()? else { return Ok(()) };
+    let mut reader = MessageReader::open(input, MAX_REQUEST_BYTES)?;
+    let Some((number, first)) = reader.receive()? else { return Ok(()) };
     let served = match open(first) {
         Ok(served) => served,
         Err(error) => {
@@ -191,10 +230,10 @@ fn take_calls(
         }
     };
     match &served {
-        Served::Tree(tree) => reply(number, encoded(Ok(tree.properties()))),
+        Served::Tree(tree) => reply(number, packed::<v1::Properties>(Ok(tree.properties()))),
         Served::Bricks(_) => reply(number, encoded(Ok(()))),
     }
-    let (served, reply, version) = (&served, &reply, inbox.version);
+    let (served, reply, version) = (&served, &reply, reader.version);
     std::thread::scope(|scope| {
         let (queue, calls) = bounded(QUEUED_CALLS);
         for calls in std::iter::repeat_n::<Receiver<(u64, Request)>>(calls, WORKERS) {
@@ -203,23 +242,23 @@ fn take_calls(
             };
             std::thread::Builder::new().spawn_scoped(scope, work)?;
         }
-        // Each has a thread of its own, or its chunks could block the calls that it waits behind.
+        // Each streamed file gets a thread of its own. If its call waited in the queue, its chunks
+        // would fill their channel and block this loop, and with it the chunks of earlier calls.
         let mut streams: HashMap<u64, Sender<Chunk>> = HashMap::new();
         let (ended, endings) = crossbeam_channel::unbounded();
-        while let Some((number, request)) = inbox.receive()? {
+        while let Some((number, request)) = reader.receive()? {
             endings.try_iter().for_each(|ended: u64| drop(streams.remove(&ended)));
             if let Request::Chunk(chunk) = request {
                 streams.get(&number).map(|stream| stream.send(chunk));
             } else if !is_streamed(&request) {
                 queue.send((number, request)).map_err(io::Error::other)?;
             } else if streams.len() >= MAX_STREAMS || streams.contains_key(&number) {
-                return Err(broken("too many files are on their way"));
+                return Err(protocol_error("too many files are on their way"));
             } else {
                 let ((stream, chunks), ended) = (bounded(QUEUED_CHUNKS), ended.clone());
                 streams.insert(number, stream);
                 std::thread::Builder::new().spawn_scoped(scope, move || {
-                    let answer =
-                        served.answer(request, Some(Box::new(chunks.into_iter())), version);
+                    let answer = served.answer(request, Some(chunks_from(chunks)), version);
                     ended.send(number).ok();
                     reply(number, answer);
                 })?;
@@ -240,21 +279,32 @@ pub(super) fn serve_with(
     output: impl Write + Send,
     open: impl FnOnce(Request) -> io::Result<Served>,
 ) -> io::Result<()> {
-    let (outbox, messages) = bounded(QUEUED_CALLS);
+    let (outgoing, messages) = bounded(QUEUED_CALLS);
     std::thread::scope(|scope| {
-        let outbox = outbox;
+        let outgoing = outgoing;
         std::thread::Builder::new()
-            .spawn_scoped(scope, move || wire::send_all(output, &messages, None))?;
-        take_calls(input, &outbox, open)
+            .spawn_scoped(scope, move || frames::send_all(output, &messages, None))?;
+        answer_requests(input, &outgoing, open)
     })
+}
+
+/// A call that hangs would keep this process, and its lock on the mirror, after the worker has gone.
+/// The thread that reads requests cannot tell, since it may itself be waiting behind that call.
+fn exit_after_hangup() {
+    let stdin = io::stdin();
+    let hangup = || poll(&mut [PollFd::new(&stdin, PollFlags::RDHUP)], None);
+    if rustix::io::retry_on_intr(hangup).is_ok() {
+        std::thread::sleep(EXIT_GRACE);
+        std::process::exit(1);
+    }
 }
 
 /// Serves standard input and output, and ends the process if the other end falls silent. Its
 /// output may then be blocked for good, and the mirror must be free for the next connection.
 pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
-    struct Fatal<R>(R);
+    struct ExitOnTimeout<R>(R);
 
-    impl<R: Read> Read for Fatal<R> {
+    impl<R: Read> Read for ExitOnTimeout<R> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             match self.0.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => std::process::exit(1),
@@ -263,6 +313,7 @@ pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
         }
     }
 
+    std::thread::Builder::new().spawn(exit_after_hangup)?;
     let output = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
-    serve(Fatal(Watched(io::stdin())), output, allowed)
+    serve(ExitOnTimeout(SilenceTimeout(io::stdin())), output, allowed)
 }

@@ -54,7 +54,8 @@ fn each_kind_of_entry_holds_back_the_marks_that_it_should() {
 
 #[test]
 fn marks_do_not_go_back() {
-    let (mut pending, before) = (Pending::default(), Marks { passed: Some(90), complete: Some(80) });
+    let (mut pending, before) =
+        (Pending::default(), Marks { passed: Some(90), complete: Some(80) });
     add(&mut pending, Task::Comparison, 0);
     assert_eq!(pending.marks(0, Some(100), before), before);
     assert_eq!(Pending::default().marks(0, None, before), before);

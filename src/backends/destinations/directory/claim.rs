@@ -17,7 +17,7 @@ pub(super) struct DirectoryClaim {
     pub own_folder: Handle,
     pub holding: Handle,
     /// Holds the `flock` that keeps other workers out.
-    _lock: Handle,
+    lock: Handle,
     /// Whether each file needs its own `fsync`, because `syncfs` does nothing on FUSE.
     pub flushes_each_file: bool,
     pub unflushed: Unflushed,
@@ -75,6 +75,12 @@ impl Directory {
         Owner::parse(&text)
     }
 
+    /// Lets another claim it, though this is not yet dropped.
+    pub(in crate::backends) fn unlock(&self) {
+        // If this fails, the file system has gone, and the lock with it.
+        self.claimed.get().map(|claim| fs::flock(&claim.lock, fs::FlockOperation::Unlock));
+    }
+
     pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
         match self.base {
             Base::Path => std::fs::create_dir_all(&self.path)?,
@@ -91,7 +97,9 @@ impl Directory {
             }
             _ => Handle::open(&own_folder, b"lock", OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?,
         };
-        match fs::flock(&lock, fs::FlockOperation::NonBlockingLockExclusive) {
+        // A second claim goes through the first one's descriptor, or it would lock itself out.
+        let own_lock = self.claimed.get().map_or(&lock, |claim| &claim.lock);
+        match fs::flock(own_lock, fs::FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => {
                 return Err(io::Error::other("another worker is writing to it"));
             }
@@ -111,7 +119,7 @@ impl Directory {
             unflushed,
             own_folder,
             holding,
-            _lock: lock,
+            lock,
             flushes_each_file,
         });
         Ok(())

@@ -8,8 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
@@ -240,6 +240,11 @@ impl Destination for Directory {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.try_claim(owner).map_err(at(&self.path))
+    }
+
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Destination>>> {
+        self.unlock();
+        Ok(matches!(self.base, Base::Path).then(|| Arc::new(Directory::new(&self.path)) as _))
     }
 
     fn abilities(&self) -> io::Result<Abilities> {

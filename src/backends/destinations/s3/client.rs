@@ -131,6 +131,7 @@ impl S3Client {
         let mut attempt = 0;
         loop {
             attempt += 1;
+            crate::calls::progress();
             if let Some(why) = self.outage().clone() {
                 return Err(io::Error::new(ErrorKind::NotConnected, why));
             }

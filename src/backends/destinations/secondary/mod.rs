@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
@@ -39,7 +39,8 @@ const EXTRA_CALLS: usize = 3;
 
 /// A volume that is written through a private mount, which `features.read-only` does not stop.
 ///
-/// Once one of its bricks comes, goes or restarts, it must be opened again.
+/// Once one of its bricks comes, goes or restarts, it must be
+/// [opened again](Destination::reopen).
 #[derive(Debug)]
 pub struct GlusterDestination {
     name: VolumeName,
@@ -63,7 +64,7 @@ impl GlusterDestination {
     pub fn open(name: &VolumeName) -> io::Result<Self> {
         let server = name.host().unwrap_or("localhost");
         let mount = Mount::start(&[server.into()], name.volume(), Access::Write)?;
-        let top = mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let top = mount.call(|| mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY))?;
         let graph = Graph::of(&mount).map_err(named(name))?;
         graph.require_quorum().map_err(named(name))?;
         // A mount does not tell its volume's ID.
@@ -83,7 +84,7 @@ impl GlusterDestination {
 
     /// An answer counts only if a probe follows it.
     fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
-        let result = call(&self.tree);
+        let result = self.mount.call(|| call(&self.tree));
         *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
         result
     }
@@ -147,6 +148,11 @@ impl Destination for GlusterDestination {
         }
     }
 
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Destination>>> {
+        self.tree.unlock();
+        Ok(Some(Arc::new(GlusterDestination::open(&self.name)?)))
+    }
+
     fn tenancy(&self) -> io::Result<Tenancy> {
         self.using(Directory::tenancy)
     }
@@ -160,7 +166,7 @@ impl Destination for GlusterDestination {
     }
 
     fn probe(&self) -> io::Result<()> {
-        self.check_bricks().map_err(named(&self.name))
+        self.mount.call(|| self.check_bricks()).map_err(named(&self.name))
     }
 
     fn probe_space(&self) -> io::Result<()> {

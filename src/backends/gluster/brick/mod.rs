@@ -7,7 +7,6 @@ pub(in crate::backends) mod xattrs;
 use std::io;
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(in crate::backends) use disk::Disk;
@@ -51,7 +50,7 @@ pub(crate) trait Brick: Send + Sync {
 }
 
 /// The reply to a probe.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Vitals {
     /// Whether it has so little room that it may fail to log what it has done.
     pub is_full: bool,
@@ -63,7 +62,7 @@ pub(crate) struct Vitals {
 }
 
 /// What is asked of a directory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Want {
     Entry(Vec<u8>),
     Names,
@@ -71,7 +70,7 @@ pub(crate) enum Want {
 }
 
 /// The reply to a [`Want`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Inside {
     Entry(Option<Entry>),
     Names(Vec<Vec<u8>>),
@@ -82,7 +81,7 @@ pub(crate) enum Inside {
 }
 
 /// What is at a name. Link files do not count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     /// `None` for a moment after a create: a brick makes the name first.
     pub gfid: Option<Uuid>,
@@ -91,7 +90,7 @@ pub(crate) struct Entry {
 }
 
 /// What an inode's handle says of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Trace {
     /// They may be stale. Without `storage.gfid2path`, only a directory has any.
     pub names: Vec<Dirent>,
@@ -100,7 +99,7 @@ pub(crate) struct Trace {
 }
 
 /// The metadata of one brick's copy of an inode.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Facts {
     /// With the brick's own mtime.
     pub attributes: Attributes,
@@ -121,14 +120,13 @@ pub(crate) struct Facts {
     pub is_dirty: bool,
     /// Whether bitrot detection has found its content to be damaged. Version 1 of the protocol
     /// lacks this, so it is sent separately.
-    #[serde(skip)]
     pub is_bad: bool,
     /// The IDs of the replicas that have missed a change to it.
     pub blames: Vec<String>,
     pub shards: Option<Sharding>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sharding {
     pub shard_bytes: u64,
     /// The size of the whole file.

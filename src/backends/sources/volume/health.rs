@@ -114,6 +114,7 @@ impl Volume {
     }
 
     pub(super) fn probe(&self) -> io::Result<()> {
+        self.client.iter().try_for_each(|client| client.probe())?;
         let mut layouts = Vec::new();
         for (member, brick) in self.sets.iter().flat_map(Set::readable) {
             layouts.extend(self.probe_brick(member, brick)?.layout);

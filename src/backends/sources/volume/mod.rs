@@ -30,6 +30,7 @@ use set::{Member, Set};
 
 use crate::backends::gluster::brick::{Brick, Disk, Facts};
 use crate::backends::remote::Host;
+use crate::backends::{Ssh, VolumeName};
 use crate::disk::Handle;
 use crate::format::brick::{SHARD_GFID, sharded_file};
 use crate::journal::{Live, Position};
@@ -39,12 +40,15 @@ use crate::mirror::{
 
 /// A volume with the bricks that it had when it was opened. It needs root.
 ///
-/// Once its bricks change, or one comes into or goes out of reach, it must be opened again.
+/// Once its bricks change, or one comes into or goes out of reach, it must be
+/// [opened again](Source::reopen).
 pub struct GlusterSource(Arc<Volume>);
 
 struct Volume {
     id: Uuid,
     name: Option<String>,
+    /// How it was opened, unless that was by its bricks' paths.
+    address: Option<(VolumeName, Ssh)>,
     sets: Vec<Set>,
     /// The other hosts that could be reached.
     hosts: Vec<Host>,
@@ -132,6 +136,13 @@ impl Source for GlusterSource {
 
     fn probe(&self) -> io::Result<()> {
         self.0.probe()
+    }
+
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Source>>> {
+        Ok(Some(Arc::new(match &self.0.address {
+            Some((name, ssh)) => GlusterSource::named(name, ssh)?,
+            None => GlusterSource::of_bricks(&Vec::from_iter(self.0.members().map(|it| &it.name)))?,
+        })))
     }
 
     fn revision(&self) -> Option<u64> {

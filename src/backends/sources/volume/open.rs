@@ -130,6 +130,7 @@ impl Volume {
         Volume {
             id: shape.id,
             name: None,
+            address: None,
             sets,
             hosts: Vec::new(),
             client: Some(Box::new(client)),
@@ -158,6 +159,7 @@ impl GlusterSource {
         let client = MountClient::new(servers, name.volume());
         let volume = Arc::new(Volume {
             name: Some(name.volume().into()),
+            address: Some((name.clone(), ssh.clone())),
             hosts: hosts.into_values().flatten().collect(),
             ..Volume::new(shape, sets, glusterd, client, SystemClock)
         });
@@ -200,7 +202,7 @@ impl GlusterSource {
         let store = name.as_deref().map(Store::of);
         let health = Health::new(BrickList::Operator { given, store });
         let (hosts, clock) = (Vec::new(), Box::new(SystemClock));
-        let volume = Volume { id, name, sets, hosts, client: None, clock, health };
+        let volume = Volume { id, name, address: None, sets, hosts, client: None, clock, health };
         volume.probe().map(|()| GlusterSource(volume.into()))
     }
 }

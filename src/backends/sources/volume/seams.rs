@@ -11,6 +11,11 @@ use crate::mirror::{Attributes, Dirent, Inode, Kind, Node};
 /// The volume as a GlusterFS client sees it. `None` never proves that something is gone: a client
 /// says the same of whatever lies on a brick that is down.
 pub(crate) trait Client: Send + Sync {
+    /// Fails if the mount has just hung, so that the worker pauses and does not blame an item.
+    fn probe(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>>;
 
     /// Opens an inode by its GFID. A client cannot tell a file's `version`, so it is given one.

@@ -4,11 +4,11 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
+use super::Occupant;
 use super::copies::{self, ContentStep, FileFacts, FileName};
 use super::directories::{self, DirectoryFacts, Placed, Standing};
 use super::names::{self, NameFacts, NameStep};
 use super::removals::{self, Leaving, Reason, Removal};
-use super::Occupant;
 use crate::format::ROOT_GFID;
 use crate::mirror::model::{Area, Dirent, HOLDING, Held, Indexed, Kind, Node, Route};
 use crate::mirror::pending::Needs;
@@ -95,7 +95,12 @@ mod of_directories {
             ("nothing has moved", vec![in_place('A', "/a"), in_place('B', "Ab")], ""),
             (
                 "new directories are made a level at a time, whatever the order of the log",
-                vec![new('C', "Bc", None), new('B', "Ab", None), new('A', "/a", None), new('D', "/d", None)],
+                vec![
+                    new('C', "Bc", None),
+                    new('B', "Ab", None),
+                    new('A', "/a", None),
+                    new('D', "/d", None),
+                ],
                 "0 Make A /a, 0 Make D /d, 1 Make B Ab, 2 Make C Bc",
             ),
             ("a rename", vec![copied('A', "/b", None)], "0 Move A /b"),
@@ -236,8 +241,16 @@ mod of_copies {
                 file('F', Some('s'), vec![at("/a", false, other), at("/b", true, None)]),
                 "- [] updated",
             ),
-            ("a crash has left a copy", file('F', None, vec![at("/a", true, other)]), "x [0] adopted updated"),
-            ("that has a name elsewhere", file('F', None, vec![at("/a", true, linked)]), "- [] updated"),
+            (
+                "a crash has left a copy",
+                file('F', None, vec![at("/a", true, other)]),
+                "x [0] adopted updated",
+            ),
+            (
+                "that has a name elsewhere",
+                file('F', None, vec![at("/a", true, linked)]),
+                "- [] updated",
+            ),
             (
                 "both of its names are this file's",
                 file('F', None, vec![at("/a", true, linked), at("/b", true, linked)]),
@@ -250,11 +263,18 @@ mod of_copies {
                 "- [] updated",
             ),
             ("it has no name and no copy", file('F', None, vec![]), "- []"),
-            ("a long copy is running", FileFacts { is_being_copied: true, ..known.clone() }, "s [0]"),
+            (
+                "a long copy is running",
+                FileFacts { is_being_copied: true, ..known.clone() },
+                "s [0]",
+            ),
             ("one has just ended", FileFacts { is_just_copied: true, ..known }, "s [0]"),
             (
                 "one has just ended, and is lost",
-                FileFacts { is_just_copied: true, ..file('F', Some('s'), vec![at("/a", true, None)]) },
+                FileFacts {
+                    is_just_copied: true,
+                    ..file('F', Some('s'), vec![at("/a", true, None)])
+                },
                 "- [] updated",
             ),
         ];
@@ -276,8 +296,12 @@ mod of_copies {
     #[test]
     fn two_files_cannot_adopt_copies_of_one_object() {
         let store = Properties { copies_links: true, ..Properties::default() };
-        let with = |inode, name| file(inode, None, vec![at(name, true, Some(held(Kind::File, 'x')))]);
-        assert_eq!(plan(&[with('F', "/a"), with('G', "/b")], store), "x [0] adopted updated, - [] updated");
+        let with =
+            |inode, name| file(inode, None, vec![at(name, true, Some(held(Kind::File, 'x')))]);
+        assert_eq!(
+            plan(&[with('F', "/a"), with('G', "/b")], store),
+            "x [0] adopted updated, - [] updated"
+        );
     }
 
     #[test]
@@ -313,7 +337,8 @@ mod of_names {
         for word in has.split_whitespace() {
             let (name, is_contested) = parse(word);
             facts.contested.extend(is_contested.then(|| name.clone()));
-            if word.starts_with(['-', '~']) { &mut facts.leaving } else { &mut facts.staying }.push(name);
+            if word.starts_with(['-', '~']) { &mut facts.leaving } else { &mut facts.staying }
+                .push(name);
         }
         NameFacts { lacking: lacks.split_whitespace().map(parse).collect(), ..facts }
     }
@@ -327,7 +352,11 @@ mod of_names {
             ("a link", &["/a > /b"], "ln /a /b"),
             ("a link over a file", &["/a > /b!"], "ln /a ~1, mv ~1 /b"),
             ("a new copy at a free name", &["~new > /a"], "mv ~new /a"),
-            ("a new copy is flushed before it replaces the old", &["~new > /a!"], "flush, mv ~new /a"),
+            (
+                "a new copy is flushed before it replaces the old",
+                &["~new > /a!"],
+                "flush, mv ~new /a",
+            ),
             ("links come before their source is renamed", &["-/a > /b! /c"], "ln /a /c, mv /a /b"),
             (
                 "a swap",
