@@ -4,24 +4,39 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::mirror::Kind;
-use crate::worker::{Primary, Settings};
+use crate::worker::StateFolder;
 use fastrand::Rng;
 
 use super::Simulation;
-use super::tree::{Name, TOP};
+use super::tree::{File, Name, TOP};
 use super::volume::Volume;
-use super::world::World;
+use super::world::{State, World};
 use crate::simulation::common::{for_seeds, scratch};
 
 /// A worker that has caught up, and meets no faults.
 fn settled(state: &Path, rng: &mut Rng) -> Simulation {
-    let world = World::new(rng.fork(), None);
-    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", state);
-    settings.tuning.walk_slice = Duration::ZERO;
-    let mut simulation =
-        Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
+    let mut simulation = Simulation::new(World::new(rng.fork(), None), state, rng);
     simulation.settle().unwrap();
     simulation
+}
+
+/// The same, with this many sets of one brick, and a mirror of the kind that `choose` makes it.
+fn settled_with(state: &Path, sets: usize, choose: impl FnOnce(&mut State)) -> Simulation {
+    let (rng, world) = (&mut Rng::with_seed(1), World::new(Rng::with_seed(1), None));
+    {
+        let state = &mut *world.state();
+        (state.keeps_gfids, state.loses_names, state.copies_links) = Default::default();
+        state.volume = Volume::new(sets, 1);
+        choose(state);
+    }
+    let mut simulation = Simulation::new(world, state, rng);
+    simulation.settings.tuning.long_copy_bytes = 1;
+    simulation.settle().unwrap();
+    simulation
+}
+
+fn like_a_secondary(state: &mut State) {
+    (state.keeps_gfids, state.loses_names) = (true, true);
 }
 
 fn name(parent: u128, name: &str) -> Name {
@@ -57,6 +72,17 @@ impl Simulation {
 
     fn clock(&self) -> u64 {
         self.world.state().volume.clock
+    }
+
+    /// A file that takes a long copy.
+    fn make_large(&mut self, name: &Name) -> u128 {
+        let id = self.make(Kind::File, name);
+        self.change(|volume| volume.overwrite(id, b"old".into()));
+        id
+    }
+
+    fn paths(&self) -> Vec<String> {
+        self.world.state().mirror.flatten().into_keys().skip(1).collect()
     }
 
     /// Returns the latest complete checkpoint.
@@ -123,8 +149,7 @@ fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
         simulation.change(|volume| volume.overwrite(id, b"old".into()));
         simulation.settle().unwrap();
 
-        let gate = simulation.world.state().gate.clone();
-        let closed = gate.lock().unwrap();
+        simulation.world.state().scheduler.holds_copies = true;
         simulation.world.state().cursed = Some(id);
         let changed_at = simulation.clock();
         simulation.change(|volume| volume.chown(id, 1));
@@ -134,9 +159,8 @@ fn a_long_copy_that_lacks_its_metadata_holds_back_checkpoints() {
             (0..3).for_each(|_| simulation.roll_all());
             simulation.step().unwrap();
         }
-        drop(closed);
-        let is_parked = (0..1000).any(|round| {
-            std::thread::sleep(Duration::from_micros(round * 10));
+        simulation.world.state().scheduler.holds_copies = false;
+        let is_parked = (0..100).any(|_| {
             assert!(simulation.roll_and_step() <= changed_at);
             simulation.status.as_ref().unwrap().parked > 0
         });
@@ -209,14 +233,14 @@ fn what_a_move_takes_out_of_an_excluded_path_is_copied_after_a_crash() {
 }
 
 #[test]
-fn a_sweep_ends_though_each_batch_brings_a_new_directory() {
+fn a_comparison_ends_though_each_batch_brings_a_new_directory() {
     let folder = scratch();
     let mut simulation = settled(folder.path(), &mut Rng::with_seed(1));
-    // A change of settings starts a sweep.
+    // A change of settings starts a comparison.
     (simulation.worker, simulation.settings.exclude) = (None, vec!["nothing".into()]);
     let began = simulation.clock();
     let has_ended = (0..20).any(|number| {
-        // The new GFIDs lie behind the sweep, as most random ones soon do.
+        // The new GFIDs lie behind the comparison, as most random ones soon do.
         simulation.world.state().volume.ticks -= 2;
         simulation.make(Kind::Directory, &(TOP, vec![b'a' + number]));
         simulation.roll_and_step() > began
@@ -239,4 +263,143 @@ fn a_comparison_ends_however_often_gaps_come() {
     });
     assert!(has_ended);
     simulation.settle().unwrap();
+}
+
+#[test]
+fn a_file_that_is_always_being_written_does_not_stop_checkpoints() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    let (id, mut checkpoints) = (simulation.make_large(&name(TOP, "log")), Vec::new());
+    for number in 0..60 {
+        simulation.change(|volume| volume.overwrite(id, vec![number; 3]));
+        checkpoints.push(simulation.roll_and_step());
+    }
+    assert!(checkpoints.chunks(20).all(|some| some[19] > some[0]), "{checkpoints:?}");
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn a_secondary_that_loses_the_name_of_a_long_copy_gets_it_again() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, like_a_secondary);
+    simulation.world.state().scheduler.holds_copies = true;
+    simulation.make_large(&name(TOP, "large"));
+    // The copy takes minutes, so that its records lie far behind any point to rewind to.
+    for _ in 0..6 {
+        simulation.world.state().volume.clock += 61;
+        simulation.roll_and_step();
+    }
+    simulation.world.state().scheduler.holds_copies = false;
+    simulation.settle().unwrap();
+
+    simulation.worker = None;
+    simulation.world.state().lose_names(30);
+    assert_eq!(simulation.paths(), [""; 0]);
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn a_takeover_goes_on_past_a_directory_that_cannot_be_listed() {
+    let (folder, second_state) = (scratch(), scratch());
+    let mut simulation = settled_with(folder.path(), 1, like_a_secondary);
+    let [bad, good] = ["bad", "good"].map(|it| simulation.make(Kind::Directory, &name(TOP, it)));
+    simulation.make(Kind::Symlink, &name(bad, "old"));
+    simulation.settle().unwrap();
+
+    (simulation.worker, simulation.settings.state) = (None, second_state.path().into());
+    simulation.settings.adopt = true;
+    simulation.world.state().unlistable = Some(bad);
+    simulation.make(Kind::Symlink, &name(good, "new"));
+    (0..40).for_each(|_| assert_eq!(simulation.roll_and_step(), 0));
+    assert_eq!(simulation.paths(), ["/bad", "/bad/old", "/good", "/good/new"]);
+    let failures = StateFolder::new(second_state.path()).failures().unwrap();
+    assert_eq!(Vec::from_iter(failures.iter().map(|it| &it.path[..])), [b"bad"]);
+    simulation.world.state().unlistable = None;
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn a_brick_that_leaves_with_unread_changes_still_holds_back_checkpoints() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 2, |_| ());
+    let changed_at = simulation.clock();
+    // Only the first brick rolls over, so only its mark moves on.
+    for _ in 0..3 {
+        simulation.world.state().volume.roll(0, false, &mut simulation.rng);
+        simulation.step().unwrap();
+    }
+    simulation.worker = None;
+    simulation.fill_and_remove(1);
+    drop(simulation.start_worker().unwrap());
+    assert!(simulation.check_checkpoint().unwrap() <= changed_at);
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn a_directory_moves_over_one_that_a_crash_has_left_and_is_not_copied_again() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    let id = simulation.make(Kind::Directory, &name(TOP, "old"));
+    simulation.make(Kind::Symlink, &name(id, "link"));
+    simulation.settle().unwrap();
+    let copy_at = |it: &Simulation, path: &str| it.world.state().mirror.flatten()[path].id;
+    let (copy, leftover) = (copy_at(&simulation, "/old/link"), File::new(Kind::Directory, 0));
+    simulation.world.state().mirror.make(9, &name(TOP, "new"), leftover).unwrap();
+    simulation.change(|volume| volume.rename(id, &name(TOP, "old"), &name(TOP, "new")));
+    simulation.settle().unwrap();
+    assert_eq!(copy_at(&simulation, "/new/link"), copy);
+}
+
+#[test]
+fn a_listing_that_only_the_next_comparison_can_end_does_not_hold_that_up() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    let id = simulation.make(Kind::Directory, &name(TOP, "folder"));
+    simulation.world.state().unlistable = Some(id);
+    simulation.step().unwrap();
+    // It goes with no record, and so its listing can never succeed.
+    simulation.change(|volume| {
+        volume.tree.remove(&name(TOP, "folder")).unwrap();
+        volume.revision += 2;
+    });
+    simulation.world.state().unlistable = None;
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn the_clock_lead_of_a_host_that_has_gone_away_still_counts() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |state| state.volume = Volume::new(1, 3));
+    simulation.world.state().volume.bricks[0].clock_lead_seconds = 30;
+    let lead = |simulation: &mut Simulation| {
+        (0..3).for_each(|_| simulation.step().unwrap());
+        let brick = &simulation.status.as_ref().unwrap().bricks[0];
+        brick.mark.unwrap() - brick.complete.unwrap()
+    };
+    assert_eq!(lead(&mut simulation), 31);
+    simulation.world.state().volume.bricks[0].is_cut_off = true;
+    assert_eq!(lead(&mut simulation), 31);
+    simulation.worker = None;
+    assert_eq!(lead(&mut simulation), 31);
+}
+
+#[test]
+fn a_long_list_of_failures_is_not_written_anew_for_each_item() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    let backoff = &mut simulation.settings.tuning.backoff;
+    (simulation.worker, backoff.retries, backoff.first) = (None, 0, backoff.longest);
+    let (mut worker, mut lengths) = (simulation.start_worker().unwrap(), Vec::new());
+    let failures = || StateFolder::new(folder.path()).failures().unwrap().len();
+    for number in 0..130 {
+        let id = simulation.make(Kind::Directory, &(TOP, vec![b'a', number]));
+        simulation.world.state().unlistable = Some(id);
+        worker.step().unwrap();
+        lengths.push(failures());
+    }
+    lengths.dedup();
+    assert!((64..70).contains(&lengths.len()), "{lengths:?}");
+    simulation.world.state().scheduler.now_ms += 1000;
+    worker.step().unwrap();
+    assert_eq!(failures(), 130);
 }

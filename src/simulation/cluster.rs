@@ -32,7 +32,7 @@ impl World {
             Kind::Special => Body::Special(data[0].into()),
             Kind::File => {
                 let size = data.len() as u64;
-                let content = Box::new(MountedFile { world: self.clone(), data });
+                let content = Box::new(MountedFile { data });
                 Body::File { size, version, content }
             }
         };
@@ -93,7 +93,6 @@ impl Client for World {
 }
 
 struct MountedFile {
-    world: World,
     data: Vec<u8>,
 }
 
@@ -103,7 +102,6 @@ impl Content for MountedFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.world.pass_gate();
         io::Read::read(&mut self.data.get(offset as usize..).unwrap_or_default(), buffer)
     }
 

@@ -251,7 +251,6 @@ impl Content for OpenFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.disk.world.pass_gate();
         io::Read::read(&mut self.look()?.0.get(offset as usize..).unwrap_or_default(), buffer)
     }
 

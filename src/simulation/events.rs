@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use crate::backends::{JsonlFile, Target};
 use crate::events::{Event, Outlet, Receipt, Resumed};
+use crate::mirror::Kind;
 use crate::worker::{Primary, Settings, StateFolder, Worker};
 use serde_json::Value;
 
+use super::tree::TOP;
 use super::volume::Volume;
 use super::world::{Odds, World};
 use crate::simulation::common::{append, for_seeds, scratch};
@@ -120,4 +122,34 @@ fn events_come_once_with_fixed_ids_and_their_paths_rebuild_the_tree() {
         assert_eq!(*outlet.offered.lock().unwrap(), text.lines().map(Into::into).collect());
         assert_eq!(tree, world.state().volume.tree.flatten().into_keys().collect());
     });
+}
+
+#[test]
+fn a_stream_from_now_takes_no_history_from_a_replica_that_was_out_of_reach_at_its_start() {
+    let (folder, rng) = (scratch(), &mut fastrand::Rng::with_seed(1));
+    let (world, path) = (World::new(rng.fork(), None), folder.path().join("events"));
+    world.state().volume = Volume::new(1, 3);
+    let (to, state) = (Target::Jsonl(path.clone()), folder.path().join("state"));
+    let mut settings = Settings::new(Primary::Bricks(Vec::new()), to, state);
+    (settings.from_now, settings.runtime) = (true, Arc::new(world.clone()));
+    let mut make = |name: &str| {
+        let volume = &mut world.state().volume;
+        volume.ticks += 1;
+        volume.make(Kind::Directory, &(TOP, name.into()), rng);
+        (0..3).for_each(|brick| volume.roll(brick, false, rng));
+    };
+    let publish = || {
+        let outlet = Arc::new(JsonlFile::new(&path));
+        let mut worker = Worker::publishing(settings.clone(), world.source(), outlet).unwrap();
+        while worker.step().unwrap() {}
+        std::fs::read_to_string(&path).unwrap()
+    };
+    ["old-1", "old-2", "old-3"].into_iter().for_each(&mut make);
+    world.state().volume.bricks[2].is_cut_off = true;
+    assert_eq!(publish(), "");
+
+    world.state().volume.bricks[2].is_cut_off = false;
+    make("new");
+    let text = publish();
+    assert!(text.contains("/new") && !text.contains("/old"), "{text}");
 }

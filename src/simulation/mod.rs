@@ -2,7 +2,10 @@
 //!
 //! The volume runs ahead of the log, even between two calls. Batches are cut anywhere, calls fail,
 //! disks fill, bricks go down, come and leave, logs get gaps, and crashes drop what was not yet durable.
-//! `BRICKLOG_SEEDS=0..100000 cargo test --release -- converges in_bursts` runs more seeds.
+//! The seed decides all of that, and the order in which concurrent steps end.
+//!
+//! `BRICKLOG_SEEDS=0..100000 cargo test --lib -- converges in_bursts` runs more seeds. Any change to
+//! the product or the model gives a seed another story, so one that fails becomes a test in [`cases`].
 
 mod answers;
 mod bricks;
@@ -12,8 +15,10 @@ mod cluster;
 #[allow(dead_code, reason = "the offline tests use the rest")]
 mod common;
 mod copies;
+mod destination;
 mod disk;
 mod events;
+mod scheduler;
 mod source;
 mod tree;
 mod volume;
@@ -21,7 +26,7 @@ mod volume_cases;
 mod world;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,12 +56,21 @@ fn same(copy: &File, original: &File) -> bool {
 }
 
 impl Simulation {
+    fn new(world: World, state: &Path, rng: &mut Rng) -> Self {
+        let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", state);
+        (settings.runtime, settings.tuning.walk_slice) = (Arc::new(world.clone()), Duration::ZERO);
+        // It decides how work is cut up, and would otherwise depend on the machine.
+        settings.jobs = 2.try_into().unwrap();
+        Simulation { world, settings, worker: None, rng: rng.fork(), status: None }
+    }
+
     fn start_worker(&self) -> Result<Worker, SyncError> {
         Worker::between(self.settings.clone(), self.world.source(), Arc::new(self.world.clone()))
     }
 
     fn step(&mut self) -> Result<(), String> {
         self.world.state().protect();
+        self.world.state().scheduler.now_ms += self.rng.u64(..400);
         let started = match self.worker.take() {
             Some(worker) => Ok(worker),
             // It would be refused, after a wait for the rollover that this could be.
@@ -91,6 +105,9 @@ impl Simulation {
         let Some(time) = (volume::START..=state.volume.clock + 1).rev().find(is_complete) else {
             return Ok(0);
         };
+        if time <= state.names_lost_at {
+            return Ok(time);
+        }
         let (originals, changed_at) = (&state.volume.flat, &state.volume.changed_at);
         for copies in [&state.history[0], &state.mirror].map(Tree::flatten) {
             for (path, _) in changed_at.iter().filter(|(_, times)| times.0 < time) {
@@ -129,7 +146,8 @@ impl Simulation {
                 let set = state.volume.some_set(rng);
                 state.volume.remove_set(set, true, rng)
             }
-
+            // So that work grows too old to be done again after an outage.
+            0..12 if state.loses_names => state.volume.clock += rng.u64(..40),
             0..45 => (0..rng.usize(..12)).for_each(|_| state.operate()),
             45..85 => (0..state.volume.replicas)
                 .for_each(|_| state.volume.roll(rng.usize(..bricks), has_gaps, rng)),
@@ -171,8 +189,6 @@ impl Simulation {
             {
                 return self.check_equal();
             }
-            // Long copies run on a thread.
-            std::thread::sleep(Duration::from_micros(round * 10));
         }
         let folder = StateFolder::new(&self.settings.state);
         Err(format!("it never settles: {:?} {:?}", folder.status(), folder.failures()))
@@ -211,20 +227,20 @@ enum Errors {
     InBursts,
 }
 
-fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result<(), String> {
+/// Returns what happened. An error ends with what is wrong.
+fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result<String, String> {
     let seed = rng.get_seed();
     let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
     world.state().volume.has_claims = !seed.is_multiple_of(4);
     world.state().volume.omits_parents = seed.is_multiple_of(3);
-    let mut settings = Settings::new(Primary::Bricks(Vec::new()), "mirror", folder.path());
-    settings.jobs = NonZeroUsize::MIN;
-    let tuning = &mut settings.tuning;
+    let mut simulation = Simulation::new(world.clone(), folder.path(), rng);
+    let tuning = &mut simulation.settings.tuning;
     (tuning.batch_bytes, tuning.walk_items) = (rng.usize(..3000), rng.usize(1..20));
-    (tuning.walk_slice, tuning.backoff.first, tuning.backoff.longest) = Default::default();
-    tuning.commit_interval = if rng.bool() { Duration::ZERO } else { Duration::MAX };
+    tuning.backoff.longest = Duration::from_millis(rng.choice([0, 0, 1000]).unwrap());
+    let intervals = [Duration::ZERO, Duration::from_secs(1), Duration::MAX];
+    tuning.commit_interval = rng.choice(intervals).unwrap();
     tuning.in_place_bytes = rng.u64(..5);
-    // These run on a thread, so the seeds that have them may not repeat exactly.
-    tuning.long_copy_bytes = if rng.u8(..4) == 0 { 1 } else { u64::MAX };
+    tuning.long_copy_bytes = if rng.u8(..3) == 0 { 1 } else { u64::MAX };
 
     (0..rng.usize(..60)).for_each(|_| world.state().operate());
     let mut odds = |choices: [u32; 3]| rng.choice(choices).unwrap();
@@ -238,8 +254,6 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
         errno_again,
         crash: odds([0, 2, 10]),
     };
-    let mut simulation =
-        Simulation { world, settings, worker: None, rng: rng.fork(), status: None };
     let mut run = || {
         for _ in 0..rng.usize(10..80) {
             (0..rng.usize(..4)).for_each(|_| simulation.disturb());
@@ -247,47 +261,31 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
         }
         simulation.settle()
     };
-    run().map_err(|why| format!("{}\n{why}", simulation.world.state().volume.story.join("\n")))
+    let (result, story) = (run(), world.state().volume.story.join("\n"));
+    result.map_err(|why| format!("{story}\n{why}")).map(|()| story)
 }
 
 #[test]
 fn the_mirror_converges_keeps_what_stays_and_completes_no_checkpoint_early() {
     for_seeds(300, |rng| {
-        simulate(rng, Errors::Scattered, None).unwrap_or_else(|story| panic!("{story}"))
+        simulate(rng, Errors::Scattered, None).unwrap_or_else(|story| panic!("{story}"));
     });
 }
 
 #[test]
 fn all_that_holds_when_errors_come_in_bursts() {
     for_seeds(60, |rng| {
-        simulate(rng, Errors::InBursts, None).unwrap_or_else(|story| panic!("{story}"))
+        simulate(rng, Errors::InBursts, None).unwrap_or_else(|story| panic!("{story}"));
     });
 }
 
-/// A change to the product or the model can give a seed another story. Prefer one in [`cases`].
-fn passes(seed: u64) {
-    simulate(&mut Rng::with_seed(seed), Errors::Scattered, None)
-        .unwrap_or_else(|story| panic!("{story}"));
-}
-
 #[test]
-fn a_stray_directory_that_is_adopted_is_a_second_copy() {
-    passes(3995);
-}
-
-#[test]
-fn a_brick_that_leaves_still_holds_back_checkpoints() {
-    passes(12870);
-}
-
-#[test]
-fn a_walk_that_only_the_next_sweep_can_end_does_not_wait_for_itself() {
-    simulate(&mut Rng::with_seed(1375), Errors::InBursts, None).unwrap();
-}
-
-#[test]
-fn two_files_cannot_adopt_copies_of_one_object() {
-    passes(35498);
+fn a_seed_always_tells_the_same_story() {
+    for_seeds(24, |rng| {
+        let [first, second] =
+            [rng.clone(), rng.clone()].map(|mut it| simulate(&mut it, Errors::Scattered, None));
+        assert_eq!(first, second);
+    });
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! The real `GlusterSource`, over the model's bricks.
 //!
-//! This adds only what the command does around one: it opens it anew for each session. The sabotages
-//! of a source are here too.
+//! This adds only calls that fail as a whole, bricks that have left, and the sabotages of a source.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::backends::GlusterSource;
 use crate::backends::gluster::glusterd::Listed;
@@ -21,12 +20,12 @@ use super::world::{Sabotage, World};
 
 pub struct ModelSource {
     world: World,
-    opened: Mutex<Arc<GlusterSource>>,
+    real: GlusterSource,
 }
 
 impl World {
     pub fn source(&self) -> Arc<ModelSource> {
-        Arc::new(ModelSource { world: self.clone(), opened: Mutex::new(self.open_volume().into()) })
+        Arc::new(ModelSource { world: self.clone(), real: self.open_volume() })
     }
 
     pub fn open_volume(&self) -> GlusterSource {
@@ -36,7 +35,7 @@ impl World {
             let disk = ModelDisk { world: self.clone(), serial: brick.serial };
             if brick.is_cut_off { Err("out of reach".into()) } else { Ok(Arc::new(disk) as _) }
         };
-        // `replica_sets` cannot fail, so a set that is down goes down just after the opening.
+        // A set that is down goes down just after the opening, which so cannot fail.
         let down_set = self.state().down_set.take();
         let source = GlusterSource::over(Box::new(self.clone()), open, self.clone(), self.clone());
         self.state().down_set = down_set;
@@ -52,14 +51,10 @@ impl World {
 }
 
 impl ModelSource {
-    fn real(&self) -> Arc<GlusterSource> {
-        self.opened.lock().unwrap().clone()
-    }
-
     /// Replicas hide most errors of single bricks, so a call can also fail as a whole.
-    fn enter(&self) -> io::Result<Arc<GlusterSource>> {
+    fn enter(&self) -> io::Result<&GlusterSource> {
         drop(self.world.enter()?);
-        Ok(self.real())
+        Ok(&self.real)
     }
 
     fn has(&self, sabotage: Sabotage) -> bool {
@@ -69,13 +64,15 @@ impl ModelSource {
 
 impl Source for ModelSource {
     fn volume(&self) -> Uuid {
-        self.real().volume()
+        self.real.volume()
     }
 
-    /// Each session begins with this call.
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Source>>> {
+        Ok(Some(self.world.source()))
+    }
+
     fn replica_sets(&self) -> Vec<ReplicaSet> {
-        *self.opened.lock().unwrap() = self.world.open_volume().into();
-        let mut sets = self.real().replica_sets();
+        let mut sets = self.real.replica_sets();
         if self.has(Sabotage::NoQuorum) {
             sets.iter_mut().for_each(|set| set.needed = 1);
         }
@@ -87,21 +84,21 @@ impl Source for ModelSource {
         if self.world.state().is_crashed {
             return Err(Errno::NOTCONN.into());
         }
-        let source = self.real();
+        let source = &self.real;
         source.watch(|unopened| self.world.any_in_reach(unopened));
         source.probe()
     }
 
     fn revision(&self) -> Option<u64> {
-        self.real().revision().filter(|_| self.world.state().volume.has_revision)
+        self.real.revision().filter(|_| self.world.state().volume.has_revision)
     }
 
     fn condition(&self, brick: &Path) -> Condition {
-        self.real().condition(brick)
+        self.real.condition(brick)
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
-        let (source, drains_all) = (self.real(), self.has(Sabotage::DrainOnly));
+        let (source, drains_all) = (&self.real, self.has(Sabotage::DrainOnly));
         // The real source looks for a brick that has left on this host's own disks.
         if let Some((departed, is_emptied)) =
             self.world.state().volume.departed.iter().find(|(it, _)| it.name() == brick)
@@ -117,19 +114,19 @@ impl Source for ModelSource {
     }
 
     fn log_settings(&self) -> Option<LogSettings> {
-        self.real().log_settings()
+        self.real.log_settings()
     }
 
     fn has_trash(&self) -> bool {
-        self.real().has_trash()
+        self.real.has_trash()
     }
 
     fn tells_security_xattrs(&self) -> bool {
-        self.real().tells_security_xattrs()
+        self.real.tells_security_xattrs()
     }
 
     fn outlook(&self) -> u64 {
-        self.real().outlook()
+        self.real.outlook()
     }
 
     fn now(&self) -> u64 {
@@ -141,7 +138,7 @@ impl Source for ModelSource {
     }
 
     fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
-        self.real().whole_of(dirent)
+        self.real.whole_of(dirent)
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {

@@ -2,13 +2,19 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use std::{fs, io};
 
 use bricklog::backends::Directory;
+use bricklog::journal::{Live, Position};
+use bricklog::mirror::{Answer, Dirent, Hints, Inode, Node, ReplicaSet, Source};
 use bricklog::worker::{Primary, Settings, StateFolder, Worker};
+use uuid::Uuid;
 
 use crate::compatibility::logs::Log;
-use crate::compatibility::volume::Volume;
+use crate::compatibility::volume::{Volume, file};
 use crate::support::scratch;
 
 fn settings(top: &Path) -> Settings {
@@ -63,4 +69,160 @@ fn leaving_metadata_out_is_remembered_and_starts_one_comparison() {
     assert_eq!(owner(), before);
     let stored = StateFolder::new(top.join("state")).settings().unwrap();
     assert_eq!((stored.no_owner, stored.no_acls, stored.no_xattrs), (true, true, false));
+}
+
+#[test]
+fn a_second_run_sees_a_write_that_was_not_logged_again() {
+    let folder = scratch();
+    let (top, log) = (folder.path(), Log::of(&folder.path().join("brick-1")));
+    let volume = Changing::new(top);
+    log.begin();
+    let mirror = Arc::new(Directory::new(top.join("mirror")));
+    let mut worker = Worker::between(settings(top), Arc::new(volume.clone()), mirror).unwrap();
+    // A brick logs only a file's first write in an interval.
+    log.write(&volume.now(), "first");
+    for text in ["one", "two"] {
+        volume.now().put("first", file(text));
+        worker.run_once().unwrap();
+        assert_eq!(fs::read_to_string(top.join("mirror/first")).unwrap(), text);
+    }
+}
+
+#[test]
+fn an_embedded_worker_goes_on_after_an_outage_of_either_end() {
+    let folder = scratch();
+    let (top, log) = (folder.path(), Log::of(&folder.path().join("brick-1")));
+    let (volume, mirror) = (Changing::new(top), Arc::new(Directory::new(top.join("mirror"))));
+    log.begin();
+    let mut worker =
+        Worker::between(settings(top), Arc::new(volume.clone()), mirror.clone()).unwrap();
+    worker.run_once().unwrap();
+    let recovers = |worker: &mut Worker, name: &str| {
+        volume.now().put(name, file("new"));
+        log.create(&volume.now(), name);
+        while worker.step().unwrap() {}
+        assert!(top.join("mirror").join(name).exists());
+    };
+
+    volume.current.fetch_add(1, Ordering::SeqCst);
+    assert_eq!(worker.step().unwrap_err().to_string(), "the source: its bricks have changed");
+    recovers(&mut worker, "after the source's outage");
+
+    // Its disk is mounted again, so every descriptor is stale.
+    fs::rename(top.join("mirror"), top.join("unmounted")).unwrap();
+    assert!(worker.step().is_err());
+    let mut copy = std::process::Command::new("cp");
+    assert!(
+        copy.arg("-a")
+            .args([top.join("unmounted"), top.join("mirror")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    recovers(&mut worker, "after the destination's outage");
+}
+
+#[test]
+fn what_a_brick_loses_with_its_open_changelog_leaves_the_mirror() {
+    for (has_rolled, logs_more) in [(false, false), (true, false), (false, true), (true, true)] {
+        let folder = scratch();
+        let (top, log) = (folder.path(), Log::of(&folder.path().join("brick-1")));
+        let (before, mut settings) = (Volume::new(top), settings(top));
+        log.begin();
+        worker(top, &settings, &before).run_once().unwrap();
+        let open = top.join("brick-1/.glusterfs/changelogs/CHANGELOG");
+        let (header, mut volume) = (fs::read(&open).unwrap(), before.clone());
+        volume.put("a/lost", file("lost"));
+        log.create(&volume, "a/lost");
+        // The same power cut kills the worker, before it would have committed.
+        settings.tuning.commit_interval = Duration::MAX;
+        worker(top, &settings, &volume).step().unwrap();
+        assert!(top.join("mirror/a/lost").exists());
+
+        fs::write(&open, header).unwrap();
+        (0..3).filter(|_| logs_more).for_each(|_| log.write(&before, "first"));
+        has_rolled.then(|| log.roll(2));
+        assert_eq!(worker(top, &settings, &before).run_once().unwrap().totals.gaps, 1);
+        assert!(!top.join("mirror/a/lost").exists());
+    }
+}
+
+#[test]
+fn an_open_changelog_that_has_only_grown_or_been_closed_is_no_gap() {
+    let folder = scratch();
+    let (top, log) = (folder.path(), Log::of(&folder.path().join("brick-1")));
+    let (volume, settings) = (Volume::new(top), settings(top));
+    log.begin();
+    for number in 2..5 {
+        for path in ["first", "a/file"] {
+            log.write(&volume, path);
+            assert_eq!(worker(top, &settings, &volume).run_once().unwrap().totals.gaps, 0);
+        }
+        log.roll(number);
+    }
+}
+
+/// A volume that changes under one worker. Like a real one, it must be opened again after an outage.
+#[derive(Clone)]
+struct Changing {
+    volume: Arc<Mutex<Volume>>,
+    /// Each outage adds one.
+    current: Arc<AtomicU32>,
+    opened_as: u32,
+}
+
+impl Changing {
+    fn new(top: &Path) -> Self {
+        Changing {
+            volume: Arc::new(Volume::new(top).into()),
+            current: Arc::default(),
+            opened_as: 0,
+        }
+    }
+
+    fn now(&self) -> MutexGuard<'_, Volume> {
+        self.volume.lock().unwrap()
+    }
+}
+
+impl Source for Changing {
+    fn probe(&self) -> io::Result<()> {
+        let is_current = self.opened_as == self.current.load(Ordering::SeqCst);
+        is_current.then_some(()).ok_or(io::Error::other("its bricks have changed"))
+    }
+
+    fn reopen(&self) -> io::Result<Option<Arc<dyn Source>>> {
+        Ok(Some(Arc::new(Changing {
+            opened_as: self.current.load(Ordering::SeqCst),
+            ..self.clone()
+        })))
+    }
+
+    fn volume(&self) -> Uuid {
+        self.now().volume()
+    }
+
+    fn replica_sets(&self) -> Vec<ReplicaSet> {
+        self.now().replica_sets()
+    }
+
+    fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
+        self.now().log(brick, position)
+    }
+
+    fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
+        self.now().lookup(dirent, hints)
+    }
+
+    fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
+        self.now().claims(gfid)
+    }
+
+    fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
+        self.now().list(directory, hints)
+    }
+
+    fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
+        self.now().open(node, hints)
+    }
 }
