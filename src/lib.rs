@@ -14,8 +14,6 @@
 //! - `worker`: what `bricklog sync` does, with its status, checkpoints and failures.
 //! - `cli`: the command (feature `cli`).
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the command uses it"))]
-
 // The simulation shares helpers with the tests in `tests/`, which know the crate by this name.
 #[cfg(test)]
 extern crate self as bricklog;

@@ -392,7 +392,7 @@ fn a_long_list_of_failures_is_not_written_anew_for_each_item() {
     let (mut worker, mut lengths) = (simulation.start_worker().unwrap(), Vec::new());
     let failures = || StateFolder::new(folder.path()).failures().unwrap().len();
     for number in 0..130 {
-        let id = simulation.make(Kind::Directory, &(TOP, vec![b'a', number]));
+        let id = simulation.make(Kind::Directory, &name(TOP, &format!("{number}")));
         simulation.world.state().unlistable = Some(id);
         worker.step().unwrap();
         lengths.push(failures());

@@ -25,6 +25,8 @@ pub(super) struct StoredLogs {
     pub progress: Option<Vec<Progress>>,
     pub revision: Option<Revision>,
     pub open_prefixes: Vec<(OsString, OpenPrefix)>,
+    /// When a stream began that leaves out the history.
+    pub began_at: Option<u64>,
 }
 
 pub(super) struct Logs {
@@ -84,8 +86,8 @@ impl Logs {
         for &brick in &members {
             let new = || Progress { is_started: reads_history, ..Progress::of(brick) };
             let mut progress = known(brick).cloned().unwrap_or_else(new);
-            // A stream that began "now" could not reach this replica then. What is older than the
-            // other logs' positions has been published from those, or is from before the stream.
+            // A stream that left out the history could not reach this replica when it began. It
+            // skips what is from before that, and what all the other logs have been read past.
             let is_late_for_stream = !progress.is_started && reads_history;
             let resumes = progress.is_started || is_late_for_stream;
             let mut log = source.log(brick, resumes.then(|| progress.cursor.position.clone()))?;
@@ -93,7 +95,8 @@ impl Logs {
             if let Some(log) = log.as_deref_mut().filter(|_| !progress.is_started) {
                 if is_late_for_stream {
                     let others = before.iter().filter_map(Progress::read_to);
-                    skip_to(log, others.min().unwrap_or(0)).map_err(io::Error::other)?;
+                    skip_to(log, others.min().max(stored.began_at).unwrap_or(0))
+                        .map_err(io::Error::other)?;
                 } else if !is_first {
                     tracing::info!("{} is followed from now on", Escaped::path(brick));
                     progress.holes.add(0, source.now());

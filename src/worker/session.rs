@@ -7,7 +7,7 @@ use super::logs::{Intake, Logs, StoredLogs};
 use super::progress::Progress;
 use super::request::Request;
 use super::settings::Settings;
-use super::v1::{OPEN_PREFIXES, PROGRESS, REVISION};
+use super::v1::{OPEN_PREFIXES, PROGRESS, REVISION, STREAM_BEGAN_AT};
 use crate::engine::Mode;
 use crate::mirror::Halt;
 use crate::mirror::pending::{Marks, Pending};
@@ -88,6 +88,7 @@ pub(super) fn stored_logs(store: &Store) -> Result<StoredLogs, StoreError> {
         progress: store.note(&PROGRESS)?,
         revision: store.note(&REVISION)?.flatten(),
         open_prefixes: store.note(&OPEN_PREFIXES)?.unwrap_or_default(),
+        began_at: store.note(&STREAM_BEGAN_AT)?,
     })
 }
 

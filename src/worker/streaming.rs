@@ -13,6 +13,7 @@ use super::request::Request;
 use super::revision::UNSEEN;
 use super::session::{Consumer, Report, Session, stored_logs};
 use super::settings::Settings;
+use super::v1::STREAM_BEGAN_AT;
 use crate::engine::{Mode, Ordered, Planned};
 use crate::events::{OUTBOX, Outbox, Outlet};
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
@@ -37,7 +38,7 @@ pub(super) fn open(
     settings: &Settings,
     source: Arc<dyn Source>,
     outlet: Arc<dyn Outlet>,
-    store: Store,
+    mut store: Store,
 ) -> Result<Session, SyncError> {
     let halted = |halt| SyncError::of_halt(&settings.state, halt);
     let load = || Ok((store.note(&OUTBOX)?.unwrap_or_else(Outbox::new), stored_logs(&store)?));
@@ -45,6 +46,9 @@ pub(super) fn open(
     let resumed = outbox.resume(&*outlet, settings.to.to_os_string(), settings.adopt);
     let has_lost = resumed.map_err(SyncError::of_destination)?;
     let reads_history = !settings.from_now || stored.progress.is_some();
+    if !reads_history {
+        store.set_note(&STREAM_BEGAN_AT, &source.now()).map_err(|error| halted(error.into()))?;
+    }
     let logs = Logs::open(source, stored, Mode::OnceClosed, reads_history);
     let logs = logs.map_err(Halt::Source).map_err(halted)?;
     let counters = settings.counters.clone();

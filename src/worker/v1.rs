@@ -21,6 +21,8 @@ pub(super) const STATE_ID: Note<Uuid> = Note::named("state");
 pub(super) const PROGRESS: Note<Vec<Progress>> = Note::named("progress");
 pub(super) const REVISION: Note<Option<Revision>> = Note::named("revision");
 pub(super) const OPEN_PREFIXES: Note<Vec<(OsString, OpenPrefix)>> = Note::named("open changelogs");
+/// When a stream began, if it left out the history.
+pub(super) const STREAM_BEGAN_AT: Note<u64> = Note::named("began at");
 /// The excludes, whether deletes are ignored, and the destination's layout.
 pub(super) const RULES: Note<(Vec<String>, (bool, u128))> = Note::named("rules");
 /// The scope within which the mirror is complete, or is being made so.
