@@ -13,13 +13,15 @@ from pathlib import Path
 
 import questions
 import reading
+import regressions
 import replicating
 import servers
 import syncing
 from measure import PROJECT
 
 SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run, "replica": replicating.replica,
-          "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats}
+          "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats,
+          "release": regressions.run}
 
 
 def passes_in_a_lab(name: str) -> bool:
@@ -42,6 +44,8 @@ def main() -> None:
             SUITES[name](Path(os.environ["LAB"]))
         return
     subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
+    if "release" in names:
+        subprocess.run([PROJECT / "lab/build-released", "release"], stdout=subprocess.DEVNULL, check=True)
     if "read" in names:
         subprocess.run(["cargo", "bench", "--no-run", "--bench", "parse"], cwd=PROJECT, check=True)
     print("| measure | bricklog | beside | ratio | target |\n| --- | --- | --- | --- | --- |", flush=True)

@@ -1,4 +1,5 @@
 """The mirror worker."""
+import copy
 import os
 import random
 import shutil
@@ -25,6 +26,13 @@ class Pair:
         self.brick, self.mount = lab / f"bricks/{name}-1", lab / "mnt" / name
         self.mirror, self.state = lab / f"{name}-mirror", lab / f"{name}-state"
         self.sync: list[Word] = [BRICKLOG, "sync", "--brick", self.brick, "--to", self.mirror, "--state", self.state]
+
+    def beside(self, binary: Path) -> "Pair":
+        """Another mirror of the same volume, kept by another bricklog."""
+        other = copy.copy(self)
+        other.mirror, other.state = self.mirror.with_suffix(".other"), self.state.with_suffix(".other")
+        other.sync = [binary, "sync", "--brick", self.brick, "--to", other.mirror, "--state", other.state]
+        return other
 
     def once(self) -> float:
         os.sync()
@@ -80,8 +88,8 @@ def catch_up(lab: Path) -> None:
         time.sleep(16)
         ours.append(pair.once())
         os.sync()
-        copy = lab / f"copy-{folder}"
-        floors.append(seconds("cp", "-a", pair.brick / folder, copy) + seconds("sync", "-f", copy))
+        plain = lab / f"copy-{folder}"
+        floors.append(seconds("cp", "-a", pair.brick / folder, plain) + seconds("sync", "-f", plain))
         pair.require_equal(folder)
     taken, floor = statistics.median(ours), statistics.median(floors)
     row("catching up on `workload create 10000`", f"{taken:.2f} s", f"`cp -a`, `sync -f` {floor:.2f} s",
@@ -125,8 +133,9 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def latency_and_idling(lab: Path) -> None:
-    pair, content = Pair(lab, "live"), os.urandom(4096)
+def latency_and_idling(pair: Pair) -> tuple[float, float]:
+    """Returns the 99th percentile of the lag in seconds, and the share of a core that idling takes."""
+    content = os.urandom(4096)
     written: dict[str, float] = {}
     lags: list[float] = []
 
@@ -153,11 +162,12 @@ def latency_and_idling(lab: Path) -> None:
         before = cpu_seconds(pid)
         time.sleep(30)
         idle = (cpu_seconds(pid) - before) / 30
-    row("a new file is whole in the mirror, p99", f"{statistics.quantiles(lags, n=100)[-1]:.2f} s", "", "", "under 1 s")
-    row("idle", f"{idle:.2%} of a core", "", "", "under 1%")
+    return statistics.quantiles(lags, n=100)[-1], idle
 
 
 def run(lab: Path) -> None:
     catch_up(lab)
-    latency_and_idling(lab)
+    lag, idle = latency_and_idling(Pair(lab, "live"))
+    row("a new file is whole in the mirror, p99", f"{lag:.2f} s", "", "", "under 1 s")
+    row("idle", f"{idle:.2%} of a core", "", "", "under 1%")
     large_trees(lab)

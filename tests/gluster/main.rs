@@ -189,6 +189,8 @@ scenarios! {
     times_before_1970_on_one_brick: "old_times" "1";
     times_before_1970_on_two_bricks: "old_times" "2";
     a_full_bricks_silence_is_a_gap: "full_brick" "";
+    what_a_brick_loses_in_a_power_cut_leaves_the_mirror: "power_cut" "brick";
+    a_power_cut_that_takes_the_worker_too_is_noticed: "power_cut" "both";
     a_file_that_never_rests_stops_no_checkpoint: "growing_log" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
