@@ -13,13 +13,19 @@ const KEPT_INTERVALS: usize = 4;
 pub(crate) struct Cursor {
     /// Just after the last rollover that was read.
     pub position: Position,
-    /// Where each record is to come once: the file after the position, and how many of its bytes
-    /// have come.
-    pub taken: (u64, u64),
+    pub taken: Taken,
     /// The last inodes of the last closed file, and whether it was their content that changed.
     pub last_inodes: Vec<(Uuid, bool)>,
     /// The seconds between the latest rollovers.
     pub intervals: VecDeque<u64>,
+}
+
+/// Where each record is to come once: how much has come of the file after the position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Taken {
+    /// The rollover that closed it.
+    pub file: u64,
+    pub bytes: u64,
 }
 
 /// The records that have been read from an open changelog. If a brick loses power, that file can
@@ -40,9 +46,9 @@ impl Cursor {
     pub(super) fn take(&mut self, piece: &Piece, has_left: bool) -> bool {
         let Some(file) = piece.origin().rolled_at.or(has_left.then_some(0)) else { return false };
         let end = piece.offset() + piece.size_bytes() as u64;
-        let is_new = self.taken.0 != file || self.taken.1 < end;
+        let is_new = self.taken.file != file || self.taken.bytes < end;
         if is_new {
-            self.taken = (file, end);
+            self.taken = Taken { file, bytes: end };
         }
         is_new
     }
@@ -52,7 +58,8 @@ impl Cursor {
         self.intervals.drain(..self.intervals.len().saturating_sub(KEPT_INTERVALS));
     }
 
-    /// The time between rollovers. The longest may span an outage, and the first may be cut short.
+    /// The time between rollovers, rounded up. It goes by the second longest, since the longest may
+    /// span an outage and the first may be cut short.
     pub fn interval(&self) -> Option<u64> {
         let mut intervals = Vec::from(self.intervals.clone());
         intervals.sort_unstable();

@@ -31,7 +31,7 @@ pub(crate) enum Mode {
 }
 
 /// An inode that may have changed with no record.
-pub(crate) struct Silent {
+pub(crate) struct MaybeUnlogged {
     pub gfid: Uuid,
     pub is_data: bool,
     pub since: u64,
@@ -62,7 +62,7 @@ pub(crate) struct Feed {
     /// These three gather what the batch itself does not tell, until the consumer takes them: each
     /// gap with its reader's index, inodes to look at anyway, and whether any cursor has moved.
     pub gaps: Vec<(usize, Gap)>,
-    pub silent: Vec<Silent>,
+    pub maybe_unlogged: Vec<MaybeUnlogged>,
     pub has_moved: bool,
     follower: Follower<dyn Live>,
     /// The index in `readers` of each of the follower's logs.
@@ -89,7 +89,9 @@ impl LogReader {
     /// One that begins where `log` stands.
     pub fn at(brick: &Path, log: &mut dyn Live) -> Result<Self, JournalError> {
         let mut last = LogReader::new(brick, Cursor::default());
-        log.last_closed_piece()?.map(|piece| last.note_piece(&piece));
+        if let Some(piece) = log.last_closed_piece()? {
+            last.note_piece(&piece);
+        }
         let (position, last_inodes) = (log.position().clone(), last.last_inodes.into());
         Ok(LogReader::new(brick, Cursor { position, last_inodes, ..Cursor::default() }))
     }
@@ -105,9 +107,13 @@ impl LogReader {
         Gap { brick, from, to, cause: GapCause::Reported { what: what.into() } }
     }
 
-    fn silent(&self) -> impl Iterator<Item = Silent> {
+    fn maybe_unlogged(&self) -> impl Iterator<Item = MaybeUnlogged> {
         let since = self.cursor.position.epoch().unwrap_or(0);
-        self.cursor.last_inodes.iter().map(move |&(gfid, is_data)| Silent { gfid, is_data, since })
+        self.cursor.last_inodes.iter().map(move |&(gfid, is_data)| MaybeUnlogged {
+            gfid,
+            is_data,
+            since,
+        })
     }
 
     /// Returns what is wrong with it.
@@ -150,7 +156,7 @@ impl LogReader {
             .or_else(|| is_late.then(|| self.gap(new, "it did not roll over for a while")));
         let cursor = &mut self.cursor;
         interval.into_iter().for_each(|seconds| cursor.note_interval(seconds));
-        (cursor.position, cursor.taken) = (position.clone(), (0, 0));
+        (cursor.position, cursor.taken) = (position.clone(), Default::default());
         cursor.last_inodes = self.last_inodes.drain(..).collect();
         (self.open_bytes, self.prefix) = (0, None);
         gap
@@ -166,7 +172,7 @@ impl Feed {
         Feed {
             mode,
             // These may have changed in the open interval with no record.
-            silent: readers.iter().flat_map(LogReader::silent).collect(),
+            maybe_unlogged: readers.iter().flat_map(LogReader::maybe_unlogged).collect(),
             readers,
             rollover_seconds: None,
             gaps: Vec::new(),
@@ -241,7 +247,9 @@ impl Feed {
         }
         if self.mode == Mode::OnceClosed {
             let reader = &mut self.readers[at];
-            reader.cursor.take(&piece, reader.has_left).then_some(())?;
+            if !reader.cursor.take(&piece, reader.has_left) {
+                return None;
+            }
             self.has_moved = true;
         }
         self.last_epoch = piece.origin().rolled_at;
@@ -270,7 +278,7 @@ impl Iterator for Feed {
                     Some(self.report(at, gap))
                 }
                 TailEvent::Rolled => {
-                    self.silent.extend(reader.silent());
+                    self.maybe_unlogged.extend(reader.maybe_unlogged());
                     self.has_moved = true;
                     let gap = reader.note_rollover(position, self.rollover_seconds);
                     gap.map(|gap| self.report(at, gap))

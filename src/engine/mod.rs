@@ -32,7 +32,7 @@ pub use stop::Stop;
 #[cfg(feature = "sync")]
 pub(crate) use {
     batcher::{Draft, Planned},
-    cursor::{Cursor, OpenPrefix},
-    feed::{Feed, LogReader, Mode, Silent},
+    cursor::{Cursor, OpenPrefix, Taken},
+    feed::{Feed, LogReader, MaybeUnlogged, Mode},
     pool::Pool,
 };

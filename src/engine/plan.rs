@@ -161,6 +161,15 @@ pub enum Touch<'a> {
     },
 }
 
+#[cfg(feature = "sync")]
+impl Touched {
+    /// The directories that the batch has seen being made.
+    pub(crate) fn new_directories(&self) -> impl Iterator<Item = Uuid> {
+        let made = self.0.entries.iter().filter(|op| op.fop == crate::format::Fop::MKDIR);
+        made.map(|op| self.0.inodes[op.inode].gfid)
+    }
+}
+
 impl View for Touched {
     type Item<'a> = Touch<'a>;
     const KEEPS_ORDER: bool = false;

@@ -85,6 +85,11 @@ impl Mirror {
         !self.may_have_unindexed && !self.has_leftovers && !self.has_failed && !leaves_copies
     }
 
+    /// Asks for a comparison, because changes from `since` on may be missing from the mirror.
+    pub fn compare_trees(&mut self, since: u64) {
+        self.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
+    }
+
     /// Asks for a listing of `top`, and of each directory below it as far down as `enters` says.
     pub fn list_tree(
         &mut self,

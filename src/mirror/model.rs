@@ -149,7 +149,8 @@ pub struct Held {
     pub size: u64,
 }
 
-/// The parent of the names in [`Area::Holding`]. No inode has this GFID.
+/// The parent of the names in [`Area::Holding`]. No inode has this GFID. A record that lacks its
+/// parent has it too, so a round asks neither the source nor the index about such a name.
 pub(crate) const HOLDING: Uuid = Uuid::nil();
 
 /// What the index knows of an inode's copy.

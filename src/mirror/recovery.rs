@@ -14,20 +14,22 @@ use super::rules::Rules;
 use super::store::Store;
 use crate::format::ROOT_GFID;
 
-/// Takes up a mirror where the last commit left it.
-pub(crate) fn open(ends: Ends, store: Store, rules: Rules) -> Result<Mirror, Halt> {
+/// Takes up a mirror where the last commit left it. Also returns whether it is another tree than
+/// the one that the index describes.
+pub(crate) fn open(ends: Ends, store: Store, rules: Rules) -> Result<(Mirror, bool), Halt> {
     let mut mirror = Mirror::new(ends, store, rules);
     mirror.store.finish_forgetting()?;
     let top = mirror.ends.destination.look(&Route::top(Area::Tree)).map_err(Halt::Destination)?;
     let top = top.ok_or_else(|| Halt::Destination(std::io::ErrorKind::NotFound.into()))?;
     // A new mirror, or one that was restored to another disk: all of it is to be compared.
-    if mirror.store.record(ROOT_GFID)?.map(|record| record.stamp) != Some(top.stamp) {
+    let is_other = mirror.store.record(ROOT_GFID)?.map(|record| record.stamp) != Some(top.stamp);
+    if is_other {
         let record = Indexed { kind: Kind::Directory, stamp: top.stamp, version: None };
         mirror.store.set_record(ROOT_GFID, record)?;
         mirror.store.pending.add(Task::Listing(ROOT_GFID), Demand::since(Needs::ALL_NAMES, 0));
     }
     confirm_moves(&mut mirror)?;
-    round::clear_leftovers(&mut mirror).map(|()| mirror)
+    round::clear_leftovers(&mut mirror).map(|()| (mirror, is_other))
 }
 
 /// Records those of the announced moves that were made.

@@ -31,7 +31,7 @@ impl Survey {
             mirror.store.set_note(&SURVEYED, &())?;
             mirror.store.pending.finish(&Task::Survey);
             if !mirror.store.children(ROOT_GFID)?.is_empty() {
-                mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, 0));
+                mirror.compare_trees(0);
             }
         }
         Ok(count)

@@ -403,3 +403,41 @@ fn a_long_list_of_failures_is_not_written_anew_for_each_item() {
     worker.step().unwrap();
     assert_eq!(failures(), 130);
 }
+
+#[test]
+fn an_old_directory_that_a_rename_takes_past_the_first_sync_holds_back_its_checkpoint() {
+    for calls in 0.. {
+        let (folder, rng) = (scratch(), &mut Rng::with_seed(1));
+        let mut simulation = Simulation::new(World::new(rng.fork(), None), folder.path(), rng);
+        simulation.settings.tuning.walk_items = 1;
+        let outer = simulation.make(Kind::Directory, &name(TOP, "outer"));
+        let old = simulation.make(Kind::Directory, &name(outer, "old"));
+        simulation.make(Kind::Symlink, &name(old, "link"));
+        simulation.roll_all();
+        let rename = move |state: &mut State| {
+            state.volume.rename(old, &name(outer, "old"), &name(TOP, "old"));
+            state.note_changes();
+        };
+        simulation.world.state().scripted = Some((calls * 5, Box::new(rename)));
+        while simulation.roll_and_step() == 0 {}
+        let paths = simulation.paths();
+        assert!(paths.iter().any(|path| path.ends_with("/old/link")), "{calls}: {paths:?}");
+        if simulation.world.state().scripted.is_some() {
+            return assert!(calls > 1);
+        }
+    }
+}
+
+#[test]
+fn checkpoints_go_on_while_new_directories_come_faster_than_they_are_listed() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    (simulation.worker, simulation.settings.tuning.walk_items) = (None, 1);
+    let checkpoints = Vec::from_iter((0..30).map(|number| {
+        for half in ["a", "b"] {
+            simulation.make(Kind::Directory, &name(TOP, &format!("{number}{half}")));
+        }
+        simulation.roll_and_step()
+    }));
+    assert!(checkpoints.chunks(10).all(|some| some[9] > some[0]), "{checkpoints:?}");
+}

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::coverage;
 use super::progress::{Progress, quorum_time};
 use super::revision::Revision;
-use crate::engine::{Draft, Feed, LogReader, Mode, OpenPrefix, Silent};
+use crate::engine::{Draft, Feed, LogReader, MaybeUnlogged, Mode, OpenPrefix};
 use crate::format::Escaped;
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::journal::{Finding, Gap, GapCause, Live};
@@ -49,7 +49,7 @@ pub(super) struct Logs {
 #[derive(Default)]
 pub(super) struct Intake {
     pub draft: Draft,
-    pub silent: Vec<Silent>,
+    pub maybe_unlogged: Vec<MaybeUnlogged>,
     /// From when on changes may be missing from all of a set's logs.
     pub missing_since: Option<u64>,
     /// Whether a brick may have come and gone unseen, with its log.
@@ -217,7 +217,7 @@ impl Logs {
         }
         let now = self.source.now();
         self.caught_up_at = if self.is_caught_up { now } else { self.caught_up_at };
-        intake.silent = std::mem::take(&mut self.feed.silent);
+        intake.maybe_unlogged = std::mem::take(&mut self.feed.maybe_unlogged);
         intake.has_moved = std::mem::take(&mut self.feed.has_moved);
         for (brick, reader) in self.bricks.iter_mut().zip(&self.feed.readers) {
             brick.cursor.clone_from(&reader.cursor);

@@ -11,12 +11,12 @@ use super::request::Request;
 use super::revision::UNSEEN;
 use super::session::{Consumer, Report, Session, stored_logs};
 use super::settings::Settings;
-use super::v1::{MIRRORED_SCOPE, OUTLOOK, REDO, REDO_TASKS, RULES, UNINDEXED_UNTIL};
+use super::v1::{LATE_RENAMES, MIRRORED_SCOPE, OUTLOOK, REDO, REDO_TASKS, RULES, UNINDEXED_UNTIL};
 use crate::backends::Pair;
-use crate::engine::{Mode, Planned, Silent, Touch, Touched, View};
+use crate::engine::{MaybeUnlogged, Mode, Planned, Touch, Touched, View};
 use crate::format::Escaped;
 use crate::journal::{Finding, Origin};
-use crate::mirror::pending::{Cause, Demand, Group, Needs, Task};
+use crate::mirror::pending::{Cause, Demand, Entry, Group, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
 use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Walker, due, recovery};
@@ -33,6 +33,8 @@ struct Mirroring {
     handover: Option<Handover>,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
+    /// When the walk last did something that [`Task::LateRenames`] waits for, by the bricks' clock.
+    walked_at: u64,
     /// Why only part of the work can go on.
     stall: Option<String>,
 }
@@ -46,19 +48,24 @@ pub(super) fn open(
     let (mut stored, now) = (stored_logs(&store)?, ends.source.now());
     let (is_first, mut redo) = (stored.progress.is_none(), stored_redo(&store)?);
     // Only a clean stop removes the points to rewind to.
-    let has_crashed = redo.is_some();
+    let is_rewinding = redo.is_some();
     let tasks_to_redo =
         redo.as_mut().zip(stored.progress.as_mut()).map(|(redo, it)| redo.rewind(now, it));
     // The logs' positions are taken before the first look at the volume.
-    let logs = Logs::open(ends.source.clone(), stored, Mode::EarlyAndAgain, false)
+    let mut logs = Logs::open(ends.source.clone(), stored, Mode::EarlyAndAgain, false)
         .map_err(Halt::Source)?;
-    let mut mirror = recovery::open(ends, store, rules)?;
+    let (mut mirror, is_other_tree) = recovery::open(ends, store, rules)?;
+    if is_other_tree {
+        logs.bricks.iter_mut().for_each(|brick| brick.marks = Marks::default());
+    }
+    let late_renames_since = mirror.store.note(&LATE_RENAMES)?;
+    mirror.store.pending.hold_since(Task::LateRenames, late_renames_since);
     tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
 
     let has_new_rules = note_settings(&mut mirror, settings, is_first, &logs)?;
     let unindexed_until = match mirror.store.note(&UNINDEXED_UNTIL)? {
         _ if is_first => None,
-        Some(until) if !has_crashed && !has_new_rules => until,
+        Some(until) if !is_rewinding && !has_new_rules => until,
         _ => Some(now),
     };
     mirror.may_have_unindexed = unindexed_until.is_some();
@@ -70,8 +77,16 @@ pub(super) fn open(
         .then(|| redo.unwrap_or_else(|| Redo::new(now, &logs.bricks, &mirror.store.pending)));
     let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
     let handover = handover.transpose().map_err(Halt::Destination)?;
-    let mirroring =
-        Mirroring { mirror, walker, redo, unindexed_until, handover, walked: 0, stall: None };
+    let mirroring = Mirroring {
+        mirror,
+        walker,
+        redo,
+        unindexed_until,
+        handover,
+        walked: 0,
+        walked_at: now,
+        stall: None,
+    };
     Session::begin(settings, mirroring, logs)
 }
 
@@ -85,7 +100,7 @@ fn stored_redo(store: &Store) -> Result<Option<Redo>, Halt> {
 fn do_again(mirror: &mut Mirror, task: Task) -> Result<(), Halt> {
     match task {
         Task::Listing(top) => return mirror.list_tree(top, 0, |_| true),
-        Task::Comparison => compare(mirror, 0, "the destination may have lost recent work"),
+        Task::Comparison => compare(mirror, "the destination may have lost recent work"),
         _ => mirror.store.pending.add(task, Demand::since(Needs::Content, 0)),
     }
     Ok(())
@@ -107,24 +122,25 @@ fn note_settings(
     if is_first {
         mirror.store.set_note(&OUTLOOK, &logs.source.outlook())?;
     } else if has_new_rules {
-        compare(mirror, 0, "the bricks or the settings have changed");
+        compare(mirror, "the bricks or the settings have changed");
     } else if scope.outdates(mirror.store.note(&MIRRORED_SCOPE)?.unwrap_or_default()) {
-        compare(mirror, 0, "other metadata is mirrored from now on");
+        compare(mirror, "other metadata is mirrored from now on");
     }
     mirror.store.set_note(&RULES, &rules)?;
     mirror.store.set_note(&MIRRORED_SCOPE, &scope)?;
     Ok(has_new_rules)
 }
 
-fn compare(mirror: &mut Mirror, since: u64, why: &str) {
+fn compare(mirror: &mut Mirror, why: &str) {
     tracing::info!("{why}; comparing the trees");
-    mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
+    mirror.compare_trees(0);
 }
 
-fn work_of(touched: &Touched, silent: Vec<Silent>) -> Work {
+fn work_of(touched: &Touched, maybe_unlogged: Vec<MaybeUnlogged>) -> Work {
     let needs = |is_data| if is_data { Needs::Content } else { Needs::Metadata };
     let mut work = Work::default();
-    for Silent { gfid, is_data, since } in silent {
+    work.new_directories = Some(touched.new_directories().collect());
+    for MaybeUnlogged { gfid, is_data, since } in maybe_unlogged {
         work.touch(Task::Inode(gfid), &Demand::since(needs(is_data), since));
     }
     let mut last: Option<(&Arc<Origin>, Demand)> = None;
@@ -146,31 +162,44 @@ fn work_of(touched: &Touched, silent: Vec<Silent>) -> Work {
 }
 
 impl Mirroring {
-    /// A comparison makes good whatever the logs lack so far.
-    fn make_good(&mut self, since: u64, logs: &mut Logs) {
+    /// Has the trees compared, which makes good whatever the logs lack so far.
+    fn close_gaps(&mut self, since: u64, logs: &mut Logs) {
         logs.close_holes();
-        self.mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
+        self.mirror.compare_trees(since);
     }
 
-    /// Returns whether the walk goes on. It gets as long as the log has had, or a busy log would
-    /// bring new directories faster than they are listed.
+    /// The `since` of the open walk, if it finds what no log tells of.
+    fn unlogged_walk_since(&self) -> Option<u64> {
+        let pending = &self.mirror.store.pending;
+        let unlogged_up_to = pending.get(&Task::LateRenames).map_or(0, Entry::since);
+        let since = pending.oldest(Group::Walk)?;
+        (pending.has(&Task::Comparison) || since <= unlogged_up_to).then_some(since)
+    }
+
+    /// The walk gets as long as the log has had, or a busy log would bring new directories faster
+    /// than they are listed. Returns whether the logs should be read again at once.
     fn walk(&mut self, logs_turn: Duration) -> Result<bool, Halt> {
-        let (runtime, mirror) = (self.mirror.rules.runtime.clone(), &mut self.mirror);
-        let (began_ms, shortest) = (runtime.now_ms(), mirror.rules.tuning.walk_slice);
+        let Rules { runtime, tuning, .. } = &self.mirror.rules;
+        let (runtime, shortest) = (runtime.clone(), tuning.walk_slice);
         let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
+        let (began_ms, mut awaits_renames) = (runtime.now_ms(), false);
         loop {
-            let pending = &mirror.store.pending;
-            if pending.has(&Task::Comparison) || pending.oldest(Group::Walk) == Some(0) {
+            if let Some(since) = self.unlogged_walk_since() {
                 self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+                let store = &mut self.mirror.store;
+                let since = store.note(&LATE_RENAMES)?.map_or(since, |older| older.min(since));
+                store.pending.hold_since(Task::LateRenames, Some(since));
+                store.set_note(&LATE_RENAMES, &since)?;
+                awaits_renames = true;
             }
+            let mirror = &mut self.mirror;
             self.walked += self.walker.step(mirror)? as u64;
-            if !self.walker.is_open(mirror) {
-                self.walked = 0;
-                return Ok(false);
-            }
+            self.walked_at = if awaits_renames { mirror.ends.source.now() } else { self.walked_at };
+            let is_open = self.walker.is_open(mirror);
+            self.walked = if is_open { self.walked } else { 0 };
             let is_over = Duration::from_millis(runtime.now_ms() - began_ms) >= slice;
-            if is_over || mirror.copies.is_saturated() || mirror.store.is_heavy() {
-                return Ok(true);
+            if !is_open || is_over || mirror.copies.is_saturated() || mirror.store.is_heavy() {
+                return Ok(awaits_renames);
             }
         }
     }
@@ -202,20 +231,27 @@ impl Consumer for Mirroring {
         }
         if let Some(since) = intake.missing_since {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
-            self.make_good(since, logs);
+            self.close_gaps(since, logs);
         }
+        let late_renames = self.mirror.store.pending.get(&Task::LateRenames).map(Entry::since);
+        let has_walk_ended =
+            self.mirror.store.pending.oldest(Group::Walk).is_none_or(|it| Some(it) > late_renames);
         let (mirror, outlook) = (&mut self.mirror, logs.source.outlook());
         if mirror.store.note(&OUTLOOK)?.unwrap_or(0) != outlook {
             mirror.store.set_note(&OUTLOOK, &outlook)?;
-            compare(mirror, 0, "the volume shows its files differently now");
+            compare(mirror, "the volume shows its files differently now");
         }
         if intake.has_drained {
             // A directory's mtime is the newest that any brick has, and goes back when that one leaves.
             mirror.store.pending.add(Task::Comparison, Demand::since(Needs::DIRECTORIES, 0));
         }
         mirror.is_caught_up = logs.is_caught_up;
-        round::run(mirror, work_of(&view, intake.silent))?;
+        round::run(mirror, work_of(&view, intake.maybe_unlogged))?;
         mirror.read_through = logs.read_through();
+        if has_walk_ended && (logs.is_caught_up || mirror.read_through > self.walked_at) {
+            mirror.store.pending.finish(&Task::LateRenames);
+            mirror.store.remove_note(&LATE_RENAMES)?;
+        }
         Ok(())
     }
 
@@ -236,17 +272,18 @@ impl Consumer for Mirroring {
         self.stall = full_brick
             .map(|it| format!("{} is full, so its log may have holes", Escaped::path(it)));
         if self.stall.is_some() {
-            self.make_good(0, logs);
+            self.close_gaps(0, logs);
         } else {
             self.stall = self.mirror.fullness()?.map(|why| format!("the destination: {why}"));
         }
         round::clear_leftovers(&mut self.mirror)?;
+        let awaits_renames = self.stall.is_none() && self.walk(logs_turn)?;
+        // After the walk, since a race does not count against a task while a listing may explain it.
         due::retry(&mut self.mirror)?;
-        let is_walking = self.stall.is_none() && self.walk(logs_turn)?;
         if !has_backlog {
             due::revisit(&mut self.mirror)?;
         }
-        Ok(is_walking)
+        Ok(awaits_renames || (self.stall.is_none() && self.walker.is_open(&self.mirror)))
     }
 
     fn must_commit(&mut self) -> bool {
@@ -275,11 +312,11 @@ impl Consumer for Mirroring {
         self.handover.iter_mut().try_for_each(|it| it.move_marks(bricks)).map_err(Halt::Source)
     }
 
-    fn has_been_given(&mut self, time: u64, logs: &mut Logs) -> bool {
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool {
         let has_read = logs.is_caught_up || logs.read_through() > time;
         // A single run does not wait for the other replicas' logs to cover a hole.
         if let Some(since) = logs.holes_since().filter(|_| has_read) {
-            self.make_good(since, logs);
+            self.close_gaps(since, logs);
         }
         has_read
     }
@@ -295,7 +332,11 @@ impl Consumer for Mirroring {
     }
 
     fn wait_for_background(&mut self, time: Duration) -> bool {
-        (!self.mirror.copies.is_empty()).then(|| self.mirror.copies.wait(time)).is_some()
+        if self.mirror.copies.is_empty() {
+            return false;
+        }
+        self.mirror.copies.wait(time);
+        true
     }
 
     fn report(&self) -> Report<'_> {

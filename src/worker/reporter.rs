@@ -66,7 +66,8 @@ impl Reporter {
         move |hang| {
             let file = &mut *locked(&file);
             (file.hang, file.is_written) = (hang, false);
-            file.write(file.last.clone());
+            let last = file.earlier();
+            file.write(last);
         }
     }
 
@@ -86,7 +87,8 @@ impl Reporter {
         self.settings.counters.retries.add(1);
         let (paused, totals) = (Some(why.to_string()), self.totals());
         let file = &mut *locked(&self.file);
-        file.write(Snapshot { paused, totals, ..file.last.clone() });
+        let last = file.earlier();
+        file.write(Snapshot { paused, totals, ..last });
     }
 
     /// The next report writes the list of parked items if it differs, however long it is.
@@ -182,6 +184,15 @@ impl Reporter {
 }
 
 impl StatusFile {
+    /// What was last written. A state that is made anew has the file removed, and the old marks
+    /// must not come back.
+    fn earlier(&mut self) -> Snapshot {
+        if matches!(self.folder.path.join(SNAPSHOT.0).try_exists(), Ok(false)) {
+            (self.last, self.is_written) = Default::default();
+        }
+        self.last.clone()
+    }
+
     fn write(&mut self, snapshot: Snapshot) {
         if self.is_written && snapshot == self.last {
             return;

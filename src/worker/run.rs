@@ -18,7 +18,7 @@ use super::watchdog::Watchdog;
 use super::{mirroring, streaming};
 use crate::engine::Backoff;
 use crate::events::Outlet;
-use crate::mirror::pending::Group;
+use crate::mirror::pending::{Group, Task};
 use crate::mirror::{Abilities, Destination, Ends, Halt, Source};
 
 /// The pauses between tries to open a session.
@@ -129,9 +129,10 @@ impl Worker {
             requests,
             _lock: lock,
         };
-        match outage {
-            Some(outage) => worker.reporter.pause(&outage),
-            None => worker.with_session(|_| Ok(()))?,
+        outage.iter().for_each(|outage| worker.reporter.pause(outage));
+        if let Some(session) = &worker.session {
+            worker.reporter.report(session);
+            worker.settings.adopt = false;
         }
         Ok(worker)
     }
@@ -174,11 +175,11 @@ impl Worker {
 
     fn advance(&mut self, reads_logs: bool) -> Result<bool, SyncError> {
         let new_requests = self.folder.new_requests(&mut self.requests);
-        let (is_busy, has_settled) = self.with_session(|session| {
+        let (is_busy, has_served) = self.with_session(|session| {
             new_requests.into_iter().for_each(|request| session.consumer.take(request));
-            Ok((session.step(reads_logs)?, session.pending().has_settled(0)))
+            Ok((session.step(reads_logs)?, session.pending().has_served_requests()))
         })?;
-        if has_settled && !self.requests.is_empty() {
+        if has_served && !self.requests.is_empty() {
             self.reporter.hurry();
             self.with_session(|session| session.commit(false))?;
             self.requests.drain(..).try_for_each(|name| self.folder.remove(name))?;
@@ -220,8 +221,9 @@ impl Worker {
         let began = self.with_session(|session| Ok(session.logs.source.now()))?;
         let mut has_read_all = false;
         self.run_until(true, |session, _| {
-            has_read_all |= session.consumer.has_been_given(began, &mut session.logs);
-            has_read_all && session.pending().has_settled(began)
+            has_read_all |= session.consumer.finish_reading(began, &mut session.logs);
+            let pending = session.pending();
+            has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames)
         })
     }
 

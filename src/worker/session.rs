@@ -49,8 +49,9 @@ pub(super) trait Consumer: Send {
     /// Commits the store, with its own notes. `is_last` says that the work ends in good order.
     fn commit(&mut self, bricks: &[Progress], is_last: bool) -> Result<(), Halt>;
 
-    /// Whether it has been given every change from up to `time`.
-    fn has_been_given(&mut self, time: u64, logs: &mut Logs) -> bool;
+    /// For a single run: whether it has been given every change from up to `time`. It stops waiting
+    /// for anything that would only save it work.
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool;
 
     fn take(&mut self, request: Request);
 
@@ -133,7 +134,12 @@ impl Session {
 
     fn take_batch(&mut self) -> Result<(), Halt> {
         let lingers = self.logs.feed.mode == Mode::OnceClosed && self.logs.bricks.len() > 1;
-        let linger = || lingers.then(|| self.settings.runtime.sleep(ROLLOVER_LINGER)).is_some();
+        let linger = || {
+            if lingers {
+                self.settings.runtime.sleep(ROLLOVER_LINGER);
+            }
+            lingers
+        };
         let intake =
             self.logs.read(self.settings.tuning.batch_bytes, linger).map_err(Halt::Source)?;
         (self.has_read, self.has_moved) = (true, self.has_moved || intake.has_moved);

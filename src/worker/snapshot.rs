@@ -48,13 +48,13 @@ pub(crate) struct BrickSnapshot {
     pub parked: u64,
 }
 
-/// A comparison of the trees that is under way.
+/// Work on the trees themselves that is under way: listing directories, or comparing everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Walk {
     /// Whether it is the first sync.
     pub is_first: bool,
-    /// Whether it closes a gap. If it does neither, it only lists new directories.
+    /// Whether it compares everything, to close a gap. If it does neither, it only lists new directories.
     pub is_sweep: bool,
     /// How many names and inodes it has looked at since the worker started.
     pub items: u64,

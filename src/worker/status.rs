@@ -231,13 +231,14 @@ impl Status {
         let mut obstacles = Vec::from_iter(self.bricks.is_empty().then_some(Obstacle::NotStarted));
         let parked = self.oldest_parked.clone().filter(|failure| failure.since < time);
         // A mark in the future is from before the clock was set back.
-        let mark = |brick: &BrickStatus| brick.complete.filter(|&mark| mark <= now() + 1);
+        let complete = |brick: &BrickStatus| brick.complete.filter(|&mark| mark <= now() + 1);
         for (set, &needed) in self.needed.iter().enumerate() {
             let bricks = self.bricks.iter().filter(|brick| brick.set == set);
-            if quorum_time(bricks.clone().map(mark), needed) < Some(time) {
+            if quorum_time(bricks.clone().map(complete), needed) < Some(time) {
                 // Where only a parked item holds it back, that is named instead.
                 let is_excused = |brick: &BrickStatus| parked.is_some() && brick.mark >= Some(time);
-                let late = bricks.filter(|brick| mark(brick) < Some(time) && !is_excused(brick));
+                let late =
+                    bricks.filter(|brick| complete(brick) < Some(time) && !is_excused(brick));
                 obstacles.extend(late.cloned().map(Obstacle::Brick));
             }
         }

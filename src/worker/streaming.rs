@@ -137,7 +137,7 @@ impl Consumer for Streaming {
     }
 
     /// A brick with records in its open changelog must first roll over.
-    fn has_been_given(&mut self, time: u64, logs: &mut Logs) -> bool {
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool {
         let patience = 2 * logs.feed.rollover_seconds.unwrap_or(USUAL_ROLLOVER_SECONDS) + 5;
         let is_overdue = logs.is_caught_up && logs.source.now() > time + patience;
         let mut readers = logs.feed.readers.iter().enumerate();

@@ -31,6 +31,8 @@ pub(super) const OUTLOOK: Note<u64> = Note::named("outlook");
 pub(super) const REDO: Note<Option<Redo>> = Note::named("redo");
 /// The tasks of the older and the newer point of [`REDO`].
 pub(super) const REDO_TASKS: Note<(Items, Items)> = Note::named("redo tasks");
+/// The `since` of the pending [`LateRenames`](pending::Task::LateRenames).
+pub(super) const LATE_RENAMES: Note<u64> = Note::named("late renames");
 /// The time up to which copies may have been made that the index lacks.
 pub(super) const UNINDEXED_UNTIL: Note<Option<u64>> = Note::named("strays until");
 
@@ -48,6 +50,7 @@ layouts! {
     struct Hole for coverage::Hole { from: u64, to: u64, is_open: bool }
     struct Revision for revision::Revision { number: u64, bricks: usize }
     struct OpenPrefix for engine::OpenPrefix { after: Option<u64>, offset: u64, hash: u64 }
+    struct Taken for engine::Taken { file: u64, bytes: u64 }
     struct Redo for redo::Redo { older: Point, newer: Point }
     struct Scope for mirror::Scope {
         owners: bool,
@@ -132,7 +135,7 @@ pub(crate) struct Progress {
     holes: Vec<Hole>,
     last_inodes: Vec<(Uuid, Needs)>,
     intervals: VecDeque<u64>,
-    taken: (u64, u64),
+    taken: Taken,
 }
 
 impl Layout for Progress {
@@ -153,7 +156,7 @@ impl Layout for Progress {
                 .map(|&(gfid, is_data)| (gfid, needs(is_data)))
                 .collect(),
             intervals: intervals.clone(),
-            taken: *taken,
+            taken: Layout::pack(taken),
         }
     }
 
@@ -163,7 +166,7 @@ impl Layout for Progress {
         let inode = |(gfid, needs)| (gfid, !matches!(needs, Needs::Metadata));
         let (position, last_inodes) =
             (position.unpack(), last_inodes.into_iter().map(inode).collect());
-        let cursor = engine::Cursor { position, taken, last_inodes, intervals };
+        let cursor = engine::Cursor { position, taken: taken.unpack(), last_inodes, intervals };
         let (marks, holes) = (marks.unpack(), coverage::Holes(holes.unpack()));
         progress::Progress { brick, is_started, cursor, marks, holes }
     }

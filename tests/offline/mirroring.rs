@@ -13,7 +13,7 @@ use bricklog::mirror::{Answer, Dirent, Hints, Inode, Node, ReplicaSet, Source};
 use bricklog::worker::{Primary, Settings, StateFolder, Worker};
 use uuid::Uuid;
 
-use crate::compatibility::logs::Log;
+use crate::compatibility::logs::{Log, rollover};
 use crate::compatibility::volume::{Volume, file};
 use crate::support::scratch;
 
@@ -160,6 +160,49 @@ fn an_open_changelog_that_has_only_grown_or_been_closed_is_no_gap() {
         }
         log.roll(number);
     }
+}
+
+#[test]
+fn a_mirror_that_is_replaced_has_no_checkpoint_until_it_has_been_compared() {
+    for is_adopted in [false, true] {
+        let folder = scratch();
+        let (top, mut settings) = (folder.path(), settings(folder.path()));
+        Log::of(&top.join("brick-1")).begin();
+        worker(top, &settings, &Volume::new(top)).run_once().unwrap();
+        let is_complete = || {
+            StateFolder::new(top.join("state")).status().unwrap().obstacles(rollover(1)).is_empty()
+        };
+        assert!(is_complete());
+
+        // It is a new disk, or an old copy that has been restored.
+        fs::rename(top.join("mirror"), top.join("old")).unwrap();
+        fs::create_dir(top.join("mirror")).unwrap();
+        if is_adopted {
+            settings.adopt = true;
+            // The first session then fails, just after the state has been made anew.
+            fs::rename(top.join("brick-1"), top.join("away")).unwrap();
+            fs::write(top.join("brick-1"), "").unwrap();
+        } else {
+            fs::rename(top.join("old/.bricklog"), top.join("mirror/.bricklog")).unwrap();
+        }
+        let _worker = worker(top, &settings, &Volume::new(top));
+        assert!(!is_complete());
+    }
+}
+
+#[test]
+fn a_directory_with_two_names_stays_where_it_is_and_the_other_name_is_parked() {
+    let folder = scratch();
+    let (top, log) = (folder.path(), Log::of(&folder.path().join("brick-1")));
+    let (mut volume, mut settings) = (Volume::new(top), settings(top));
+    log.begin();
+    worker(top, &settings, &volume).run_once().unwrap();
+    volume.inodes.insert("twin".into(), volume.inodes["a"].clone());
+    log.rename(&volume, "elsewhere", "twin");
+    settings.tuning.backoff.retries = 2;
+    let mut worker = worker(top, &settings, &volume);
+    assert_eq!(worker.run_once().unwrap().parked, 1);
+    assert_eq!(["a", "twin"].map(|it| top.join("mirror").join(it).exists()), [true, false]);
 }
 
 /// A volume that changes under one worker. Like a real one, it must be opened again after an outage.

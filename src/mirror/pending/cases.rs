@@ -36,6 +36,7 @@ fn each_kind_of_entry_holds_back_the_marks_that_it_should() {
         (LISTING, 40, true, (Some(100), Some(40))),
         (Task::Comparison, 40, false, (Some(40), Some(40))),
         (Task::Survey, 0, false, (None, None)),
+        (Task::LateRenames, 40, false, (Some(40), Some(40))),
         (Task::Drain, 40, false, (Some(40), Some(40))),
         (Task::Publish, 0, false, (None, None)),
         (Task::Hole(0), 40, false, (Some(40), Some(40))),

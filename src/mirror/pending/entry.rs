@@ -20,6 +20,9 @@ pub(crate) enum Task {
     Comparison,
     /// Learn what a destination already holds, before anything in it is changed.
     Survey,
+    /// Read the logs past the end of a walk. An old directory that was renamed while the walk ran
+    /// may have escaped it, and only that record tells of it.
+    LateRenames,
     /// Look again at a file that was still being written when it was copied. This only shortens
     /// the lag: the log brings the file back after the rollover anyway.
     Revisit(Uuid),
@@ -31,7 +34,8 @@ pub(crate) enum Task {
     Publish,
 }
 
-/// How much a task takes in.
+/// How much a task takes in. Each level includes those before it, so two demands merge into the
+/// greater. The names are those for an inode; listings and comparisons have their own, below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Needs {
     /// An inode's names and metadata.
@@ -81,6 +85,7 @@ pub(crate) enum Due {
 }
 
 impl Due {
+    /// For a new task, and for one that an operator has asked to be retried.
     pub const NOW: Due = Due::At(0);
 }
 

@@ -1,7 +1,12 @@
 //! The one list of work that is known and not yet done, and the marks that follow from it.
 //!
 //! A round does most work at once. What it cannot finish, and what no log will ask for again, is an
-//! entry here. Each entry knows the oldest change that it stands for, and no mark passes that.
+//! entry here.
+//!
+//! The invariant: for every change that has been read from the logs, or that a gap hides, and that
+//! is not yet in the mirror, there is an entry whose run will bring it there, and whose `since` is
+//! no later than the change. That entry *stands for* the change, and no mark passes its `since`.
+//! So whoever ends an entry and leaves part of its work to another must pass its `since` on.
 //!
 //! There is no I/O here and no clock: callers pass the time in, and the store saves the changes.
 
@@ -46,7 +51,8 @@ pub(crate) enum Group {
     Parked,
     /// The survey, the comparison, and listings that have not failed.
     Walk,
-    Drain,
+    /// Waits for records that are still to be read.
+    Unread,
     Publish,
     /// Each holds back only its own brick, since the other replicas can still make a quorum.
     Hole,
@@ -100,7 +106,7 @@ fn group_of(task: &Task, entry: &Entry) -> Group {
         Task::Comparison | Task::Survey => Group::Walk,
         Task::Revisit(_) => Group::Revisit,
         Task::Hole(_) => Group::Hole,
-        Task::Drain => Group::Drain,
+        Task::Drain | Task::LateRenames => Group::Unread,
         Task::Publish => Group::Publish,
     }
 }
@@ -119,7 +125,7 @@ impl Pending {
     /// A brick's marks, given the last rollover that has been read from its log and applied.
     pub fn marks(&self, brick: usize, read_to: Option<u64>, before: Marks) -> Marks {
         let hole = self.get(&Task::Hole(brick)).map(Entry::since);
-        let groups = [Group::Item, Group::Walk, Group::Drain, Group::Publish];
+        let groups = [Group::Item, Group::Walk, Group::Unread, Group::Publish];
         let unfinished = groups.into_iter().filter_map(|group| self.oldest(group)).chain(hole);
         let passed = unfinished.fold(read_to.unwrap_or(0), u64::min);
         let complete = passed.min(self.oldest(Group::Parked).unwrap_or(u64::MAX));
@@ -127,6 +133,11 @@ impl Pending {
             passed: before.passed.max(Some(passed).filter(|&time| time > 0)),
             complete: before.complete.max(Some(complete).filter(|&time| time > 0)),
         }
+    }
+
+    /// Whether all that an operator has asked for is done or parked. Such tasks have a `since` of 0.
+    pub fn has_served_requests(&self) -> bool {
+        self.has_settled(0)
     }
 
     /// Whether all that is known from up to `time` is done or parked, and no walk is open.

@@ -32,6 +32,8 @@ pub(super) struct Round<'m> {
     pub knows_all_copies: bool,
     /// The oldest change that a listing which this round asks for may stand for.
     pub listings_since: u64,
+    /// The same for the walk that is open, or has only just ended.
+    walk_since: u64,
     /// The tasks that stay pending after this round.
     unfinished: HashSet<Task>,
 }
@@ -45,8 +47,11 @@ pub(super) enum StepError {
 
 impl<'m> Round<'m> {
     pub fn new(mirror: &'m mut Mirror, work: Work) -> Self {
-        // A new directory may have been moved out of one that the walk has yet to list.
-        let walk_since = mirror.store.pending.oldest(Group::Walk).unwrap_or(u64::MAX);
+        let pending = &mirror.store.pending;
+        let late_renames =
+            pending.get(&Task::LateRenames).filter(|_| work.new_directories.is_some());
+        let walk_since =
+            pending.oldest(Group::Walk).into_iter().chain(late_renames.map(Entry::since)).min();
         Round {
             placed: [(ROOT_GFID, Placed::top())].into(),
             made: HashSet::new(),
@@ -54,7 +59,8 @@ impl<'m> Round<'m> {
             renamed: HashSet::new(),
             has_announced: false,
             knows_all_copies: mirror.knows_all_copies(),
-            listings_since: walk_since.min(work.oldest().since),
+            listings_since: work.oldest().since,
+            walk_since: walk_since.unwrap_or(u64::MAX),
             unfinished: HashSet::new(),
             mirror,
             work,
@@ -95,7 +101,12 @@ impl<'m> Round<'m> {
 
     /// Asks for a listing of a directory.
     pub fn list(&mut self, directory: Uuid, needs: Needs) {
-        let demand = Demand::since(needs, self.listings_since);
+        // Unless it is known to be new, it may have been renamed out of a directory before the walk
+        // got there. It then stands for all that the walk does.
+        let is_new = self.work.new_directories.as_ref().is_some_and(|it| it.contains(&directory));
+        let since =
+            if is_new { self.listings_since } else { self.listings_since.min(self.walk_since) };
+        let demand = Demand::since(needs, since);
         self.mirror.store.pending.add(Task::Listing(directory), demand);
     }
 
@@ -132,12 +143,15 @@ impl<'m> Round<'m> {
 
     /// Leaves a task pending, to be tried again.
     pub fn fail(&mut self, task: Task, error: &io::Error) -> Result<(), Halt> {
-        if self.is_unfinished(&task) {
-            return Ok(());
-        }
+        // It counts once in a round, but may have come to need more since its first failure.
+        let has_failed_before = self.is_unfinished(&task);
         let gfid = self.put_off(&task);
         // While its copy runs, a file's next try is the one after that copy.
-        if self.is_being_copied(&task) { Ok(()) } else { self.mirror.fail(&task, gfid, error) }
+        if has_failed_before || self.is_being_copied(&task) {
+            Ok(())
+        } else {
+            self.mirror.fail(&task, gfid, error)
+        }
     }
 
     /// The result of a step, or `None` after leaving its task pending.
@@ -171,7 +185,7 @@ impl<'m> Round<'m> {
     }
 
     /// An inode and its names stand for one another: a directory's metadata, say, is not set while
-    /// its name is unanswered. So those that stay pending take over the age of those that end.
+    /// its name is unanswered. So those that stay pending take over the `since` of those that end.
     fn pass_on_ages(&mut self) {
         let (work, pending) = (&self.work, &mut self.mirror.store.pending);
         for (&gfid, inode) in work.inodes.iter().filter(|_| !self.unfinished.is_empty()) {

@@ -20,6 +20,8 @@ pub(crate) struct Work {
     oldest: Option<Arc<Cause>>,
     /// Files whose long copy has just brought their content and metadata over.
     pub(in crate::mirror) copied: HashSet<Uuid>,
+    /// For a batch from the logs: the directories whose making it has a record of.
+    pub new_directories: Option<HashSet<Uuid>>,
 }
 
 #[derive(Default)]

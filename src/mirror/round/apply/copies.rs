@@ -53,7 +53,7 @@ pub fn apply(
     let (mut copied, mut recorded) = (Copied::default(), Vec::new());
     for (mut update, result) in updates {
         let gfid = update.file.node.gfid;
-        record(round, &update)?;
+        update_index(round, &update)?;
         match result {
             Ok(()) => {}
             Err(StepError::Halt(halt)) => return Err(halt),
@@ -80,7 +80,7 @@ pub fn apply(
 }
 
 /// Brings the index up to what was found and done.
-fn record(round: &mut Round<'_>, update: &Update<'_>) -> Result<(), Halt> {
+fn update_index(round: &mut Round<'_>, update: &Update<'_>) -> Result<(), Halt> {
     let (Update { file, plan, .. }, gfid) = (update, update.file.node.gfid);
     let store = &mut round.mirror.store;
     if let Some(copy) = plan.copy {

@@ -82,7 +82,7 @@ fn apply_one(round: &mut Round<'_>, step: &DirectoryStep) -> Result<(), StepErro
         Action::Adopt(stamp) => {
             round.mirror.ends.destination.adopt(&round.route_to(to)?, stamp, directory)?;
             round.mirror.store.remove_name(to)?;
-            Ok(record(round, step, stamp)?)
+            Ok(add_to_index(round, step, stamp)?)
         }
         Action::AskAgain => Err(raced("its directory has moved").into()),
         Action::Make => unreachable!("these are made all at once"),
@@ -104,7 +104,7 @@ fn make_all(round: &mut Round<'_>, wave: &[DirectoryStep]) -> Result<(), Halt> {
     for ((step, _), stamp) in makes.into_iter().zip(stamps) {
         match stamp {
             Ok(stamp) => {
-                record(round, step, stamp)?;
+                add_to_index(round, step, stamp)?;
                 round.made.insert(step.directory);
             }
             Err(error) => round.fail(Task::Name(step.to.clone()), &error)?,
@@ -114,7 +114,7 @@ fn make_all(round: &mut Round<'_>, wave: &[DirectoryStep]) -> Result<(), Halt> {
 }
 
 /// A directory that is new to the mirror may have older content, of which no record will tell.
-fn record(round: &mut Round<'_>, step: &DirectoryStep, stamp: Stamp) -> Result<(), Halt> {
+fn add_to_index(round: &mut Round<'_>, step: &DirectoryStep, stamp: Stamp) -> Result<(), Halt> {
     let record = Indexed { kind: Kind::Directory, stamp, version: None };
     round.mirror.store.set_record(step.directory, record)?;
     round.list(step.directory, Needs::DIFFERING_NAMES);

@@ -158,7 +158,7 @@ fn free_files(
     let results = mirror.rules.map_wide(&files, |step| carry_out(mirror, step));
     for (step, result) in files.into_iter().zip(results) {
         match result {
-            Ok(held_at) => record(round, &step, held_at)?,
+            Ok(held_at) => update_index(round, &step, held_at)?,
             Err(error) => failures.push((step.0, error)),
         }
     }
@@ -188,7 +188,11 @@ fn carry_out(
     }
 }
 
-fn record(round: &mut Round<'_>, step: &RemovalStep, held_at: Option<Dirent>) -> Result<(), Halt> {
+fn update_index(
+    round: &mut Round<'_>,
+    step: &RemovalStep,
+    held_at: Option<Dirent>,
+) -> Result<(), Halt> {
     let ((spot, occupant, removal), store) = (step, &mut round.mirror.store);
     if let Some((name, gfid)) = held_at.zip(occupant.gfid) {
         store.add_name(&name, gfid)?;
@@ -231,7 +235,7 @@ fn step_on_directory(
         (Removal::Remove, _) if !is_emptied => {}
         _ => {
             let held_at = carry_out(round.mirror, &step)?;
-            return Ok(record(round, &step, held_at)?);
+            return Ok(update_index(round, &step, held_at)?);
         }
     }
     let (names, mut first_error) = (round.mirror.ends.destination.list(&route)?, None);

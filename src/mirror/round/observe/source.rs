@@ -27,9 +27,19 @@ pub fn ask(round: &mut Round<'_>) -> Result<(), Halt> {
     if let Some(top) = round.work.inodes.get_mut(&ROOT_GFID) {
         top.kind = Some(Kind::Directory);
     }
+    // A rename that fails halfway can leave a directory with two names. Its copy then stays where
+    // it is. Otherwise it would move to whichever name was asked about first, for ever.
+    for at in 0..round.work.inodes.len() {
+        let (gfid, inode) = (round.work.inodes.keys()[at], &round.work.inodes[at]);
+        if inode.kind == Some(Kind::Directory) && inode.places.len() > 1 {
+            let indexed = round.mirror.store.place_of(gfid)?;
+            let indexed = indexed.and_then(|name| round.work.names.get_index_of(&name));
+            round.work.inodes[at].places.sort_by_key(|&name| Some(name) != indexed);
+        }
+    }
     if may_miss_a_name(round) {
         tracing::warn!("a rename was logged without its directory; comparing the trees");
-        round.mirror.store.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, 0));
+        round.mirror.compare_trees(0);
     }
     if round.mirror.ends.source.has_trash() {
         give_up_trashed_files(round)?;
