@@ -21,6 +21,7 @@ extern crate self as bricklog;
 pub mod atlas;
 #[cfg(feature = "sync")]
 pub mod backends;
+#[cfg(feature = "sync")]
 mod calls;
 #[cfg(feature = "cli")]
 pub mod cli;

@@ -173,6 +173,7 @@ impl NameIntervals {
 
     /// The intervals of the same place, beginning with those just before this one. Some may come
     /// twice, and this one is among them.
+    #[cfg(feature = "cli")]
     pub fn others_at_place(&self, interval: &NameInterval) -> impl Iterator<Item = &NameInterval> {
         let older = self.list(interval.older_at_place, |interval| interval.older_at_place);
         older.chain(self.at_place(interval.place)).map(|id| &self[id])

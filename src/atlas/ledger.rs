@@ -9,7 +9,9 @@ use uuid::Uuid;
 
 use super::symbols::{InodeId, NameHash, PlaceId, Symbols};
 use super::{AtlasError, Window, WindowScope};
-use crate::format::{Change, Entry, Fop, Ownership, Place, Record, RecordKind};
+#[cfg(feature = "cli")]
+use crate::format::Fop;
+use crate::format::{Change, Entry, Ownership, Place, Record, RecordKind};
 use crate::journal::{
     Event, Finding, Journal, JournalError, Origin, Piece, map_in_order, pieces_in_flight,
 };
@@ -48,6 +50,7 @@ pub(crate) struct RowGroup {
     pub origin: Arc<Origin>,
     pub scope: WindowScope,
     pub offset: u64,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the commands read it"))]
     pub size_bytes: u64,
     pub rows: Range<RowId>,
 }
@@ -92,12 +95,6 @@ impl Row {
             [usize::from(self.tag & !Row::CHOSEN)]
     }
 
-    /// Whether it lies in the window and passed the filter.
-    #[inline]
-    pub fn is_chosen(self) -> bool {
-        self.tag & Row::CHOSEN != 0
-    }
-
     #[inline]
     pub fn kind(self) -> RecordKind {
         match self.op() {
@@ -113,17 +110,6 @@ impl Row {
     }
 
     #[inline]
-    pub fn fop(self) -> Option<Fop> {
-        use Fop as F;
-        let of_entries =
-            [F::CREATE, F::MKNOD, F::MKDIR, F::SYMLINK, F::LINK, F::RENAME, F::UNLINK, F::RMDIR];
-        match self.op() {
-            RowOp::Meta if self.detail != NO_DETAIL => Some(Fop(self.detail)),
-            op => of_entries.get(op as usize).copied(),
-        }
-    }
-
-    #[inline]
     pub fn new_place(self) -> Option<PlaceId> {
         (self.op() == RowOp::Rename).then_some(self.detail)
     }
@@ -136,6 +122,26 @@ impl Row {
     fn offset(self) -> u64 {
         let [low, middle, high] = self.offset;
         u32::from_le_bytes([low, middle, high, 0]).into()
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Row {
+    /// Whether it lies in the window and passed the filter.
+    #[inline]
+    pub fn is_chosen(self) -> bool {
+        self.tag & Row::CHOSEN != 0
+    }
+
+    #[inline]
+    pub fn fop(self) -> Option<Fop> {
+        use Fop as F;
+        let of_entries =
+            [F::CREATE, F::MKNOD, F::MKDIR, F::SYMLINK, F::LINK, F::RENAME, F::UNLINK, F::RMDIR];
+        match self.op() {
+            RowOp::Meta if self.detail != NO_DETAIL => Some(Fop(self.detail)),
+            op => of_entries.get(op as usize).copied(),
+        }
     }
 }
 
@@ -331,15 +337,18 @@ impl Ledger {
         &self.group(row).origin
     }
 
-    pub(crate) fn offset(&self, row: RowId) -> u64 {
-        self.group(row).offset + self.row(row).offset()
-    }
-
     /// The row of the record at `offset` of the file that `group` is part of.
     pub(super) fn row_at(&self, group: &RowGroup, offset: u64) -> Option<RowId> {
         let (rows, offset) = (self.rows_of(group), offset.checked_sub(group.offset)?);
         let index = rows.binary_search_by_key(&offset, |row| row.offset()).ok()?;
         Some(group.rows.start + index as RowId)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Ledger {
+    pub(crate) fn offset(&self, row: RowId) -> u64 {
+        self.group(row).offset + self.row(row).offset()
     }
 
     pub(crate) fn ownership(&self, row: Row) -> Option<Ownership> {

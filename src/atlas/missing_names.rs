@@ -180,6 +180,7 @@ impl Atlas {
         placeholder
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn is_placeholder(&self, inode: InodeId) -> bool {
         self.ledger.symbols.gfid(inode).as_u64_pair().0 == PLACEHOLDER
     }

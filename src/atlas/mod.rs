@@ -39,19 +39,22 @@ use uuid::Uuid;
 
 pub use bricks::Bricks;
 pub(crate) use inodes::PREFETCH_COUNT;
-pub(crate) use intervals::{
-    EndCause, InodeKind, IntervalId, NameInterval, NameIntervals, Presence, StartCause,
-};
+pub(crate) use intervals::{InodeKind, IntervalId, NameIntervals};
 pub use ledger::Ledger;
-pub(crate) use ledger::{Row, RowGroup, RowOp};
 pub use narrator::{Narrator, Paths};
 #[doc(hidden)]
 pub use path_cache::Spelling;
 pub(crate) use path_cache::{ParentLink, PathCache, TreeHistory};
 pub(crate) use sequence::{BEFORE_LOG, Moment, NEVER, Sequence};
-pub(crate) use symbols::{InodeId, PlaceId, ROOT};
+pub(crate) use symbols::{InodeId, PlaceId};
 pub use window::Window;
 pub(crate) use window::WindowScope;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    intervals::{EndCause, NameInterval, Presence, StartCause},
+    ledger::{Row, RowGroup, RowOp},
+    symbols::ROOT,
+};
 
 use crate::format::Escaped;
 use crate::format::gfid::unnamed;
@@ -188,12 +191,6 @@ impl Atlas {
         self.ledger.symbols.parent(self.intervals[id].place)
     }
 
-    /// The inode itself or, for a shard, its file.
-    #[inline]
-    pub(crate) fn whole_file(&self, inode: InodeId) -> InodeId {
-        self.sharded_files.get(&inode).copied().unwrap_or(inode)
-    }
-
     /// The last moment at which an inode has a name.
     pub(crate) fn last_moment(&self, inode: InodeId) -> Moment {
         let last = self.intervals.name_at(inode, NEVER).map(|id| self.intervals[id]);
@@ -208,6 +205,15 @@ impl Atlas {
     ) -> Vec<u8> {
         path_cache.seek(self, inode, at);
         path_cache.path(None)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Atlas {
+    /// The inode itself or, for a shard, its file.
+    #[inline]
+    pub(crate) fn whole_file(&self, inode: InodeId) -> InodeId {
+        self.sharded_files.get(&inode).copied().unwrap_or(inode)
     }
 
     pub(crate) fn path_at(

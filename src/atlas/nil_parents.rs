@@ -1,7 +1,7 @@
 //! Renames that a sharded volume logs with a nil GFID for the new parent. No I/O.
 
 use super::Atlas;
-use super::intervals::{EndCause, IntervalId, NameInterval, StartCause};
+use super::intervals::{EndCause, IntervalId, StartCause};
 use super::symbols::{InodeId, PlaceId};
 
 /// How many of an inode's latest names are searched, so that a busy one costs no more than others.
@@ -16,7 +16,8 @@ impl Atlas {
 
     /// Whether this interval has a nil parent and was emptied, because the real parent was found or
     /// the name turned out to be gone.
-    pub(crate) fn is_dropped_nil_parent(&self, interval: &NameInterval) -> bool {
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_dropped_nil_parent(&self, interval: &super::NameInterval) -> bool {
         interval.start == interval.end
             && Some(self.ledger.symbols.parent(interval.place)) == self.nil_parent
     }

@@ -61,11 +61,6 @@ impl<K: Copy + Eq + Hash> PathCache<K> {
         PathCache { text: Vec::new(), levels: Vec::new(), depths, is_resolved: true, spell }
     }
 
-    /// From the volume's top, or from `<gfid:…>`, with a slash after each name.
-    pub fn text(&self) -> &[u8] {
-        &self.text
-    }
-
     /// Whether it starts at the volume's top.
     pub fn is_resolved(&self) -> bool {
         self.is_resolved
@@ -78,10 +73,6 @@ impl<K: Copy + Eq + Hash> PathCache<K> {
     /// The directory at this depth of the cached path. Depth 0 is where the path starts.
     pub fn key(&self, depth: usize) -> Option<K> {
         self.levels.get(depth).map(|level| level.key)
-    }
-
-    pub fn passes_through(&self, key: K) -> bool {
-        self.depths.contains_key(&key)
     }
 
     /// The moments for which the whole path holds.
@@ -162,5 +153,17 @@ impl<K: Copy + Eq + Hash> PathCache<K> {
             self.depths.remove(&level.key);
         }
         self.text.truncate(self.levels.last().map_or(0, |level| level.text_end));
+    }
+}
+
+#[cfg(feature = "cli")]
+impl<K: Copy + Eq + Hash> PathCache<K> {
+    /// From the volume's top, or from `<gfid:…>`, with a slash after each name.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    pub fn passes_through(&self, key: K) -> bool {
+        self.depths.contains_key(&key)
     }
 }

@@ -21,6 +21,7 @@ const SLACK_SECONDS: u64 = 5;
 pub(crate) struct Sequence {
     /// The moments at which the window opens and closes.
     pub start: Moment,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the commands read it"))]
     pub end: Moment,
     pub last: Moment,
     /// With one brick, the order is that of the rows.

@@ -38,6 +38,7 @@ impl Window {
     }
 
     /// The same window, with nothing to report.
+    #[cfg(feature = "cli")]
     pub(crate) fn silent(self) -> Self {
         Window { findings: None, ..self }
     }

@@ -19,6 +19,7 @@ pub use destinations::secondary::GlusterDestination;
 pub use outlets::jsonl::JsonlFile;
 #[cfg(feature = "nats")]
 pub use outlets::nats::NatsSubject;
+#[cfg(feature = "cli")]
 pub(crate) use remote::serve_stdio;
 pub use remote::{Allowed, RemoteDestination, Ssh, serve};
 pub use sources::volume::GlusterSource;

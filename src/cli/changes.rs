@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use clap::{ArgGroup, Args};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
@@ -72,7 +72,7 @@ struct Style {
 }
 
 impl Changes {
-    pub fn run(mut self) -> anyhow::Result<Verdict> {
+    pub fn run(mut self) -> anyhow::Result<ExitStatus> {
         let Some(path) = self.cursor.take() else {
             let (part, whole) = self.input.open_with_whole()?;
             let window = Window::new(&part, &whole);
@@ -84,12 +84,12 @@ impl Changes {
                 "{}: no list waits to be committed",
                 Escaped::path(&path)
             );
-            return Ok(Verdict::Well);
+            return Ok(ExitStatus::Well);
         }
         self.list_from_cursor(&path)
     }
 
-    fn list_from_cursor(mut self, path: &Path) -> anyhow::Result<Verdict> {
+    fn list_from_cursor(mut self, path: &Path) -> anyhow::Result<ExitStatus> {
         let stored = Cursor::load(path)?;
         if stored.is_some() && self.input.since.take().is_some() {
             terminal::say("note: the cursor exists, so --since is not used");
@@ -102,36 +102,36 @@ impl Changes {
         let end = proposed.unwrap_or_else(|| start.advanced_through(&part));
         let start = if self.full { Cursor::default() } else { start };
         let (window, commits) = (start.window_to(&end, &whole)?, self.commit);
-        let (verdict, is_delivered) = self.list(whole, &window)?;
+        let (status, is_delivered) = self.list(whole, &window)?;
         if !is_delivered {
             ensure!(
                 !commits,
                 "the output was closed before the list ended, so nothing is committed"
             );
-            return Ok(verdict);
+            return Ok(status);
         }
         end.propose(path)?;
-        if commits && verdict == Verdict::Well {
+        if commits && status == ExitStatus::Well {
             Cursor::commit(path)?;
         } else if commits {
             terminal::say(
                 "note: not committed, because of the gap; to accept it, --commit with no PATH",
             );
         }
-        Ok(verdict)
+        Ok(status)
     }
 
     /// Also returns whether the reader took all of the list.
-    fn list(self, whole: Journal, window: &Window) -> anyhow::Result<(Verdict, bool)> {
+    fn list(self, whole: Journal, window: &Window) -> anyhow::Result<(ExitStatus, bool)> {
         let mut filter = self.filter_args.filter();
         let mut printer = ChangePrinter::new(self.style, std::mem::take(&mut filter.names))?;
         let mut bricks = Bricks::at_hand(&whole)?;
-        let (atlas, verdict) = if self.full && bricks.are_all_at_hand() {
-            (None, Verdict::Well)
+        let (atlas, status) = if self.full && bricks.are_all_at_hand() {
+            (None, ExitStatus::Well)
         } else {
-            let (atlas, verdict) =
+            let (atlas, status) =
                 read_atlas(whole, window, &filter, (&mut bricks, Scrutiny::Everything))?;
-            (Some(atlas), verdict)
+            (Some(atlas), status)
         };
         let (spell, is_null, is_filtered) =
             (printer.spell, printer.style.null, !Filter::is_empty(&filter));
@@ -149,7 +149,7 @@ impl Changes {
         match listed.and_then(|doubts| Ok(printer.flush().map(|()| doubts)?)) {
             Ok(doubts) => note_doubts(doubts),
             Err(AtlasError::Output(error)) if is_closed_pipe(&error) => {
-                return Ok((verdict, false));
+                return Ok((status, false));
             }
             Err(error) => bail!("{error}"),
         }
@@ -159,7 +159,7 @@ impl Changes {
                 "note: without the bricks, only the names that the changelogs mention are listed",
             );
         }
-        Ok((verdict, true))
+        Ok((status, true))
     }
 }
 

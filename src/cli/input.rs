@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::terminal::counted;
 use super::time::parse_time;
-use super::{Verdict, terminal};
+use super::{ExitStatus, terminal};
 use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
 use crate::engine::Stop;
 use crate::format::{Fop, NameGlob, RecordKind, parse_gfid};
@@ -123,18 +123,18 @@ pub fn read_atlas(
     window: &Window,
     filter: &Filter,
     (bricks, scrutiny): (&mut Bricks, Scrutiny<'_>),
-) -> anyhow::Result<(Atlas, Verdict)> {
+) -> anyhow::Result<(Atlas, ExitStatus)> {
     let ledger = Ledger::new(&whole);
     let (reporter, events) = Reporter::start(whole, false, false)?;
     let ledger = ledger.read(events, window, |it| filter.matches(it), |it| reporter.report(it))?;
-    let verdict = reporter.finish();
+    let status = reporter.finish();
     let atlas = Atlas::new(ledger, bricks, scrutiny)?;
     if atlas.has_earlier_gap() && !bricks.are_all_at_hand() {
         terminal::say(
             "note: the history has a gap before this range, so a path may be out of date",
         );
     }
-    Ok((atlas, verdict))
+    Ok((atlas, status))
 }
 
 /// Prints a note if `count` items have a path that could not be resolved.
@@ -197,8 +197,8 @@ impl Reporter {
         self.bar.suspend(write)
     }
 
-    pub fn finish(&self) -> Verdict {
+    pub fn finish(&self) -> ExitStatus {
         self.bar.finish_and_clear();
-        Verdict::well_if(!self.has_loss.load(Ordering::Relaxed))
+        ExitStatus::well_if(!self.has_loss.load(Ordering::Relaxed))
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use super::json::{print_json, with_bytes, with_path};
 use super::terminal::{self, counted, operation_name};
@@ -40,12 +40,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let target = LogTarget::parse(self.target.as_bytes());
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
         let scrutiny = target.scrutiny(&mut bricks)?;
-        let (atlas, verdict) =
+        let (atlas, status) =
             read_atlas(whole, &window, &self.filter_args.filter(), (&mut bricks, scrutiny))?;
         let file_history = file_history(&atlas, &target);
         let is_resolved =
@@ -68,7 +68,7 @@ impl Log {
             terminal::print(&text(self.target.as_bytes(), &file_history)?)?;
         }
         note_unresolved(unresolved, "event");
-        Ok(verdict)
+        Ok(status)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::{Args, CommandFactory};
 
-use super::{Arguments, Verdict, terminal};
+use super::{Arguments, ExitStatus, terminal};
 use crate::format::Escaped;
 
 #[derive(Args)]
@@ -22,18 +22,18 @@ pub struct Manuals {
 }
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Arguments::command(), "bricklog", &mut script);
-        terminal::print(&String::from_utf8(script)?).map(|()| Verdict::Well)
+        terminal::print(&String::from_utf8(script)?).map(|()| ExitStatus::Well)
     }
 }
 
 impl Manuals {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         std::fs::create_dir_all(&self.folder)
             .and_then(|()| clap_mangen::generate_to(Arguments::command(), &self.folder))
             .with_context(|| Escaped::path(&self.folder).to_string())?;
-        Ok(Verdict::Well)
+        Ok(ExitStatus::Well)
     }
 }

@@ -71,14 +71,14 @@ enum Command {
 
 /// How a command ended if it had no fatal error: with exit code 0 (`Well`) or 1 (`Flawed`).
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum ExitStatus {
     Well,
     Flawed,
 }
 
-impl Verdict {
+impl ExitStatus {
     fn well_if(is_well: bool) -> Self {
-        if is_well { Verdict::Well } else { Verdict::Flawed }
+        if is_well { ExitStatus::Well } else { ExitStatus::Flawed }
     }
 }
 
@@ -115,8 +115,8 @@ pub fn main() -> ExitCode {
         Command::Manuals(manuals) => manuals.run(),
     };
     match result {
-        Ok(Verdict::Well) => ExitCode::SUCCESS,
-        Ok(Verdict::Flawed) => ExitCode::from(1),
+        Ok(ExitStatus::Well) => ExitCode::SUCCESS,
+        Ok(ExitStatus::Flawed) => ExitCode::from(1),
         Err(error) => {
             terminal::complain(format_args!("{error:#}"));
             ExitCode::from(2)

@@ -8,7 +8,7 @@ use anyhow::bail;
 use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::input::{FilterArgs, Input, Reporter, note_unresolved, read_atlas};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
 use crate::atlas::{Atlas, Bricks, Narrator, Scrutiny, Window};
@@ -85,7 +85,7 @@ pub struct Dump {
 }
 
 impl Dump {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let (journal, mut narrator) = self.output.open(&self.input, Narrator::of_records)?;
         let (filter, writer, out) =
             (self.filter_args.filter(), self.output.writer(&journal), raw_stdout()?);
@@ -97,13 +97,13 @@ impl Dump {
             }
             None => inspect::dump(events, &filter, &writer, out, report),
         };
-        let verdict = reporter.finish();
+        let status = reporter.finish();
         match result {
-            Err(DumpError::Output(error)) if is_closed_pipe(&error) => return Ok(verdict),
+            Err(DumpError::Output(error)) if is_closed_pipe(&error) => return Ok(status),
             result => result?,
         }
         note_unresolved(narrator.map_or(0, |narrator| narrator.unresolved()), "record");
-        Ok(verdict)
+        Ok(status)
     }
 }
 
@@ -116,7 +116,7 @@ pub struct ReplayCommand {
 }
 
 impl ReplayCommand {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let started = Instant::now();
         let (journal, narrator) = self.output.open(&self.input, Narrator::of_net_change)?;
         let writer = self.output.writer(&journal);
@@ -125,10 +125,10 @@ impl ReplayCommand {
         let sink = LineSink::new(writer, raw_stdout()?).with_paths(narrator);
         let sink = sink.on_finding(move |it| findings.report(it));
         let result = engine::Replay::default().run(events, &sink);
-        let verdict = reporter.finish();
+        let status = reporter.finish();
         let summary = match result {
             Err(ReplayError::Sink(error)) => match error.cause.downcast_ref() {
-                Some(error) if is_closed_pipe(error) => return Ok(verdict),
+                Some(error) if is_closed_pipe(error) => return Ok(status),
                 _ => bail!("cannot write the output: {error}"),
             },
             result => result?,
@@ -142,7 +142,7 @@ impl ReplayCommand {
             counted(summary.batches, "batch"),
             HumanCount((summary.records as f64 / seconds) as u64),
         ));
-        Ok(verdict)
+        Ok(status)
     }
 }
 
@@ -160,7 +160,7 @@ struct BrickSummary {
 }
 
 impl Check {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let journal = self.input.open()?;
         let brick_summary = |it: &History| BrickSummary {
             brick: it.brick().into(),
@@ -185,7 +185,7 @@ impl Check {
             describe(&mut text, brick_summary, report.bricks.get(number).unwrap_or(&nothing))?;
         }
         let records = counted(report.bricks.iter().map(Census::records).sum(), "record");
-        let verdict = if report.is_whole() { "ok" } else { "incomplete" };
+        let label = if report.is_whole() { "ok" } else { "incomplete" };
         let damage = match report.damaged {
             0 => "no damage".into(),
             places => format!(
@@ -195,9 +195,9 @@ impl Check {
             ),
         };
         let (gaps, restarts) = (counted(report.gaps, "gap"), counted(report.restarts, "restart"));
-        writeln!(text, "{verdict}: {records}, {damage}, {gaps}, {restarts}")?;
+        writeln!(text, "{label}: {records}, {damage}, {gaps}, {restarts}")?;
         terminal::print(&text)?;
-        Ok(Verdict::well_if(report.is_whole()))
+        Ok(ExitStatus::well_if(report.is_whole()))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use super::Verdict;
+use super::ExitStatus;
 use crate::backends::{self, Allowed, VolumeName};
 use crate::format::Escaped;
 
@@ -27,7 +27,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let allowed = match (self.root, self.volume) {
             (Some(root), _) => {
                 std::fs::read_dir(&root).with_context(|| Escaped::path(&root).to_string())?;
@@ -41,6 +41,6 @@ impl Serve {
         };
         ensure!(!std::io::stdin().is_terminal(), "`bricklog sync` runs this through ssh");
         backends::serve_stdio(&allowed)?;
-        Ok(Verdict::Well)
+        Ok(ExitStatus::Well)
     }
 }

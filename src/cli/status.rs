@@ -11,7 +11,7 @@ use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::json::{print_json, with_bytes};
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
@@ -46,24 +46,24 @@ pub struct ReportArgs {
 }
 
 impl ReportArgs {
-    pub fn status(self) -> anyhow::Result<Verdict> {
+    pub fn status(self) -> anyhow::Result<ExitStatus> {
         let status = self.state.folder().status()?;
         if self.json {
             print_json(&status_json(&status))
         } else {
             terminal::print(&table(&status)?)
         }?;
-        Ok(Verdict::well_if(status.is_healthy()))
+        Ok(ExitStatus::well_if(status.is_healthy()))
     }
 
-    pub fn failures(self) -> anyhow::Result<Verdict> {
+    pub fn failures(self) -> anyhow::Result<ExitStatus> {
         let failures = self.state.folder().failures()?;
         if self.json {
             print_json(&failures.iter().map(failure_json).collect())?;
         } else {
             print_failures(&failures)?;
         }
-        Ok(Verdict::well_if(failures.is_empty()))
+        Ok(ExitStatus::well_if(failures.is_empty()))
     }
 }
 
@@ -195,13 +195,13 @@ fn print_failures(failures: &[Failure]) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn retry(state: &StateArg) -> anyhow::Result<Verdict> {
+pub fn retry(state: &StateArg) -> anyhow::Result<ExitStatus> {
     let folder = state.folder();
-    if unless_interrupted(folder.retry().map(|()| Verdict::Well))? == Verdict::Flawed {
-        return Ok(Verdict::Flawed);
+    if unless_interrupted(folder.retry().map(|()| ExitStatus::Well))? == ExitStatus::Flawed {
+        return Ok(ExitStatus::Flawed);
     }
     let failures = folder.failures()?;
-    print_failures(&failures).map(|()| Verdict::well_if(failures.is_empty()))
+    print_failures(&failures).map(|()| ExitStatus::well_if(failures.is_empty()))
 }
 
 #[derive(Args)]
@@ -223,7 +223,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Checkpoint {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         const POLL: Duration = Duration::from_millis(100);
         const FIRST_START: Duration = Duration::from_secs(60);
         // Rollover times are whole seconds. Round up, or changes in the last fraction of a second
@@ -240,13 +240,13 @@ impl Checkpoint {
             let obstacles = status.obstacles(time);
             if obstacles.is_empty() {
                 terminal::print(&format!("checkpoint {} is complete\n", Utc(time)))?;
-                return Ok(Verdict::Well);
+                return Ok(ExitStatus::Well);
             }
             if began.elapsed() >= self.wait {
                 let mut text = format!("checkpoint {} is not complete\n", Utc(time));
                 obstacles.iter().try_for_each(|obstacle| writeln!(text, "  {obstacle}"))?;
                 status.paused.iter().try_for_each(|why| writeln!(text, "  paused: {why}"))?;
-                return terminal::print(&text).map(|()| Verdict::Flawed);
+                return terminal::print(&text).map(|()| ExitStatus::Flawed);
             }
             // Reading the status is slow with a long backlog. Poll less often then, so as not to
             // slow down the worker.

@@ -7,10 +7,10 @@ use anyhow::Context;
 use clap::Args;
 use crossbeam_channel::{RecvTimeoutError, bounded};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::options::{Listen, Options};
 use super::terminal::{self, counted};
-use super::verify::Lister;
+use super::verify::DifferencePrinter;
 use crate::engine::Stop;
 use crate::format::Escaped;
 use crate::worker::{self, Outcome, Settings, SyncError, Worker};
@@ -43,18 +43,18 @@ pub struct Sync {
 }
 
 /// Work that began and could not be finished is exit code 1, and a refusal is 2.
-pub fn unless_interrupted(result: Result<Verdict, SyncError>) -> anyhow::Result<Verdict> {
+pub fn unless_interrupted(result: Result<ExitStatus, SyncError>) -> anyhow::Result<ExitStatus> {
     match result {
         Err(error @ (SyncError::Outage(_) | SyncError::Stopped)) => {
             terminal::complain(error);
-            Ok(Verdict::Flawed)
+            Ok(ExitStatus::Flawed)
         }
         result => Ok(result?),
     }
 }
 
 impl Sync {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let read =
             |file: PathBuf| Options::read(&file).with_context(|| Escaped::path(&file).to_string());
         let file = self.config.map(read).transpose()?.unwrap_or_default();
@@ -69,13 +69,13 @@ impl Sync {
         let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
         let settings = options.settings()?;
         if dry_run {
-            let mut lister = Lister::new();
+            let mut printer = DifferencePrinter::new();
             let found =
-                unless_stop_hangs(&settings.stop, || worker::dry_run(&settings, &mut lister))??;
-            lister.finish()?;
+                unless_stop_hangs(&settings.stop, || worker::dry_run(&settings, &mut printer))??;
+            printer.finish()?;
             let (changes, names) = (found.found, counted(found.names, "name"));
             terminal::say(format_args!("dry run: {changes} of {names} would change"));
-            return Ok(Verdict::Well);
+            return Ok(ExitStatus::Well);
         }
         let _server = metrics.map(|listen| serve_metrics(listen, &settings)).transpose()?;
         let (takes_events, stop) = (settings.to.takes_events(), settings.stop.clone());
@@ -83,7 +83,7 @@ impl Sync {
             let mut worker = Worker::new(settings)?;
             if !once {
                 tracing::info!("following the volume");
-                return worker.run().map(|()| Verdict::Well);
+                return worker.run().map(|()| ExitStatus::Well);
             }
             worker.run_once().map(|outcome| conclude(&outcome, takes_events))
         })?)
@@ -129,7 +129,7 @@ fn exit_without_commit() -> ! {
     std::process::exit(1)
 }
 
-fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bool) -> Verdict {
+fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bool) -> ExitStatus {
     let (records, gaps) = (counted(records, "record"), if takes_events { totals.gaps } else { 0 });
     terminal::say(match (takes_events, parked) {
         (true, _) => format!(
@@ -140,7 +140,7 @@ fn conclude(&Outcome { records, parked, totals, .. }: &Outcome, takes_events: bo
         (_, 0) => format!("in sync: {records} read"),
         _ => format!("{records} read, {} parked: see `bricklog failures`", counted(parked, "item")),
     });
-    Verdict::well_if(parked + gaps == 0)
+    ExitStatus::well_if(parked + gaps == 0)
 }
 
 #[cfg(feature = "metrics")]

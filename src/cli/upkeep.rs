@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::input::{FilterArgs, Input, seconds};
 use super::json::{print_json, with_path};
 use super::terminal::{self, counted};
@@ -35,7 +35,7 @@ pub struct Scrub {
 }
 
 impl Scrub {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let mut is_whole = true;
         let copy =
             upkeep::scrub(self.input.open()?, &self.filter_args.filter(), &self.out, |finding| {
@@ -66,7 +66,7 @@ impl Scrub {
             )?;
             terminal::print(&text)?;
         }
-        Ok(Verdict::well_if(is_whole))
+        Ok(ExitStatus::well_if(is_whole))
     }
 }
 
@@ -96,7 +96,7 @@ pub struct Prune {
 }
 
 impl Prune {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let shown = Escaped::path(&self.brick);
         if self.brick == Path::new("-") || (self.brick.exists() && !self.brick.is_dir()) {
             bail!("{shown}: not a brick or a folder of changelogs");
@@ -115,7 +115,7 @@ impl Prune {
         } else {
             terminal::print(&self.text(&brick, &pruning)?)?;
         }
-        Ok(Verdict::Well)
+        Ok(ExitStatus::Well)
     }
 
     fn holds(&self, history: &History, brick: &Path) -> anyhow::Result<Vec<Hold>> {

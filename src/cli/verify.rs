@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::Verdict;
+use super::ExitStatus;
 use super::input::parse_jobs;
 use super::status::StateArg;
 use super::sync::unless_interrupted;
@@ -26,14 +26,14 @@ pub struct Verify {
 }
 
 /// Prints differences, below a count of the names compared.
-pub struct Lister {
+pub struct DifferencePrinter {
     spinner: ProgressBar,
     printed: anyhow::Result<()>,
 }
 
-impl Lister {
+impl DifferencePrinter {
     pub fn new() -> Self {
-        Lister {
+        DifferencePrinter {
             spinner: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
             printed: Ok(()),
         }
@@ -50,7 +50,7 @@ impl Lister {
     }
 }
 
-impl Observer for Lister {
+impl Observer for DifferencePrinter {
     fn found(&mut self, difference: &Difference) {
         self.print(&format!("{difference}\n"));
     }
@@ -65,14 +65,14 @@ impl Observer for Lister {
 }
 
 impl Verify {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let mut settings = self.state.folder().settings()?;
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.stop = terminal::stop_on_signal()?;
-        let mut lister = Lister::new();
-        let verify = || worker::verify(&settings, self.repair, &mut lister);
+        let mut printer = DifferencePrinter::new();
+        let verify = || worker::verify(&settings, self.repair, &mut printer);
         let result = super::sync::unless_stop_hangs(&settings.stop, verify)?;
-        lister.finish()?;
+        printer.finish()?;
         unless_interrupted(result.map(|verified| {
             let (names, found) =
                 (counted(verified.names, "name"), counted(verified.found, "difference"));
@@ -81,7 +81,7 @@ impl Verify {
                 false => String::new(),
             };
             terminal::say(format_args!("{names} compared, {found}{repaired}"));
-            Verdict::well_if(verified.remaining == 0)
+            ExitStatus::well_if(verified.remaining == 0)
         }))
     }
 }

@@ -16,7 +16,7 @@ use crate::format::brick::{
 pub type OwnedPlace = (Uuid, Vec<u8>);
 
 /// What an inode's GFID handle in `.glusterfs` says about it.
-pub struct Claims {
+pub struct HandleContents {
     /// From the gfid2path xattrs, or from a directory's symbolic link. They may be stale.
     pub names: Vec<OwnedPlace>,
     pub is_directory: bool,
@@ -48,7 +48,7 @@ pub fn open_handle(top: &Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
     if_there(Handle::open(top, handle_path(gfid).as_bytes(), OFlags::PATH))
 }
 
-pub fn claims(top: &Handle, gfid: Uuid) -> io::Result<Option<Claims>> {
+pub fn read_handle(top: &Handle, gfid: Uuid) -> io::Result<Option<HandleContents>> {
     let Some(handle) = open_handle(top, gfid)? else { return Ok(None) };
     let (stat, mut names) = (handle.stat()?, Vec::new());
     let owned = |place: Place<'_>| (place.parent, place.name.bytes().into());
@@ -59,11 +59,11 @@ pub fn claims(top: &Handle, gfid: Uuid) -> io::Result<Option<Claims>> {
         file_type(&stat) == FileType::Symlink && stat.stx_nlink <= 1 && gfid_of(&handle)?.is_none();
     if is_directory {
         names.extend(parse_directory_handle(&handle.link_target()?).map(owned));
-        return Ok(Some(Claims { is_alive: !names.is_empty(), names, is_directory, stat }));
+        return Ok(Some(HandleContents { is_alive: !names.is_empty(), names, is_directory, stat }));
     }
     for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(GFID2PATH_PREFIX)) {
         names.extend(handle.xattr(xattr)?.as_deref().and_then(parse_gfid2path).map(owned));
     }
     let is_alive = stat.stx_nlink > 1 && !is_link_file(&handle, &stat)?;
-    Ok(Some(Claims { names, is_directory, is_alive, stat }))
+    Ok(Some(HandleContents { names, is_directory, is_alive, stat }))
 }

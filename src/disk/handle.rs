@@ -29,6 +29,7 @@ pub fn if_there<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
 
 /// Fails unless `name` is a single path component other than `.` and `..`. A name from a damaged
 /// log or state could otherwise lead outside the tree.
+#[cfg(feature = "sync")]
 pub fn plain(name: &[u8]) -> rustix::io::Result<&[u8]> {
     let is_plain = !matches!(name, b"" | b"." | b"..") && memchr::memchr2(b'/', 0, name).is_none();
     is_plain.then_some(name).ok_or(Errno::INVAL)
@@ -78,33 +79,12 @@ impl Handle {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd())
     }
 
-    /// Opens the same inode for reading or writing.
-    pub fn reopen(&self, flags: OFlags) -> io::Result<Self> {
-        Ok(Handle::opened(fs::open(self.proc_path(), flags | OFlags::CLOEXEC, Mode::empty())?))
-    }
-
     pub fn stat(&self) -> io::Result<Statx> {
         Ok(stat_at(self, b"")?)
     }
 
-    pub fn is_on_fuse(&self) -> bool {
-        const FUSE_MAGIC: u32 = 0x6573_5546;
-        fs::fstatfs(self).is_ok_and(|stat| stat.f_type as u32 == FUSE_MAGIC)
-    }
-
     pub fn link_target(&self) -> io::Result<Vec<u8>> {
         Ok(fs::readlinkat(self, c"", Vec::new())?.into_bytes())
-    }
-
-    /// The names in a directory.
-    pub fn names(&self) -> io::Result<Vec<Vec<u8>>> {
-        let readable = Handle::open(self, b".", OFlags::RDONLY | OFlags::DIRECTORY)?;
-        let mut names = Vec::new();
-        for entry in fs::Dir::new(readable.fd)? {
-            crate::calls::progress();
-            names.extend(plain(entry?.file_name().to_bytes()).map(Vec::from));
-        }
-        Ok(names)
     }
 
     pub fn xattr(&self, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
@@ -128,5 +108,29 @@ impl Handle {
             result => result?,
         };
         Ok(list.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
+    }
+}
+
+#[cfg(feature = "sync")]
+impl Handle {
+    /// Opens the same inode for reading or writing.
+    pub fn reopen(&self, flags: OFlags) -> io::Result<Self> {
+        Ok(Handle::opened(fs::open(self.proc_path(), flags | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    pub fn is_on_fuse(&self) -> bool {
+        const FUSE_MAGIC: u32 = 0x6573_5546;
+        fs::fstatfs(self).is_ok_and(|stat| stat.f_type as u32 == FUSE_MAGIC)
+    }
+
+    /// The names in a directory.
+    pub fn names(&self) -> io::Result<Vec<Vec<u8>>> {
+        let readable = Handle::open(self, b".", OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(readable.fd)? {
+            crate::calls::progress();
+            names.extend(plain(entry?.file_name().to_bytes()).map(Vec::from));
+        }
+        Ok(names)
     }
 }

@@ -1,8 +1,14 @@
 //! Local files, for the layers that look at bricks or keep something.
 
 pub mod brick;
+#[cfg(feature = "sync")]
 mod durable;
 mod handle;
 
-pub use durable::{rename_durably, replace_durably};
-pub use handle::{Handle, if_there, plain, stat_at};
+#[cfg(feature = "cli")]
+pub use durable::rename_durably;
+#[cfg(feature = "sync")]
+pub use durable::replace_durably;
+#[cfg(feature = "sync")]
+pub use handle::plain;
+pub use handle::{Handle, if_there, stat_at};

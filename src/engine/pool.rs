@@ -5,14 +5,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 
-/// Threads that serve one function through bounded channels.
+/// Threads that all run one function, with bounded channels for its inputs and outputs.
 pub(crate) struct Pool<I, O> {
     inputs: Sender<I>,
     outputs: Receiver<std::thread::Result<O>>,
 }
 
 impl<I: Send, O: Send> Pool<I, O> {
-    /// Calls `body` with a pool that runs `work`. The threads end with it.
+    /// Calls `body` with a pool that runs `work`. The threads end when `body` returns.
     pub fn scope<R>(
         threads: NonZeroUsize,
         work: impl Fn(I) -> O + Sync,
@@ -35,7 +35,7 @@ impl<I: Send, O: Send> Pool<I, O> {
         })
     }
 
-    /// Runs all of `inputs`, and hands over each result as it comes.
+    /// Runs all of `inputs`, and passes each result to `collect` as soon as it is ready.
     pub fn run(&self, inputs: impl IntoIterator<Item = I>, mut collect: impl FnMut(O)) {
         let mut collect = |result: std::thread::Result<O>| {
             collect(result.unwrap_or_else(|panic| resume_unwind(panic)));

@@ -1,4 +1,5 @@
-//! The pipeline: batch, plan in parallel, dispatch in order.
+//! The replay pipeline: records are batched, the net change of each batch is computed in parallel,
+//! and the batches go to the sink in order.
 
 use std::num::NonZeroUsize;
 
@@ -10,7 +11,7 @@ use super::retry::{Failed, Retrier};
 use super::{Backoff, ErrorClass, Sink, SinkError, Stop, View};
 use crate::journal::{Event, JournalError, map_in_order};
 
-/// More batches than this at once would cost memory and gain nothing: dispatch is the limit.
+/// Batches reach the sink one at a time, so planning more than this at once would only cost memory.
 const MAX_BATCHES_IN_FLIGHT: usize = 6;
 
 /// Sends a journal's net change to a sink. Batches are planned on rayon's threads.
@@ -43,7 +44,7 @@ pub struct Replay {
 pub struct Summary {
     /// Records read.
     pub records: u64,
-    /// Operations, or touched names and inodes, that they netted out to.
+    /// Items that those records were reduced to: operations, or touched names and inodes.
     pub items: u64,
     /// Batches committed.
     pub batches: u64,
@@ -126,7 +127,8 @@ impl Replay {
     }
 }
 
-/// Returns how many items were parked.
+/// Applies the view one [wave](View::waves) at a time, finishing its retries before the next, which
+/// may depend on it. Returns how many items were parked.
 fn apply_in_waves<S: Sink>(
     view: &S::View,
     sink: &S,

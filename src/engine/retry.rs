@@ -1,10 +1,10 @@
-//! Running work again as its errors' classes say.
+//! Retrying failed work according to its [`ErrorClass`].
 
 use std::time::Duration;
 
 use super::{ErrorClass, SinkError, Stop};
 
-/// How patiently failed work is tried again.
+/// How long to wait between retries, and how many to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Backoff {
@@ -12,7 +12,8 @@ pub struct Backoff {
     pub first: Duration,
     /// The longest wait.
     pub longest: Duration,
-    /// How often a passing error is retried before it counts as lasting.
+    /// How often an [`ErrorClass::Passing`] error is retried before it counts as
+    /// [`ErrorClass::Item`].
     pub retries: u32,
 }
 
@@ -29,7 +30,7 @@ impl Backoff {
     }
 }
 
-/// Applies the error classes, and counts.
+/// Retries failed items, and counts the retries and the superseded items.
 pub(super) struct Retrier<'a> {
     pub backoff: Backoff,
     pub stop: &'a Stop,
@@ -41,8 +42,9 @@ pub(super) struct Retrier<'a> {
 pub(super) type Failed = (usize, SinkError);
 
 impl Retrier<'_> {
-    /// Runs `attempt` on the items of `failed` until each has succeeded or failed for good.
-    /// Returns the latter. If a stop is requested first, they keep their class.
+    /// Runs `attempt` on the items of `failed` until each has succeeded or failed for good, and
+    /// returns those that failed. After a stop request it also returns those still being retried,
+    /// with their class unchanged, so that the caller does not park them.
     pub fn settle(
         &mut self,
         mut failed: Vec<Failed>,
@@ -62,7 +64,8 @@ impl Retrier<'_> {
                     _ => again.push((index, error)),
                 }
             }
-            // An outage does not use up the retries of the items that it happens to hit.
+            // A round in which the whole sink is down does not count against the retries. Otherwise
+            // a long outage would make items fail for good that have nothing wrong with them.
             match again.iter().find(|(_, error)| error.class == ErrorClass::Whole) {
                 Some((_, error)) => tracing::warn!(%error, "paused"),
                 None if again.is_empty() => return lasting,
@@ -79,7 +82,7 @@ impl Retrier<'_> {
         }
     }
 
-    /// Makes one call until it has succeeded or failed for good.
+    /// Repeats `call` until it has succeeded or failed for good.
     #[inline]
     pub fn insist(&mut self, call: impl Fn() -> Result<(), SinkError>) -> Result<(), SinkError> {
         let Err(error) = call() else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Where a net change goes.
+//! The trait for consumers of batches, and the errors that they return.
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -12,7 +12,8 @@ use crate::journal::Finding;
 /// [`apply`](Self::apply) for every item, then [`commit`](Self::commit). Batches do not overlap.
 /// A call that fails is made again as its [`ErrorClass`] says, so it must be safe to repeat.
 pub trait Sink: Sync {
-    /// [`Ordered`](super::Ordered) or [`Touched`](super::Touched). Only this one is computed.
+    /// What the sink receives: [`Ordered`](super::Ordered) operations, or the names and inodes that
+    /// were [`Touched`](super::Touched). The other view is not computed.
     type View: View;
 
     /// Carries out one item.
@@ -24,14 +25,15 @@ pub trait Sink: Sync {
         NonZeroUsize::MIN
     }
 
-    /// Hears of a gap, damage or a note.
+    /// Receives a gap, damage or a note. The default logs it as a warning.
     fn finding(&self, finding: &Finding) -> Result<(), SinkError> {
         tracing::warn!(%finding);
         Ok(())
     }
 
-    /// Takes charge of a [`Touched`](super::Touched) item that keeps failing, so that the rest can
-    /// go on. An error, which is the default, ends the replay: no item is dropped in silence.
+    /// Sets aside a [`Touched`](super::Touched) item that keeps failing, so that the rest can go
+    /// on. The default returns the error, which ends the replay, so that no item is dropped
+    /// unnoticed.
     fn park(&self, item: &<Self::View as View>::Item<'_>, why: SinkError) -> Result<(), SinkError> {
         let _ = item;
         Err(why)
@@ -43,17 +45,19 @@ pub trait Sink: Sync {
     }
 }
 
-/// What an error means for the work.
+/// How the engine reacts to an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorClass {
-    /// Later changes have made the item needless. It is counted, and that is all.
+    /// Later changes have made the item unnecessary. It is counted and not retried.
     Superseded,
-    /// It may work in a moment. It is retried with back-off, and then counts as `Item`.
+    /// The failure is temporary. The item is retried with back-off, and counts as `Item` once the
+    /// retries are used up.
     Passing,
     /// This item cannot be done. It is parked or, where order must be kept, it ends the replay.
     Item,
-    /// Nothing can be done for now. The engine pauses and tries again until it is stopped.
+    /// The whole sink is unavailable. The engine retries with back-off until the sink recovers or a
+    /// stop is requested.
     Whole,
 }
 

@@ -13,9 +13,11 @@ pub const SHARD_FOLDER: &[u8] = b".shard";
 pub const SHARD_GFID: Uuid = Uuid::from_u128(0xbe31_8638_e8a0_4c6d_977d_7a93_7aa8_4806);
 
 /// The GFID of the folder that `features.trash` moves deleted files to, whatever its name.
+#[cfg(feature = "sync")]
 pub(crate) const TRASH_GFID: Uuid = Uuid::from_u128(5);
 
 /// The xattr of a brick's top directory that holds the volume's ID.
+#[cfg(feature = "sync")]
 pub const VOLUME_ID_XATTR: &[u8] = b"trusted.glusterfs.volume-id";
 /// The xattr that holds an inode's GFID.
 pub const GFID_XATTR: &[u8] = b"trusted.gfid";
@@ -26,9 +28,11 @@ pub const GFID2PATH_PREFIX: &[u8] = b"trusted.gfid2path.";
 pub const LINK_TO_XATTR: &[u8] = b"trusted.glusterfs.dht.linkto";
 
 const STICKY: u32 = 0o1000;
+#[cfg(feature = "sync")]
 const SETGID: u32 = 0o2000;
 
 /// Whether a migration gives a file this mode. A user's own file can have it too.
+#[cfg(feature = "sync")]
 pub fn is_migration_mode(mode: u32) -> bool {
     is_link_mode(mode) || mode & (STICKY | SETGID) == STICKY | SETGID
 }
@@ -39,6 +43,7 @@ pub fn is_link_mode(mode: u32) -> bool {
 }
 
 /// Like [`is_link_mode`], with any permission bits.
+#[cfg(feature = "sync")]
 pub(crate) fn may_be_link_mode(mode: u32) -> bool {
     mode & (STICKY | SETGID) == STICKY
 }
@@ -80,6 +85,7 @@ pub fn is_heal_folder(name: &[u8]) -> bool {
 }
 
 /// Whether a name in the top directory is GlusterFS's own, and hidden from clients.
+#[cfg(feature = "sync")]
 pub fn is_internal(name: &[u8]) -> bool {
     name == PRIVATE_FOLDER || name == SHARD_FOLDER || is_heal_folder(name)
 }

@@ -30,8 +30,10 @@ pub use fop::Fop;
 pub use gfid::{ROOT_GFID, parse_gfid};
 pub use glob::{GlobError, NameGlob};
 pub use header::{Encoding, Format, Version};
+#[cfg(any(feature = "cli", feature = "nats"))]
+pub(crate) use name::percent_decoded;
 pub use name::{Escaped, Name};
-pub(crate) use name::{hex_unless_text, percent_decoded, push_percent_encoded};
+pub(crate) use name::{hex_unless_text, push_percent_encoded};
 pub use record::{Change, CrawledStat, Entry, Meta, Mode, Ownership, Place, Record, RecordKind};
 pub use records::Records;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use flate2::read::MultiGzDecoder;
 
 use super::JournalError;
-use super::content::{Content, LogLocation};
+use super::content::{LogLocation, OpenedLog};
 use super::discover::{Discovery, FoundBy};
 use super::layout::{Role, file_name};
 
@@ -125,7 +125,7 @@ impl Discovery {
                 }
                 bytes.shrink_to_fit();
                 self.held_bytes += bytes.len() as u64;
-                let content = Content::Memory(Arc::new(bytes));
+                let content = OpenedLog::Memory(Arc::new(bytes));
                 self.add(path, LogLocation::Opened(content), found_by)?;
             }
             None => return Ok(()),

@@ -25,12 +25,12 @@ pub(super) enum LogLocation {
     Gzipped(PathBuf),
     /// A member of a plain tar file.
     Part(Arc<PathBuf>, Range<u64>),
-    Opened(Content),
+    Opened(OpenedLog),
 }
 
 /// An opened log.
 #[derive(Clone, Debug)]
-pub(super) enum Content {
+pub(super) enum OpenedLog {
     Finished(Arc<File>),
     Changing(Arc<File>),
     Part(Arc<File>, Range<u64>),
@@ -39,7 +39,7 @@ pub(super) enum Content {
 
 /// Some of a log's bytes.
 #[derive(Debug)]
-pub(super) enum Bytes {
+pub(super) enum LogBytes {
     Mapped(Mmap),
     Read(Vec<u8>),
     Shared(Arc<Vec<u8>>, Range<usize>),
@@ -47,16 +47,16 @@ pub(super) enum Bytes {
 
 impl LogLocation {
     /// Also returns the read error, if any, that cut the content short.
-    pub fn open(&self) -> Result<(Content, Option<io::Error>), JournalError> {
+    pub fn open(&self) -> Result<(OpenedLog, Option<io::Error>), JournalError> {
         let open = |path: &PathBuf| File::open(path).map_err(JournalError::at(path));
         let content = match self {
-            LogLocation::Finished(path) => Content::Finished(open(path)?.into()),
-            LogLocation::Changing(path) => Content::Changing(open(path)?.into()),
-            LogLocation::Part(path, range) => Content::Part(open(path)?.into(), range.clone()),
+            LogLocation::Finished(path) => OpenedLog::Finished(open(path)?.into()),
+            LogLocation::Changing(path) => OpenedLog::Changing(open(path)?.into()),
+            LogLocation::Part(path, range) => OpenedLog::Part(open(path)?.into(), range.clone()),
             LogLocation::Opened(content) => content.clone(),
             LogLocation::Gzipped(path) => {
                 let (bytes, read_error) = unpack_gzip(path, open(path)?)?;
-                return Ok((Content::Memory(bytes.into()), read_error));
+                return Ok((OpenedLog::Memory(bytes.into()), read_error));
             }
         };
         Ok((content, None))
@@ -74,46 +74,46 @@ impl LogLocation {
     }
 }
 
-impl Content {
+impl OpenedLog {
     pub fn len(&self) -> io::Result<u64> {
         Ok(match self {
-            Content::Finished(file) | Content::Changing(file) => file.metadata()?.len(),
-            Content::Part(_, range) => range.end - range.start,
-            Content::Memory(bytes) => bytes.len() as u64,
+            OpenedLog::Finished(file) | OpenedLog::Changing(file) => file.metadata()?.len(),
+            OpenedLog::Part(_, range) => range.end - range.start,
+            OpenedLog::Memory(bytes) => bytes.len() as u64,
         })
     }
 
     /// `offset + length` must not be past [`len`](Self::len).
-    pub fn window(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+    pub fn window(&self, offset: u64, length: usize) -> io::Result<LogBytes> {
         match self {
-            Content::Finished(file) if length >= MIN_MAPPED_BYTES => {
+            OpenedLog::Finished(file) if length >= MIN_MAPPED_BYTES => {
                 // SAFETY: a mapping is unsound if its file is written or truncated. GlusterFS
                 // closes a changelog before it renames it to CHANGELOG.<epoch>, and never opens it
                 // again; a later rollover in the same second replaces the name, not the inode.
                 // Every file that can still change is `Changing`, and is read instead.
                 #[allow(unsafe_code)]
                 let mapped = unsafe { MmapOptions::new().offset(offset).len(length).map(&**file) };
-                mapped.map(Bytes::Mapped).or_else(|_| read(file, offset, length))
+                mapped.map(LogBytes::Mapped).or_else(|_| read(file, offset, length))
             }
-            Content::Finished(file) | Content::Changing(file) => read(file, offset, length),
-            Content::Part(file, range) => read(file, range.start + offset, length),
-            Content::Memory(bytes) => {
-                Ok(Bytes::Shared(bytes.clone(), offset as usize..offset as usize + length))
+            OpenedLog::Finished(file) | OpenedLog::Changing(file) => read(file, offset, length),
+            OpenedLog::Part(file, range) => read(file, range.start + offset, length),
+            OpenedLog::Memory(bytes) => {
+                Ok(LogBytes::Shared(bytes.clone(), offset as usize..offset as usize + length))
             }
         }
     }
 }
 
-fn read(file: &File, offset: u64, length: usize) -> io::Result<Bytes> {
+fn read(file: &File, offset: u64, length: usize) -> io::Result<LogBytes> {
     let mut bytes = vec![0; length];
     file.read_exact_at(&mut bytes, offset)?;
-    Ok(Bytes::Read(bytes))
+    Ok(LogBytes::Read(bytes))
 }
 
-impl Bytes {
+impl LogBytes {
     /// Brings a mapping into memory in one call. A disk error then shows here, and not as SIGBUS.
     pub fn load(&self) -> io::Result<()> {
-        let Bytes::Mapped(mapped) = self else { return Ok(()) };
+        let LogBytes::Mapped(mapped) = self else { return Ok(()) };
         match mapped.advise(Advice::PopulateRead) {
             // Kernels before 5.14 do not know this advice.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
@@ -122,14 +122,14 @@ impl Bytes {
     }
 }
 
-impl Deref for Bytes {
+impl Deref for LogBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         match self {
-            Bytes::Mapped(mapped) => mapped,
-            Bytes::Read(bytes) => bytes,
-            Bytes::Shared(bytes, range) => &bytes[range.clone()],
+            LogBytes::Mapped(mapped) => mapped,
+            LogBytes::Read(bytes) => bytes,
+            LogBytes::Shared(bytes, range) => &bytes[range.clone()],
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use hashbrown::HashSet;
 
 use super::archive::{Packing, SNIFF_BYTES, is_worth_opening, looks_like};
-use super::content::{Content, LogLocation};
+use super::content::{LogLocation, OpenedLog};
 use super::error::if_found;
 use super::layout::{self, IN_BRICK, INDEX_FOLDER, OPEN_FILE, Role, file_name};
 use super::{Finding, JournalError, NoteKind, Origin};
@@ -148,7 +148,7 @@ impl Discovery {
                 let location = match role {
                     Role::Rolled(_) => LogLocation::Finished(path.into()),
                     // Kept open, since a rollover may give its name to another file.
-                    Role::Open => LogLocation::Opened(Content::Changing(file.into())),
+                    Role::Open => LogLocation::Opened(OpenedLog::Changing(file.into())),
                     _ => LogLocation::Changing(path.into()),
                 };
                 self.add(path, location, found_by)
@@ -195,7 +195,7 @@ impl Discovery {
         let location = match (role, location) {
             (Role::Index(_), LogLocation::Changing(path)) => {
                 let bytes = fs::read(&path).map_err(JournalError::at(&path))?;
-                LogLocation::Opened(Content::Memory(bytes.into()))
+                LogLocation::Opened(OpenedLog::Memory(bytes.into()))
             }
             (_, location) => location,
         };

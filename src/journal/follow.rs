@@ -12,7 +12,7 @@ use super::{Backlog, Event, Finding, JournalError, Piece, Position, Tail, TailEv
 /// Each wait ends after this at the latest, so a lost or unavailable notification only costs time.
 const IDLE_TICK: Duration = Duration::from_millis(250);
 
-/// One brick's live log: a [`Tail`], or something that passes on what one yields elsewhere.
+/// One brick's live log: a [`Tail`], or a proxy for one that runs elsewhere.
 pub trait Live: Send {
     /// As [`Tail::refresh`].
     fn refresh(&mut self) -> Result<(), JournalError>;
@@ -26,7 +26,8 @@ pub trait Live: Send {
     /// As [`Tail::position`].
     fn position(&self) -> &Position;
 
-    /// The end of the file that was closed at the position, if one was and it can be read.
+    /// The last piece of the file that was rolled over at the position, or `None` if there is no
+    /// such file or it cannot be read.
     fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError>;
 
     /// As [`Tail::backlog`].
@@ -41,7 +42,8 @@ pub trait Live: Send {
 pub struct Follower<L: ?Sized = Tail> {
     tails: Vec<Box<L>>,
     inotify: Option<OwnedFd>,
-    /// Whose open changelog is read first, so that a busy brick cannot starve the others.
+    /// The tail whose open changelog is read first. It rotates, so that a busy brick cannot starve
+    /// the others.
     turn: usize,
     is_caught_up: bool,
 }
@@ -55,7 +57,8 @@ impl<L: Live + ?Sized> Follower<L> {
             let changes = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::MOVE;
             for folder in tails.iter().filter_map(|tail| tail.folder()) {
                 inotify::add_watch(&inotify, folder, changes)?;
-                // The last rollover before the changelog goes off creates no file to be woken by.
+                // The last rollover before the changelog is turned off creates no new open file, so
+                // the index is watched too.
                 inotify::add_watch(&inotify, folder.join(layout::INDEX_FOLDER), changes).ok();
             }
             rustix::io::Result::Ok(inotify)
@@ -67,6 +70,7 @@ impl<L: Live + ?Sized> Follower<L> {
     }
 
     /// The tails, in the order given.
+    #[cfg(feature = "sync")]
     pub(crate) fn tails(&self) -> &[Box<L>] {
         &self.tails
     }
@@ -97,7 +101,7 @@ impl<L: Live + ?Sized> Follower<L> {
         let timeout = Timespec { tv_sec: 0, tv_nsec: IDLE_TICK.subsec_nanos().into() };
         // A signal ends the wait early, which is harmless.
         poll(&mut [PollFd::new(inotify, PollFlags::IN)], Some(&timeout)).ok();
-        // What was notified does not matter, overflow included: every brick is looked at anyway.
+        // The notifications are discarded, and an overflow is harmless: every brick is polled next.
         while rustix::io::read(inotify, &mut [0; 4096]).is_ok() {}
     }
 }

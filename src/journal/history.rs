@@ -5,13 +5,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::content::{Content, LogLocation};
+use super::content::{LogLocation, OpenedLog};
 use super::discover::{FoundBy, FoundFile};
 use super::layout::{self, Role};
 use super::piece::Ending;
 use super::timeline::{self, Index, Position, Step};
 use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange, index, overwrite};
-use crate::format::htime::{Rollover, USUAL_ROLLOVER_SECONDS, rollovers};
+use crate::format::htime::USUAL_ROLLOVER_SECONDS;
+#[cfg(feature = "cli")]
+use crate::format::htime::{Rollover, rollovers};
 
 /// One brick's changelogs.
 #[derive(Debug)]
@@ -70,6 +72,7 @@ impl History {
     }
 
     /// The start time and the valid entries of each index, whatever range was asked for.
+    #[cfg(feature = "cli")]
     pub(crate) fn indexes(&self) -> impl Iterator<Item = (u64, impl Iterator<Item = Rollover>)> {
         self.indexes.iter().map(|(start, bytes)| (*start, rollovers(bytes, 0).flatten()))
     }
@@ -105,7 +108,7 @@ impl History {
         let mut undated = Vec::new();
         for file in found {
             match (file.role, &file.location, layout::epoch_in_name(&file.path)) {
-                (Role::Index(start), LogLocation::Opened(Content::Memory(bytes)), _) => {
+                (Role::Index(start), LogLocation::Opened(OpenedLog::Memory(bytes)), _) => {
                     // After an upgrade there can be both `HTIME.N` and `HTIME.N.bak`. The brick has
                     // gone on writing to one of them, so the one with the later last entry is used.
                     let rank = |path: &Path, bytes: &[u8]| {
@@ -184,7 +187,7 @@ impl History {
         }
         // No record of the open file is later than its last write, or than its copying.
         let written_at = match &file.location {
-            LogLocation::Opened(Content::Changing(open)) => {
+            LogLocation::Opened(OpenedLog::Changing(open)) => {
                 open.metadata().ok().and_then(|metadata| u64::try_from(metadata.mtime()).ok())
             }
             _ => None,

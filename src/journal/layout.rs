@@ -45,6 +45,7 @@ fn index_start(name: &[u8]) -> Option<u64> {
 }
 
 /// The file that a brick is writing to, if its changelog is on.
+#[cfg(feature = "sync")]
 pub(crate) fn open_changelog(brick: &Path) -> PathBuf {
     brick.join(IN_BRICK).join(OPEN_FILE)
 }

@@ -23,6 +23,7 @@ mod clock;
 mod content;
 mod discover;
 mod error;
+#[cfg(feature = "sync")]
 mod failed_writes;
 mod finding;
 mod follow;
@@ -41,11 +42,13 @@ mod timeline;
 
 pub use archive::MAX_UNPACKED_BYTES;
 pub use clock::Utc;
+#[cfg(feature = "sync")]
 pub(crate) use clock::now;
 pub use error::JournalError;
 pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
 pub use follow::{Follower, Live};
 pub use history::History;
+#[cfg(feature = "sync")]
 pub(crate) use layout::open_changelog;
 #[cfg(feature = "sync")]
 pub(crate) use owned_piece::OwnedPiece;

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::content::Bytes;
+use super::content::LogBytes;
 use super::piece::Ending;
 use super::{Origin, Piece};
 use crate::format::Format;
@@ -34,7 +34,7 @@ impl OwnedPiece {
         Piece {
             origin: Origin { brick_number: 0, brick, file, opened_at, rolled_at }.into(),
             length: bytes.len(),
-            bytes: Bytes::Read(bytes),
+            bytes: LogBytes::Read(bytes),
             // It comes from another host, and adding a length to it must not overflow.
             offset: offset.min(i64::MAX as u64),
             format,

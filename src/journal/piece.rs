@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::content::{Bytes, Content};
+use super::content::{LogBytes, OpenedLog};
 use super::layout::Role;
 use super::{Finding, Gap, GapCause, NoteKind};
 use crate::format::{Damage, Format, ParseError, Record, RecordKind, Records, gfid};
@@ -70,7 +70,7 @@ pub(super) enum Ending {
 #[derive(Debug)]
 pub struct Piece {
     pub(super) origin: Arc<Origin>,
-    pub(super) bytes: Bytes,
+    pub(super) bytes: LogBytes,
     pub(super) length: usize,
     pub(super) offset: u64,
     /// `None` if the format is still to be detected from the bytes.
@@ -178,14 +178,14 @@ impl Piece {
 pub(super) struct Splitter {
     pub origin: Arc<Origin>,
     pub ending: Ending,
-    content: Content,
+    content: OpenedLog,
     offset: u64,
     format: Option<Format>,
     is_done: bool,
 }
 
 impl Splitter {
-    pub fn new(origin: Origin, content: Content, ending: Ending) -> Self {
+    pub fn new(origin: Origin, content: OpenedLog, ending: Ending) -> Self {
         Splitter { origin: origin.into(), ending, content, offset: 0, format: None, is_done: false }
     }
 

@@ -57,6 +57,7 @@ impl Journal {
     }
 
     /// The findings that belong to no brick.
+    #[cfg(feature = "cli")]
     pub(crate) fn findings_without_brick(&self) -> &[Finding] {
         &self.findings
     }

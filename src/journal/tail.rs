@@ -1,9 +1,9 @@
 //! Reading one live brick: its backlog, then its open changelog, through rollovers and restarts.
 //!
 //! A brick rolls over in three steps: it renames the open file (or removes it, if it is empty),
-//! appends to the index, and creates the next open file. So while one open file stays in place,
-//! everything before it is complete. Files are told apart by inode, and are held open so that
-//! their numbers cannot be used again.
+//! appends to the HTIME index, and creates the next open file. So while one open file stays in
+//! place, everything before it is complete. Files are told apart by inode number, and are held open
+//! so that the file system cannot reuse those numbers.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::clock::now;
-use super::content::Content;
+use super::content::OpenedLog;
 use super::error::if_found;
+#[cfg(feature = "sync")]
 use super::failed_writes::FailedWrites;
 use super::layout::{self, OPEN_FILE};
 use super::piece::{Ending, Splitter};
@@ -26,7 +27,7 @@ use super::{Gap, GapCause, JournalError, Live, Origin, Piece, TimeRange, index, 
 use crate::format::HEADER_BYTES;
 use crate::format::htime::rollovers;
 
-/// With no open file for this long, no rollover is under way: the changelog is off.
+/// There is briefly no open file during a rollover. If that lasts this long, the changelog is off.
 const ROLLOVER_GRACE: Duration = Duration::from_secs(1);
 
 /// What a [`Tail`] yields.
@@ -41,12 +42,12 @@ pub enum TailEvent {
     Rolled,
 }
 
-/// What lies ahead of a [`Tail`], as of its last look.
+/// What a [`Tail`] has yet to yield, as of its last [`refresh`](Tail::refresh).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "sync", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Backlog {
-    /// How many files have been rolled over.
+    /// How many files have been rolled over and not yet yielded.
     pub files: u64,
     /// Their size.
     pub bytes: u64,
@@ -66,20 +67,23 @@ pub struct Tail {
     range: TimeRange,
     rereads: bool,
     steps: VecDeque<Step>,
-    /// Where the files of `steps` were seen.
+    /// The paths of the files in `steps`, by epoch, as of the last listing.
     paths: HashMap<u64, PathBuf>,
     /// The file being read for the first of `steps`.
     rolled: Option<Reading>,
     /// The file that was open until the last refresh.
     retired: Option<Reading>,
     open: Option<Reading>,
-    /// The last files that were read to their end.
+    /// The last few files that were read to their end. They stay open, so that one that turns up
+    /// under another name is recognised by its inode number and not yielded twice.
     finished: VecDeque<Reading>,
     no_open_file_since: Option<Instant>,
-    /// The file at the starting position may have been overwritten since it was read.
+    /// Whether the last file before the starting position has yet to be checked. A brick restart
+    /// may have overwritten it since it was read.
     is_resuming: bool,
-    /// The last file that was checked for having overwritten another.
+    /// The epoch of the last file given to `unindexed_gap`, so that its gap is reported only once.
     checked: Option<u64>,
+    #[cfg(feature = "sync")]
     failed_writes: Option<FailedWrites>,
 }
 
@@ -108,6 +112,7 @@ impl Tail {
             no_open_file_since: None,
             is_resuming: true,
             checked: None,
+            #[cfg(feature = "sync")]
             failed_writes: None,
         }
     }
@@ -117,8 +122,9 @@ impl Tail {
         Tail::new(&brick.join(layout::IN_BRICK), brick_number, position)
     }
 
-    /// Yields each file again, whole, once it is closed, in place of each record exactly once.
-    /// A mirror needs that: only an inode's first write in an interval is logged.
+    /// Yields each file again, whole, once it is closed. By default each record is yielded once. A
+    /// mirror needs the repeat: only an inode's first write between two rollovers is logged, so a
+    /// copy made when that record appeared can lack later writes.
     pub fn reread_after_rollover(mut self) -> Self {
         self.rereads = true;
         self
@@ -146,7 +152,7 @@ impl Tail {
         self.steps.iter().find_map(Step::epoch)
     }
 
-    /// What is known and not yet yielded.
+    /// The rollovers that are known and not yet yielded, and the size of the open changelog.
     pub fn backlog(&self) -> Backlog {
         let files = self.steps.iter().filter_map(Step::file);
         let size = |path: PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
@@ -216,7 +222,8 @@ impl Tail {
         };
         let is_off = self.no_open_file_since.is_some_and(|since| since.elapsed() > ROLLOVER_GRACE);
         if open.is_none() && !is_off {
-            // A file after the last entry may be about to be listed.
+            // A rollover is under way, so a file after the last index entry may be about to be
+            // listed. Taken now, it would be reported as left by a brick restart.
             let last_listed = steps.iter().rposition(|step| matches!(step, Step::Listed { .. }));
             steps.truncate(last_listed.map_or(0, |at| at + 1));
             if steps.is_empty() {
@@ -228,7 +235,8 @@ impl Tail {
         Ok(())
     }
 
-    /// `None` if the index no longer fits the position.
+    /// The steps after the position, or `None` if the index that it points into has been removed or
+    /// replaced.
     fn list_steps(&mut self) -> Result<Option<Vec<Step>>, JournalError> {
         let position = &self.position;
         let starts = layout::list_indexes(&self.folder)?;
@@ -251,7 +259,8 @@ impl Tail {
 
         let mut seen: hashbrown::HashSet<u64> = position.unlisted_seen.iter().copied().collect();
         seen.extend(position.last_file);
-        // After the clock went back, files from the future are there that were read long ago.
+        // After the clock went back, some files that were already read have epochs later than the
+        // position. They would be taken for unlisted files and read again.
         if position.newest_file > position.epoch {
             for &start in starts.iter().filter(|&&start| Some(start) <= position.index) {
                 let (_, bytes) = self.read_index(start, SeekFrom::Start(0))?;
@@ -273,7 +282,8 @@ impl Tail {
         Ok(Some(timeline::steps(&self.position, &indexes.collect::<Vec<_>>(), &on_disk, exists)))
     }
 
-    /// Reads to the end from one entry's length before `from`, and returns where that is.
+    /// Reads the index of `start` to its end, beginning at least one entry before `from` if there
+    /// is one. Returns the offset at which the bytes begin, and the bytes.
     fn read_index(&self, start: u64, from: SeekFrom) -> Result<(u64, Vec<u8>), JournalError> {
         let path = index::in_use(&self.folder, start);
         index::read_from(&path, from).map_err(JournalError::at(&path))
@@ -300,8 +310,8 @@ impl Tail {
         let file = Arc::new(File::open(path)?);
         let inode = file.metadata()?.ino();
         let (content, ending) = match rolled_at {
-            Some(_) => (Content::Finished(file), Ending::Closed),
-            None => (Content::Changing(file), Ending::Growing),
+            Some(_) => (OpenedLog::Finished(file), Ending::Closed),
+            None => (OpenedLog::Changing(file), Ending::Growing),
         };
         Ok(Reading {
             inode,
@@ -343,11 +353,17 @@ impl Tail {
 
     /// A gap in the next closed file that neither the index nor the file's bytes show.
     fn unindexed_gap(&mut self, epoch: u64) -> Option<TailEvent> {
+        let gap = self.overwrite(self.position.epoch, epoch);
+        #[cfg(feature = "sync")]
+        let gap = gap.or_else(|| self.failed_write(epoch));
+        gap
+    }
+
+    #[cfg(feature = "sync")]
+    fn failed_write(&mut self, epoch: u64) -> Option<TailEvent> {
         let (from, file) = (self.position.epoch, self.path_of(epoch));
-        self.overwrite(from, epoch).or_else(|| {
-            let cause = self.failed_writes.as_mut()?.cause(&file, from, epoch)?;
-            Some(TailEvent::Gap(Gap { brick: self.brick.clone(), from, to: Some(epoch), cause }))
-        })
+        let cause = self.failed_writes.as_mut()?.cause(&file, from, epoch)?;
+        Some(TailEvent::Gap(Gap { brick: self.brick.clone(), from, to: Some(epoch), cause }))
     }
 
     fn overwrite(&self, from: Option<u64>, epoch: u64) -> Option<TailEvent> {
@@ -368,8 +384,9 @@ impl Tail {
         self.overwrite(known.filter(|&other| other < epoch).max(), epoch)
     }
 
-    /// The file that was open is normally the first rolled one. If it is not, it was empty,
-    /// overwritten or deleted, and its rest is read through the descriptor.
+    /// Finishes the previous open file if it did not become the first rolled file, as it normally
+    /// does. It was then removed as empty, overwritten or deleted, so its remaining records can
+    /// only be read through the descriptor that is still held.
     fn settle_retired(&mut self) -> Option<TailEvent> {
         let inode = self.retired.as_ref()?.inode;
         let first = self.steps.iter().find_map(Step::file).map(|epoch| self.path_of(epoch));
@@ -385,7 +402,8 @@ impl Tail {
             Ok(None) => {}
             Err(error) => return Some(TailEvent::Gap(retired.splitter.origin.unreadable(&error))),
         }
-        // A restart within the second of a rollover is not seen in the index.
+        // A file that had records has vanished, and no gap accounts for it. A restart within the
+        // second of a rollover does that, and leaves no trace in the index.
         let is_explained = self.steps.iter().any(|step| matches!(step, Step::Gap { .. }));
         let gap = (retired.splitter.offset() > HEADER_BYTES && !is_explained)
             .then(|| retired.splitter.origin.gap(GapCause::BrickRestart));
@@ -437,7 +455,8 @@ impl Tail {
             retired.splitter.ending = Ending::Closed;
             return Ok(Some(retired));
         }
-        // When a name is overwritten, its file may be one that was or will be read under another.
+        // When two rollovers share a name, the file now under it may be one that was already read,
+        // or is held as the open file. Its records would be yielded twice.
         let reading = self.read(&path, Some(epoch))?;
         let is_known = self.finished.iter().chain(&self.open).any(|old| old.inode == reading.inode);
         Ok((self.rereads || !is_known).then_some(reading))

@@ -1,4 +1,4 @@
-//! Merging a brick's indexes with the files that are there, and finding the holes. No I/O.
+//! Merging a brick's HTIME indexes with the changelog files on disk, and finding the gaps. No I/O.
 
 use std::path::PathBuf;
 
@@ -100,7 +100,8 @@ impl Position {
                 self.passed(rollover.epoch, rollover.has_file);
             }
             Step::Unlisted { epoch } => {
-                // Before any index every file is unlisted, and `last_file` is enough.
+                // With no index yet, every file is unlisted, and `last_file` alone shows which have
+                // been read. Recording each would make the position grow without limit.
                 self.unlisted_seen.extend(self.index.map(|_| epoch));
                 self.passed(epoch, true);
             }
@@ -118,7 +119,8 @@ impl Position {
     }
 }
 
-/// What follows `position`. `on_disk` holds, in order, the epochs of the files not yet read.
+/// The steps that follow `position`. `on_disk` holds, in order, the epochs of the files not yet
+/// read.
 pub(super) fn steps(
     position: &Position,
     indexes: &[Index<'_>],
@@ -165,11 +167,12 @@ pub(super) fn steps(
 }
 
 struct Builder {
-    /// Latest first.
+    /// The epochs of the files that no index lists, latest first.
     unlisted: Vec<u64>,
     position: Position,
     steps: Vec<Step>,
-    /// The last gap, while no file has come after it: more of its kind join it.
+    /// Where the last gap is in `steps`, until a file follows it. A run of missing files, or of
+    /// overwrites of one file, extends that gap so that it is reported once.
     open_gap: Option<usize>,
 }
 
@@ -220,7 +223,7 @@ impl Builder {
         if let Some(before) = self.position.epoch.filter(|&before| epoch < before) {
             self.steps.push(Step::gap(Some(epoch), Some(before), GapCause::ClockWentBack));
         }
-        // The file that is there is the last one of its name.
+        // Rollovers in the same second share a file name, so only the last one's file survives.
         if is_listed_again || (rollover.has_file && start.last_file == Some(epoch)) {
             self.gap(Some(epoch), GapCause::Overwritten { epoch, times: 1 });
         }
@@ -234,7 +237,8 @@ impl Builder {
 
     fn unlisted_through(&mut self, limit: u64) {
         while let Some(epoch) = self.unlisted.pop_if(|epoch| *epoch <= limit) {
-            // The gap comes first, so that no stored position lies between a file and its gap.
+            // A file that the index omits was left by a brick restart. The gap comes first: a
+            // reader that saved its position after the file and then crashed would never report it.
             if self.position.index.is_some() {
                 self.gap(Some(epoch), GapCause::BrickRestart);
             }

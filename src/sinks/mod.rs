@@ -14,6 +14,7 @@ use crate::engine::{ErrorClass, Operation, Ordered, Sink, SinkError};
 use crate::format::Record;
 use crate::format::gfid::TEXT_BYTES;
 use crate::journal::{Finding, Origin};
+#[cfg(feature = "sync")]
 pub(crate) use jsonl::push_json_bytes;
 
 /// How a record is written. `docs/output.md` describes each.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::atlas::AtlasError;
-use crate::disk::brick::{self, Claims, OwnedPlace, gfid_of};
+use crate::disk::brick::{self, HandleContents, OwnedPlace, gfid_of};
 use crate::disk::{Handle, stat_at};
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
@@ -73,6 +73,7 @@ fn list(directory: &Handle) -> io::Result<Vec<BrickDirent>> {
 }
 
 /// A directory's entries, without the link files.
+#[cfg(feature = "cli")]
 pub(super) fn list_real(directory: &Handle) -> io::Result<Vec<BrickDirent>> {
     let mut real = Vec::new();
     for listed in list(directory)? {
@@ -107,8 +108,10 @@ impl LocalBrick {
     /// Reads an inode's GFID handle. `None` if there is none, if it is a DHT link file, or if the
     /// inode has no name left.
     pub fn handle(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
-        let claims = brick::claims(&self.top, gfid)?.filter(|it| it.is_alive);
-        let Some(Claims { mut names, is_directory, stat, .. }) = claims else { return Ok(None) };
+        let found = brick::read_handle(&self.top, gfid)?.filter(|it| it.is_alive);
+        let Some(HandleContents { mut names, is_directory, stat, .. }) = found else {
+            return Ok(None);
+        };
         if is_directory {
             return Ok(names.pop().map(HandleInfo::Directory));
         }
@@ -142,6 +145,7 @@ impl LocalBrick {
         Ok(real_inode(&directory, name)?.map(|stat| stat.stx_ino))
     }
 
+    #[cfg(feature = "cli")]
     pub fn gfid_at(&mut self, base: Uuid, names: &[Vec<u8>]) -> io::Result<Option<Uuid>> {
         let (Some((last, above)), Some((mut directory, _))) =
             (names.split_last(), self.directory(base)?)

@@ -147,7 +147,7 @@ impl<'a> TestFile<'a> {
 }
 
 /// Tests what `to` can store. It must have been claimed.
-pub(in crate::backends) fn try_out(to: &dyn Destination) -> io::Result<Abilities> {
+pub(in crate::backends) fn test_abilities(to: &dyn Destination) -> io::Result<Abilities> {
     let test_file = TestFile::begin(to)?;
     let abilities = test_file.run();
     // A failure here is harmless, since the holding area is cleared at every start.

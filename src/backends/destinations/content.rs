@@ -18,7 +18,7 @@ const FLUSH_BYTES: u64 = 64 << 20;
 const PAGE_BYTES: u64 = 4096;
 
 /// A part of a file: bytes at an offset, or a hole.
-pub(in crate::backends) enum Stretch<'a> {
+pub(in crate::backends) enum Extent<'a> {
     Data(u64, &'a [u8]),
     Hole(Range<u64>),
 }
@@ -28,10 +28,10 @@ const GO_ON: Visited = Ok(ControlFlow::Continue(()));
 
 /// Visits the data and holes of `content` in the range `within`, in order. If the file has been
 /// truncated meanwhile, the missing end counts as a hole.
-pub(in crate::backends) fn stretches(
+pub(in crate::backends) fn visit_extents(
     content: &dyn Content,
     within: Range<u64>,
-    mut visit: impl FnMut(Stretch<'_>) -> Visited,
+    mut visit: impl FnMut(Extent<'_>) -> Visited,
 ) -> Visited {
     let Range { start: mut at, end } = within;
     let mut buffer = vec![0; end.saturating_sub(at).min(BLOCK_BYTES) as usize];
@@ -39,7 +39,7 @@ pub(in crate::backends) fn stretches(
         crate::calls::progress();
         let data = if end < PAGE_BYTES { Some(at..end) } else { content.next_data(at)? };
         let data = data.map_or(end..end, |data| data.start.clamp(at, end)..data.end.min(end));
-        if at < data.start && visit(Stretch::Hole(at..data.start))?.is_break() {
+        if at < data.start && visit(Extent::Hole(at..data.start))?.is_break() {
             return Ok(ControlFlow::Break(()));
         }
         if data.is_empty() && at < data.start {
@@ -53,9 +53,9 @@ pub(in crate::backends) fn stretches(
             let length = content.read_at(&mut buffer[..wanted], at)?;
             crate::calls::progress();
             if length == 0 {
-                return visit(Stretch::Hole(at..end));
+                return visit(Extent::Hole(at..end));
             }
-            if visit(Stretch::Data(at, &buffer[..length]))?.is_break() {
+            if visit(Extent::Data(at, &buffer[..length]))?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             at += length as u64;
@@ -84,10 +84,10 @@ impl Writer<'_> {
 /// Fills a new, empty file.
 pub(in crate::backends) fn fill(file: &File, size: u64, source: &dyn Content) -> io::Result<()> {
     let mut writer = Writer { file, unflushed_bytes: 0 };
-    let _ = stretches(source, 0..size, |stretch| match stretch {
-        Stretch::Data(offset, bytes) => writer.write(offset, bytes),
-        Stretch::Hole(hole) if hole.end == size => file.set_len(size).and(GO_ON),
-        Stretch::Hole(_) => GO_ON,
+    let _ = visit_extents(source, 0..size, |extent| match extent {
+        Extent::Data(offset, bytes) => writer.write(offset, bytes),
+        Extent::Hole(hole) if hole.end == size => file.set_len(size).and(GO_ON),
+        Extent::Hole(_) => GO_ON,
     })?;
     source.confirm()
 }
@@ -112,13 +112,13 @@ pub(in crate::backends) fn is_equal(
 ) -> io::Result<bool> {
     let mut buffer = Vec::new();
     let is_equal = copy.file.metadata()?.len() == size
-        && stretches(source, 0..size, |stretch| match stretch {
-            Stretch::Data(offset, bytes) => {
+        && visit_extents(source, 0..size, |extent| match extent {
+            Extent::Data(offset, bytes) => {
                 has_bytes(&copy.file, offset, bytes, &mut buffer).map(stop_unless)
             }
-            Stretch::Hole(hole) => stretches(copy, hole, |stretch| match stretch {
-                Stretch::Data(_, bytes) => Ok(stop_unless(bytes.iter().all(|&byte| byte == 0))),
-                Stretch::Hole(_) => GO_ON,
+            Extent::Hole(hole) => visit_extents(copy, hole, |extent| match extent {
+                Extent::Data(_, bytes) => Ok(stop_unless(bytes.iter().all(|&byte| byte == 0))),
+                Extent::Hole(_) => GO_ON,
             }),
         })?
         .is_continue();
@@ -137,30 +137,31 @@ pub(in crate::backends) fn update(
 ) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
     let mut writer = Writer { file, unflushed_bytes: 0 };
-    let mut update_stretch = |stretch: Stretch<'_>| match stretch {
-        Stretch::Data(offset, bytes)
+    let mut update_extent = |extent: Extent<'_>| match extent {
+        Extent::Data(offset, bytes)
             if is_trusted && has_bytes(file, offset, bytes, &mut buffer)? =>
         {
             GO_ON
         }
-        Stretch::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
-        Stretch::Hole(hole)
+        Extent::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
+        Extent::Hole(hole)
             if !is_trusted || copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
         {
             source.confirm()?;
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             match fallocate(file, punch, hole.start, hole.end - hole.start) {
-                Err(Errno::OPNOTSUPP) => stretches(copy, hole, |stretch| match stretch {
-                    Stretch::Data(offset, bytes) => writer.write(offset, &vec![0; bytes.len()]),
-                    Stretch::Hole(_) => GO_ON,
+                Err(Errno::OPNOTSUPP) => visit_extents(copy, hole, |extent| match extent {
+                    Extent::Data(offset, bytes) => writer.write(offset, &vec![0; bytes.len()]),
+                    Extent::Hole(_) => GO_ON,
                 }),
                 result => result.map_err(io::Error::from).and(GO_ON),
             }
         }
-        Stretch::Hole(_) => GO_ON,
+        Extent::Hole(_) => GO_ON,
     };
     for range in within {
-        let _ = stretches(source, range.start.min(size)..range.end.min(size), &mut update_stretch)?;
+        let _ =
+            visit_extents(source, range.start.min(size)..range.end.min(size), &mut update_extent)?;
     }
     source.confirm()?;
     if file.metadata()?.len() != size { file.set_len(size) } else { Ok(()) }

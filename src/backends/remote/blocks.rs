@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 
 use super::wire::messages::{BodyHeader, Chunk, Digests};
 use super::wire::protocol_error;
-use crate::backends::destinations::content::{Stretch, stretches};
+use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::mirror::{Body, Content};
 
 /// Blocks start at multiples of this and are compared in place, so data that has moved within a
@@ -32,8 +32,8 @@ impl Block {
             let offset = from.max(data.start - data.start % BLOCK_BYTES);
             let end = offset.saturating_add(BLOCK_BYTES).min(size);
             let mut block = Block { offset, bytes: vec![0; (end - offset) as usize], data: vec![] };
-            let _ = stretches(content, offset..end, |stretch| {
-                if let Stretch::Data(at, bytes) = stretch {
+            let _ = visit_extents(content, offset..end, |extent| {
+                if let Extent::Data(at, bytes) = extent {
                     let range = (at - offset) as usize..(at - offset) as usize + bytes.len();
                     block.bytes[range.clone()].copy_from_slice(bytes);
                     block.data.push(range);

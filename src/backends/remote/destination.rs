@@ -194,7 +194,7 @@ impl Destination for RemoteDestination {
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
-        abilities::try_out(self)
+        abilities::test_abilities(self)
     }
 
     fn probe(&self) -> io::Result<()> {

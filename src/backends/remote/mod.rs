@@ -12,6 +12,8 @@ mod link;
 mod recorded;
 mod serve;
 mod serve_bricks;
+#[cfg(feature = "cli")]
+mod serve_stdio;
 mod ssh;
 mod wire;
 
@@ -20,5 +22,7 @@ pub(super) use host::Host;
 use link::Link;
 #[cfg(test)]
 pub(super) use recorded::fakes::FakeBrick;
-pub use serve::{Allowed, serve, serve_stdio};
+pub use serve::{Allowed, serve};
+#[cfg(feature = "cli")]
+pub use serve_stdio::serve_stdio;
 pub use ssh::Ssh;

@@ -2,15 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use hashbrown::HashMap;
-use rustix::event::{PollFd, PollFlags, poll};
 
 use super::blocks::IncomingContent;
 use super::serve_bricks::ServedBricks;
-use super::wire::frames::{self, MessageReader, SilenceTimeout};
+use super::wire::frames::{self, MessageReader};
 use super::wire::messages::{
     Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Payload, Reply, Request, TreeCall, Upload,
 };
@@ -26,8 +24,6 @@ use crate::schema::Layout;
 const WORKERS: usize = 16;
 const QUEUED_CALLS: usize = 64;
 const QUEUED_CHUNKS: usize = 8;
-/// How long the calls that are under way may go on once the worker has disconnected.
-const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 /// What the other end may ask for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -286,34 +282,4 @@ pub(super) fn serve_with(
             .spawn_scoped(scope, move || frames::send_all(output, &messages, None))?;
         answer_requests(input, &outgoing, open)
     })
-}
-
-/// A call that hangs would keep this process, and its lock on the mirror, after the worker has gone.
-/// The thread that reads requests cannot tell, since it may itself be waiting behind that call.
-fn exit_after_hangup() {
-    let stdin = io::stdin();
-    let hangup = || poll(&mut [PollFd::new(&stdin, PollFlags::RDHUP)], None);
-    if rustix::io::retry_on_intr(hangup).is_ok() {
-        std::thread::sleep(EXIT_GRACE);
-        std::process::exit(1);
-    }
-}
-
-/// Serves standard input and output, and ends the process if the other end falls silent. Its
-/// output may then be blocked for good, and the mirror must be free for the next connection.
-pub fn serve_stdio(allowed: &Allowed) -> io::Result<()> {
-    struct ExitOnTimeout<R>(R);
-
-    impl<R: Read> Read for ExitOnTimeout<R> {
-        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            match self.0.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => std::process::exit(1),
-                result => result,
-            }
-        }
-    }
-
-    std::thread::Builder::new().spawn(exit_after_hangup)?;
-    let output = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
-    serve(ExitOnTimeout(SilenceTimeout(io::stdin())), output, allowed)
 }

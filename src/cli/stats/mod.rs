@@ -11,7 +11,7 @@ use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
 
 use crate::atlas::{Bricks, Scrutiny, Window};
-use crate::cli::Verdict;
+use crate::cli::ExitStatus;
 use crate::cli::input::{FilterArgs, Input, note_unresolved, read_atlas};
 use crate::cli::json::{print_json, with_bytes, with_path};
 use crate::cli::terminal::{self, counted, operation_name};
@@ -44,10 +44,10 @@ pub struct StatsCommand {
 }
 
 impl StatsCommand {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
-        let (atlas, verdict) = read_atlas(
+        let (atlas, status) = read_atlas(
             whole,
             &window,
             &self.filter_args.filter(),
@@ -55,18 +55,18 @@ impl StatsCommand {
         )?;
         let stats =
             stats::stats(&atlas, Detail { top: self.top, depth: self.depth, bars: MAX_BARS });
-        let report = StatsReport::new(&stats, verdict);
+        let report = StatsReport::new(&stats, status);
         if let Some(path) = &self.html {
             std::fs::write(path, page::page(&report)?)
                 .with_context(|| Escaped::path(path).to_string())?;
         }
         if self.json {
-            print_json(&to_json(&stats, verdict))?;
+            print_json(&to_json(&stats, status))?;
         } else {
             terminal::print(&text::text(&report)?)?;
         }
         note_unresolved(stats.unresolved, "record");
-        Ok(verdict)
+        Ok(status)
     }
 }
 
@@ -80,7 +80,7 @@ struct StatsReport<'a> {
 }
 
 impl<'a> StatsReport<'a> {
-    fn new(stats: &'a stats::Stats, verdict: Verdict) -> Self {
+    fn new(stats: &'a stats::Stats, status: ExitStatus) -> Self {
         let Counts { entry, meta, data } = stats.total;
         let records = stats.total.all();
         let [all, entry, meta, data] = [records, entry, meta, data].map(HumanCount);
@@ -103,7 +103,7 @@ impl<'a> StatsReport<'a> {
         for (name, count) in [("no path", stats.unresolved), ("no time", stats.untimed)] {
             summary.extend((count > 0).then(|| (name, counted(count, "record"))));
         }
-        if verdict == Verdict::Flawed {
+        if status == ExitStatus::Flawed {
             summary.push((
                 "incomplete",
                 "the changelogs have gaps or damage; see `bricklog check`".into(),
@@ -148,7 +148,7 @@ fn shortened(path: &[u8]) -> String {
     characters[..start].iter().chain(&['…']).chain(&characters[end..]).collect()
 }
 
-fn to_json(stats: &stats::Stats, verdict: Verdict) -> Value {
+fn to_json(stats: &stats::Stats, status: ExitStatus) -> Value {
     let counts = |it: &Counts| json!({"records": it.all(), "entry": it.entry, "meta": it.meta, "data": it.data});
     let bar = |(start, it): &(u64, Counts)| {
         let mut bar = counts(it);
@@ -161,7 +161,7 @@ fn to_json(stats: &stats::Stats, verdict: Verdict) -> Value {
     let operations =
         stats.operations.iter().map(|&(kind, fop, it)| (operation_name(kind, fop), it));
     json!({
-        "complete": verdict == Verdict::Well,
+        "complete": status == ExitStatus::Well,
         "records": stats.total.all(),
         "types": {"entry": stats.total.entry, "meta": stats.total.meta, "data": stats.total.data},
         "fops": operations.collect::<Value>(),

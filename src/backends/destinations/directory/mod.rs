@@ -248,7 +248,7 @@ impl Destination for Directory {
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
-        abilities::try_out(self)
+        abilities::test_abilities(self)
     }
 
     fn probe(&self) -> io::Result<()> {

@@ -13,7 +13,7 @@ use super::client::{S3Client, S3Request};
 use super::keys::{MAX_KEY_BYTES, require_short};
 use super::metadata::Metadata;
 use super::replies::{AttemptError, Document, header};
-use crate::backends::destinations::content::{Stretch, stretches};
+use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::mirror::Content;
 
 const MAX_OBJECT_BYTES: u64 = 5 << 40;
@@ -46,8 +46,8 @@ fn parts(size: u64, usual_bytes: u64) -> impl Iterator<Item = Range<u64>> {
 /// Holes are read as zeros.
 fn read(content: &dyn Content, range: Range<u64>) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    let _ = stretches(content, range.clone(), |stretch| {
-        if let Stretch::Data(at, data) = stretch {
+    let _ = visit_extents(content, range.clone(), |extent| {
+        if let Extent::Data(at, data) = extent {
             bytes[(at - range.start) as usize..][..data.len()].copy_from_slice(data);
         }
         Ok(ControlFlow::Continue(()))

@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use crate::disk::{Handle, if_there};
 use crate::mirror::{Attributes, Body, NewInode};
 
-/// Setting this on a directory makes the inode that the value describes.
+/// Setting this virtual xattr on a directory creates, in it, the inode that the value describes.
 const NEW_FILE: &str = "glusterfs.gfid.newfile";
 
-/// Numbers are big-endian, and strings end in NUL.
+/// The value for [`NEW_FILE`]. Numbers are big-endian, and strings end in NUL.
 fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
     let owned = new.attributes.filter(|it| it.uid != Attributes::ANY_OWNER);
     let (uid, gid) = owned.map_or((0, 0), |it| (it.uid, it.gid));
@@ -21,7 +21,8 @@ fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
         Body::Symlink(_) => (FileType::Symlink, 0o777),
         Body::Special(_) => (FileType::from_raw_mode(new.mode), 0),
     };
-    // The sticky bit alone would pass for a link file's mode.
+    // Only the permission bits are set here. DHT could take a file whose mode is just the sticky
+    // bit for one of its link files.
     let mode = kind.as_raw_mode() | new.attributes.map_or(private, |it| it.mode & 0o777);
     let numbers = |numbers: &[u32]| numbers.iter().flat_map(|it| it.to_be_bytes()).collect();
     let string = |text: &[u8]| match text.contains(&0) {
@@ -38,8 +39,9 @@ fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
     Ok([numbers(&[uid, gid]), gfid, numbers(&[mode]), string(name)?, rest].concat())
 }
 
-/// Gives `name` to the inode `new.gfid`. Returns whether the volume had that already, as it can
-/// after a crash: a second inode with the same GFID would corrupt the volume.
+/// Creates the inode `new.gfid` as `name`, and returns whether the volume already had that GFID, as
+/// it can after a crash. The existing inode is then linked or moved to `name`, since a second inode
+/// with the same GFID would corrupt the volume.
 pub(super) fn place(
     top: &Handle,
     parent: &Handle,
@@ -70,7 +72,8 @@ pub(super) fn place(
     for step in names {
         old_parent = Handle::open(old_parent, step, OFlags::PATH | OFlags::DIRECTORY)?;
     }
-    // A stale handle can lead to another directory.
+    // The path comes from handles in `.glusterfs`, which can be stale. Without this check, another
+    // directory that now has that path would be moved.
     let old = Handle::open(&old_parent, old_name, OFlags::PATH)?;
     if crate::backends::gluster::mount::gfid_of(&old)? != new.gfid {
         return Err(Errno::STALE.into());

@@ -9,7 +9,7 @@ use crate::backends::gluster::mount::Mount;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Graph {
     bricks: Vec<Connection>,
-    /// The IDs of each set's bricks, and how many of them it takes to write.
+    /// For each replica or disperse set, the IDs of its bricks and its write quorum.
     sets: Vec<(Vec<String>, usize)>,
 }
 
@@ -19,7 +19,7 @@ struct Connection {
     /// `HOST:PATH`.
     brick: String,
     is_up: bool,
-    /// Tells this connection from the one before it.
+    /// Changes with each reconnection, so it reveals a brick that went down and came back.
     serial: String,
 }
 
@@ -66,7 +66,8 @@ impl Graph {
         if sets.is_empty() {
             sets.extend(bricks.iter().map(|brick| (vec![brick.id.clone()], 1)));
         }
-        // Each failed try to connect has a serial of its own.
+        // The serial of a brick that is down changes with each attempt to reconnect, which would
+        // look like a change to the volume.
         bricks.iter_mut().filter(|brick| !brick.is_up).for_each(|brick| brick.serial.clear());
         if bricks.is_empty() {
             return Err(io::Error::other("its mount names no bricks"));
@@ -79,7 +80,8 @@ impl Graph {
         listed.any(|listed| self.bricks.iter().any(|brick| brick.brick == listed))
     }
 
-    /// With a set down, its files look deleted and would be made a second time.
+    /// Fails if a set lacks its write quorum. The files on such a set can look deleted, and would
+    /// be created a second time.
     pub fn require_quorum(&self) -> io::Result<()> {
         for (members, quorum) in &self.sets {
             let own = self.bricks.iter().filter(|brick| members.contains(&brick.id));

@@ -1,6 +1,7 @@
 //! A GlusterFS volume as a destination: a [`Directory`] on a private mount, with the source's GFIDs.
 //!
-//! There, `syncfs` and a directory's `fsync` do nothing, so each file is flushed as it is written.
+//! On a GlusterFS mount, `syncfs` and a directory's `fsync` do nothing, so each file is flushed as
+//! it is written.
 
 mod create;
 mod graph;
@@ -32,14 +33,15 @@ use crate::mirror::{
     Route, Stamp, Tenancy,
 };
 
-/// While nothing is asked of the volume, a probe stands for this long.
+/// How long a successful probe is reused, provided that no other call is made on the volume.
 const PROBE_LIFE: Duration = Duration::from_secs(3);
-/// A call is a round trip through FUSE to the bricks.
+/// Each call mostly waits for a round trip through FUSE to the bricks, so each job keeps this many
+/// more in flight.
 const EXTRA_CALLS: usize = 3;
 
 /// A volume that is written through a private mount, which `features.read-only` does not stop.
 ///
-/// Once one of its bricks comes, goes or restarts, it must be
+/// Once one of its bricks connects, disconnects or restarts, probes fail until it is
 /// [opened again](Destination::reopen).
 #[derive(Debug)]
 pub struct GlusterDestination {
@@ -47,10 +49,10 @@ pub struct GlusterDestination {
     tree: Directory,
     graph: Graph,
     id: Option<Uuid>,
-    /// When it was last found sound, unless it has been used since.
+    /// When the last probe succeeded, or `None` if a call has been made since.
     probed_at: Mutex<Option<Instant>>,
-    /// A directory that needs healing and is first reached by its GFID, as after a brick's crash,
-    /// is healed, but that mount can never list it again.
+    /// Whether the volume must be mounted again. If a directory needs healing, as after a brick's
+    /// crash, and is first reached by its GFID, it is healed, but this mount can never list it.
     is_spoiled: AtomicBool,
     mount: Mount,
 }
@@ -67,7 +69,8 @@ impl GlusterDestination {
         let top = mount.call(|| mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY))?;
         let graph = Graph::of(&mount).map_err(named(name))?;
         graph.require_quorum().map_err(named(name))?;
-        // A mount does not tell its volume's ID.
+        // A mount does not expose its volume's ID, so that comes from glusterd. This host's store
+        // may describe another cluster's volume of the same name, so its bricks must match.
         let known = Store::of(name.volume()).describe().ok().filter(|it| graph.is_of(&it.shape));
         let id = known.map(|it| it.shape.id).or_else(|| glusterd::ask_id(server, name.volume()));
         let tree = Directory::on_mount(name.to_string().into(), top);
@@ -82,7 +85,8 @@ impl GlusterDestination {
         })
     }
 
-    /// An answer counts only if a probe follows it.
+    /// Makes a call on the volume, and forces the next probe to check the bricks. A brick may have
+    /// gone down during the call, so a reply such as "no such file" cannot be trusted until then.
     fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
         let result = self.mount.call(|| call(&self.tree));
         *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
@@ -108,7 +112,7 @@ impl GlusterDestination {
     }
 }
 
-/// Completes an inode that has just been made.
+/// Writes the content and attributes of an inode that has just been created.
 fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
     let has_bytes = new.body.size() > 0;
     if !has_bytes && new.attributes.is_none() {
@@ -116,14 +120,16 @@ fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
     }
     let mut handle =
         Handle::open(parent, name, if has_bytes { OFlags::WRONLY } else { OFlags::PATH })?;
-    // It can have inherited nothing else. Before a write, the lookup's answer serves for all this.
+    // A new inode can have inherited only ACLs, so its xattrs need not be listed. They are read
+    // before the first write, while the client can still answer from what the lookup cached.
     let inherited = ACLS.map(Vec::from);
     let inherited = if matches!(new.body, Body::Symlink(_)) { &[][..] } else { &inherited };
     let mut before = handle.attributes(&handle.stat()?, inherited)?;
     if let Body::File { size: size @ 1.., content, .. } = new.body {
         let file = File::from(handle.fd);
         content::fill(&file, *size, &**content)?;
-        // A write that the client still holds back would remove the capability when it arrives.
+        // A write clears `security.capability`. One that the client still buffers would reach the
+        // brick after that xattr is set, so it is flushed first.
         if new.attributes.is_some_and(|it| it.xattrs.contains_key(CAPABILITY)) {
             file.sync_all()?;
         }
@@ -162,7 +168,7 @@ impl Destination for GlusterDestination {
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
-        abilities::try_out(self)
+        abilities::test_abilities(self)
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -197,7 +203,7 @@ impl Destination for GlusterDestination {
         let stamp = new.gfid.into();
         self.using(|tree| {
             let (parent, name) = tree.parent_for_writing(route)?;
-            // A mount with GFID access hides this name.
+            // On a mount with `aux-gfid-mount`, `/.gfid` is virtual, and would hide a real one.
             if route.area == Area::Tree && route.path == b".gfid" {
                 return Err(Errno::PERM.into());
             }

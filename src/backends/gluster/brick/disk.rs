@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, xattrs};
 use crate::backends::gluster::georep;
 use crate::backends::posix::{FileContent, at, kind_of, refusal};
-use crate::disk::brick::{Claims, claims, gfid_of, is_link_file, open_handle};
+use crate::disk::brick::{HandleContents, gfid_of, is_link_file, open_handle, read_handle};
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::ROOT_GFID;
 use crate::format::brick::{
@@ -192,7 +192,7 @@ impl Brick for Disk {
     }
 
     fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
-        Ok(claims(&self.top, gfid)?.map(|Claims { names, is_alive, .. }| {
+        Ok(read_handle(&self.top, gfid)?.map(|HandleContents { names, is_alive, .. }| {
             let names = names.into_iter().map(|(parent, name)| Dirent::new(parent, name));
             Trace { names: names.collect(), is_alive }
         }))

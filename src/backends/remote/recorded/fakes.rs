@@ -7,7 +7,7 @@ use std::path::Path;
 
 use uuid::Uuid;
 
-use crate::backends::destinations::content::{Stretch, stretches};
+use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::gluster::brick::{
     Brick, Copy, Entry, Facts, Inside, Places, Sharding, Trace, Vitals, Want,
@@ -112,8 +112,8 @@ impl Content for Bytes {
 fn take(body: &Body) -> io::Result<()> {
     let Body::File { size, content, .. } = body else { return Ok(()) };
     let mut all = Vec::new();
-    let _ = stretches(&**content, 0..*size, |stretch| {
-        if let Stretch::Data(_, bytes) = stretch {
+    let _ = visit_extents(&**content, 0..*size, |extent| {
+        if let Extent::Data(_, bytes) = extent {
             all.extend_from_slice(bytes);
         }
         Ok(std::ops::ControlFlow::Continue(()))
