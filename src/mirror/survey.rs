@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::context::Mirror;
 use super::ends::Halt;
 use super::model::{Dirent, Indexed, Kind, Node};
-use super::pending::{Demand, Needs, Task};
+use super::pending::Task;
 use super::store::v1::SURVEYED;
 use crate::format::ROOT_GFID;
 
@@ -60,10 +60,7 @@ impl Survey {
             }
             store.set_record(gfid, Indexed { kind, stamp: held.stamp, version: None })?;
             store.add_name(&place, gfid)?;
-            if kind == Kind::Directory {
-                self.0.push(gfid);
-                store.pending.add(Task::Listing(gfid), Demand::since(Needs::DIFFERING_NAMES, 0));
-            }
+            self.0.extend((kind == Kind::Directory).then_some(gfid));
         }
         Ok(names.len())
     }

@@ -441,3 +441,57 @@ fn checkpoints_go_on_while_new_directories_come_faster_than_they_are_listed() {
     }));
     assert!(checkpoints.chunks(10).all(|some| some[9] > some[0]), "{checkpoints:?}");
 }
+
+#[test]
+fn a_write_during_a_first_long_copy_is_not_forgotten_when_a_look_fails() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    simulation.world.state().scheduler.holds_copies = true;
+    let id = simulation.make_large(&name(TOP, "large"));
+    (0..10).for_each(|_| _ = simulation.roll_and_step());
+    // Something that cannot be looked at is at its name, for the one batch that has the write.
+    simulation
+        .world
+        .state()
+        .mirror
+        .make(9, &name(TOP, "large"), File::new(Kind::Symlink, 9))
+        .unwrap();
+    simulation.world.state().unseen = Some(9);
+    simulation.change(|volume| volume.overwrite(id, b"new".into()));
+    (0..3).for_each(|_| simulation.roll_all());
+    simulation.step().unwrap();
+    simulation.world.state().unseen = None;
+    simulation.world.state().scheduler.holds_copies = false;
+    simulation.settle().unwrap();
+}
+
+#[test]
+fn an_excluded_directory_is_not_parked_for_what_the_mirror_has_at_its_name() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |_| ());
+    let id = simulation.make(Kind::Directory, &name(TOP, "mounted"));
+    simulation.settle().unwrap();
+    (simulation.worker, simulation.settings.exclude) = (None, vec!["/mounted".into()]);
+    simulation.world.state().unseen = Some(id);
+    let changed_at = simulation.clock();
+    assert!((0..20).any(|_| simulation.roll_and_step() > changed_at));
+}
+
+#[test]
+fn a_parked_item_keeps_its_changelog_through_a_secondarys_outage() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, like_a_secondary);
+    let id = simulation.make(Kind::Symlink, &name(TOP, "link"));
+    simulation.settle().unwrap();
+    simulation.world.state().cursed = Some(id);
+    simulation.change(|volume| volume.chown(id, 1));
+    for _ in 0..20 {
+        simulation.world.state().volume.clock += 61;
+        simulation.roll_and_step();
+    }
+    let before = StateFolder::new(folder.path()).failures().unwrap();
+    assert!(before[0].changelog.is_some());
+    simulation.worker = None;
+    simulation.roll_and_step();
+    assert_eq!(StateFolder::new(folder.path()).failures().unwrap(), before);
+}

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::backends::gluster::glusterd::{Description, Listed, Shape};
+use crate::backends::gluster::glusterd::{Description, ListedBrick, Shape};
 use crate::backends::sources::volume::{Client, Clock, Glusterd};
 use crate::mirror::{Body, Content, Dirent, Inode, Kind, LogSettings, Node};
 use rustix::io::Errno;
@@ -113,8 +113,12 @@ impl Content for MountedFile {
 impl Glusterd for World {
     fn describe(&mut self) -> io::Result<Description> {
         let volume = &self.state().volume;
-        let listed =
-            |it: &Brick| Listed { host: it.id(), path: "/".into(), id: it.id(), is_here: false };
+        let listed = |it: &Brick| ListedBrick {
+            host: it.id(),
+            path: "/".into(),
+            id: it.id(),
+            is_here: false,
+        };
         Ok(Description {
             shape: Shape {
                 id: Uuid::max(),

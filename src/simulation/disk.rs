@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::{LazyLock, MutexGuard};
 
 use crate::backends::gluster::brick::{
-    Brick, Copy, Entry, Facts, Inside, Places, Sharding, Trace, Vitals, Want,
+    Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places,
+    ProbeReply, Sharding,
 };
 use crate::journal::{Live, Position};
 use crate::mirror::{Content, Dirent, Kind, Node, raced};
@@ -109,7 +110,7 @@ impl ModelDisk {
         others.filter(|it| it.stale.as_ref().is_some_and(has_missed)).map(|it| it.id()).collect()
     }
 
-    fn facts(&self, state: &State, file: &File, role: Role) -> Facts {
+    fn facts(&self, state: &State, file: &File, role: Role) -> CopyMetadata {
         let (id, volume) = (file.gfid, &state.volume);
         let (ctime, is_file) = (self.view(state).ctime(id), file.kind == Kind::File);
         let is_replicated_file = volume.replicas > 1 && is_file;
@@ -122,42 +123,48 @@ impl ModelDisk {
             Role::Filling | Role::Link => 0o1000,
         };
         let size = file.data.len() as u64;
-        Facts {
+        CopyMetadata {
             attributes,
             size: if role == Role::Link { 0 } else { stored_bytes(file.clone()).len() as u64 },
             target: if file.kind == Kind::Symlink { file.data.clone() } else { Vec::new() },
             device: if file.kind == Kind::Special { file.data[0].into() } else { 0 },
             // Each brick has its own inode numbers.
             version: ctime.map(|ctime| (self.serial as u128) << 64 | ctime),
-            points_elsewhere: role != Role::Data,
+            has_linkto: role != Role::Data,
             is_dirty: is_replicated_file && id.is_multiple_of(2) && ctime == Some(volume.ticks),
             is_bad: is_replicated_file && id.is_multiple_of(7) && is_first_replica,
             blames: self.blames(state, id),
             shards: (has_shards(file) && role != Role::Link)
                 .then_some(Sharding { shard_bytes: 1, size }),
-            ..Facts::default()
+            ..CopyMetadata::default()
         }
     }
 }
 
 impl Brick for ModelDisk {
-    fn probe(&self) -> io::Result<Vitals> {
+    fn probe(&self) -> io::Result<ProbeReply> {
         let state = &mut *self.world.state();
         self.require_link(state)?;
         let seconds = state.volume.clock + self.brick(state).clock_lead_seconds;
         state.volume.clock += self.brick(state).probe_delay_seconds;
-        Ok(Vitals { now_ms: seconds as i64 * 1000, ..Vitals::default() })
+        Ok(ProbeReply { now_ms: seconds as i64 * 1000, ..ProbeReply::default() })
     }
 
-    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+    fn look_in(
+        &self,
+        directory: Uuid,
+        places: &Places,
+        want: &DirectoryQuery,
+    ) -> io::Result<DirectoryReply> {
         let id = directory.as_u128();
-        let name = if let Want::Entry(name) = want { Some((id, name.clone())) } else { None };
+        let name =
+            if let DirectoryQuery::Entry(name) = want { Some((id, name.clone())) } else { None };
         let state = self.enter(|view| view.named(name.as_ref()?))?;
         let (view, mut lost) = (self.view(&state), Vec::new());
         if name.is_some() && state.unanswered == name {
             return Err(Errno::IO.into());
         } else if !finds(&view, id, places, &mut lost) {
-            return Ok(Inside::Lost(lost));
+            return Ok(DirectoryReply::Lost(lost));
         }
         let entry = |id| {
             let role = view.role(id).filter(|role| matches!(role, Role::Data | Role::Leaving))?;
@@ -165,15 +172,19 @@ impl Brick for ModelDisk {
             Some(Entry { gfid, kind: view.kind(id)?, has_migration_mode })
         };
         Ok(match want {
-            Want::Entry(_) => Inside::Entry(name.and_then(|it| view.named(&it)).and_then(entry)),
-            Want::Names => Inside::Names(view.children(id).into_iter().map(|it| it.0).collect()),
-            Want::Facts => {
-                Inside::Facts(self.facts(&state, &view.file(id).unwrap(), Role::Data).into())
+            DirectoryQuery::Entry(_) => {
+                DirectoryReply::Entry(name.and_then(|it| view.named(&it)).and_then(entry))
             }
+            DirectoryQuery::Names => {
+                DirectoryReply::Names(view.children(id).into_iter().map(|it| it.0).collect())
+            }
+            DirectoryQuery::CopyMetadata => DirectoryReply::CopyMetadata(
+                self.facts(&state, &view.file(id).unwrap(), Role::Data).into(),
+            ),
         })
     }
 
-    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
         let id = gfid.as_u128();
         let state = self.enter(|_| Some(id))?;
         let view = self.view(&state);
@@ -182,7 +193,7 @@ impl Brick for ModelDisk {
             let own = view.names_of(id).take_while(|_| knows_names);
             let stale = view.stale_claims.iter().filter(|it| it.0 == id).map(|it| it.1.clone());
             let names = own.chain(stale).map(dirent).collect();
-            Trace { names, is_alive: matches!(role, Role::Data | Role::Leaving) }
+            HandleInfo { names, is_alive: matches!(role, Role::Data | Role::Leaving) }
         }))
     }
 

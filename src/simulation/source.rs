@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::backends::GlusterSource;
-use crate::backends::gluster::glusterd::Listed;
+use crate::backends::gluster::glusterd::ListedBrick;
 use crate::journal::{Live, Position};
 use crate::mirror::{
     Answer, Body, Condition, Dirent, Hints, Inode, LogSettings, Node, ReplicaSet, Source,
@@ -29,7 +29,7 @@ impl World {
     }
 
     pub fn open_volume(&self) -> GlusterSource {
-        let open = |listed: &Listed| {
+        let open = |listed: &ListedBrick| {
             let state = self.state();
             let brick = state.volume.bricks.iter().find(|it| it.id() == listed.id).unwrap();
             let disk = ModelDisk { world: self.clone(), serial: brick.serial };

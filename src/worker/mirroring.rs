@@ -99,9 +99,19 @@ fn stored_redo(store: &Store) -> Result<Option<Redo>, Halt> {
 /// Asks again for a task whose result the destination may have lost.
 fn do_again(mirror: &mut Mirror, task: Task) -> Result<(), Halt> {
     match task {
-        Task::Listing(top) => return mirror.list_tree(top, 0, |_| true),
+        Task::Listing(top) => {
+            let since = mirror.store.pending.get(&task).map_or(0, Entry::since);
+            return mirror.list_tree(top, since, |_| true);
+        }
         Task::Comparison => compare(mirror, "the destination may have lost recent work"),
-        _ => mirror.store.pending.add(task, Demand::since(Needs::Content, 0)),
+        _ => {
+            // One that is still pending keeps its cause, which `bricklog failures` shows.
+            let cause = mirror.store.pending.get(&task).map(|entry| entry.demand.cause.clone());
+            mirror
+                .store
+                .pending
+                .add(task, Demand { needs: Needs::Content, cause: cause.unwrap_or_default() });
+        }
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ pub(crate) struct Description {
 pub(crate) struct Shape {
     pub id: Uuid,
     /// One set after another, with any arbiter last in its set.
-    pub bricks: Vec<Listed>,
+    pub bricks: Vec<ListedBrick>,
     pub set_size: usize,
     pub has_arbiter: bool,
     pub is_dispersed: bool,
@@ -50,7 +50,7 @@ pub(crate) struct Shape {
 
 /// A brick, as glusterd lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Listed {
+pub(crate) struct ListedBrick {
     pub host: String,
     pub path: OsString,
     pub id: String,
@@ -139,7 +139,7 @@ impl Store {
             let brick = StoreFile::read(&file)?;
             let host = brick.text("hostname").unwrap_or_default();
             let owner = brick.text("uuid").filter(|&uuid| uuid != Uuid::nil().to_string());
-            bricks.push(Listed {
+            bricks.push(ListedBrick {
                 host: host.into(),
                 path: brick.path("path"),
                 id: brick.text("brick-id").unwrap_or_default().into(),

@@ -18,7 +18,9 @@ use super::wire::{v1, v2};
 use super::{Link, Ssh};
 use crate::backends::Login;
 use crate::backends::deadline::Deadline;
-use crate::backends::gluster::brick::{Brick, Copy, Inside, Places, Trace, Vitals, Want};
+use crate::backends::gluster::brick::{
+    Brick, Copy, DirectoryQuery, DirectoryReply, HandleInfo, Places, ProbeReply,
+};
 use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
 use crate::format::brick::is_migration_mode;
@@ -79,24 +81,30 @@ impl Brick for RemoteBrick {
         self.host.0.version() < 2
     }
 
-    fn probe(&self) -> io::Result<Vitals> {
-        self.call(BrickCall::Probe).map(v1::Vitals::unpack)
+    fn probe(&self) -> io::Result<ProbeReply> {
+        self.call(BrickCall::Probe).map(v1::ProbeReply::unpack)
     }
 
-    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+    fn look_in(
+        &self,
+        directory: Uuid,
+        places: &Places,
+        want: &DirectoryQuery,
+    ) -> io::Result<DirectoryReply> {
         let places = places.iter().map(Layout::pack).collect();
-        self.call(BrickCall::LookIn(directory, places, Layout::pack(want))).map(v1::Inside::unpack)
+        self.call(BrickCall::LookIn(directory, places, Layout::pack(want)))
+            .map(v1::DirectoryReply::unpack)
     }
 
-    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
-        self.call(BrickCall::Trace(gfid)).map(Option::<v1::Trace>::unpack)
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
+        self.call(BrickCall::HandleInfo(gfid)).map(Option::<v1::HandleInfo>::unpack)
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
         let call = BrickCall::Open(Layout::pack(&node));
         let facts = match self.is_outdated() {
-            true => self.call::<Option<v1::Facts>>(call)?.unpack(),
-            false => self.call::<Option<v2::Facts>>(call)?.unpack(),
+            true => self.call::<Option<v1::CopyMetadata>>(call)?.unpack(),
+            false => self.call::<Option<v2::CopyMetadata>>(call)?.unpack(),
         };
         Ok(facts.map(|facts| {
             let (brick, mode) = (self.clone(), facts.attributes.mode);

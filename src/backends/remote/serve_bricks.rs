@@ -11,7 +11,7 @@ use super::serve::{encoded, limit_to_version, packed};
 use super::wire::messages::{BrickCall, Cause, Event, Events, Reply, Request};
 use super::wire::{protocol_error, v1, v2};
 use crate::backends::VolumeName;
-use crate::backends::gluster::brick::{Brick, Disk, Facts, Inside, marked_bad};
+use crate::backends::gluster::brick::{Brick, CopyMetadata, DirectoryReply, Disk, marked_bad};
 use crate::backends::gluster::georep::gsyncd_runs_here;
 use crate::backends::gluster::glusterd::{Description, Store};
 use crate::backends::posix::refusal;
@@ -109,15 +109,15 @@ impl ServedBricks {
             (&*brick.disk, || brick.log.lock().unwrap_or_else(PoisonError::into_inner));
         let unopened = || protocol_error("the log is not open");
         match call {
-            BrickCall::Probe => packed::<v1::Vitals>(disk.probe()),
+            BrickCall::Probe => packed::<v1::ProbeReply>(disk.probe()),
             BrickCall::LookIn(gfid, places, want) => {
                 let mut inside = disk.look_in(gfid, &places.unpack(), &want.unpack())?;
-                if let Inside::Facts(facts) = &mut inside {
+                if let DirectoryReply::CopyMetadata(facts) = &mut inside {
                     limit_to_version(&mut facts.attributes, version);
                 }
-                packed::<v1::Inside>(Ok(inside))
+                packed::<v1::DirectoryReply>(Ok(inside))
             }
-            BrickCall::Trace(gfid) => packed::<Option<v1::Trace>>(disk.trace(gfid)),
+            BrickCall::HandleInfo(gfid) => packed::<Option<v1::HandleInfo>>(disk.trace(gfid)),
             BrickCall::Open(node) => {
                 reply_to_open(disk.open(node.unpack())?.map(|copy| copy.facts), version)
             }
@@ -146,15 +146,15 @@ impl ServedBricks {
     }
 }
 
-fn reply_to_open(facts: Option<Facts>, version: u32) -> Reply {
+fn reply_to_open(facts: Option<CopyMetadata>, version: u32) -> Reply {
     if version >= 2 {
-        return packed::<Option<v2::Facts>>(Ok(facts));
+        return packed::<Option<v2::CopyMetadata>>(Ok(facts));
     }
-    packed::<Option<v1::Facts>>(Ok(facts.map(|mut facts| {
+    packed::<Option<v1::CopyMetadata>>(Ok(facts.map(|mut facts| {
         limit_to_version(&mut facts.attributes, version);
         // Version 1 cannot say that a copy is marked bad. Its worker does not read a dirty copy
         // either, and asks the mount instead, so the copy is reported as dirty.
-        Facts { is_dirty: facts.is_dirty || facts.is_bad, ..facts }
+        CopyMetadata { is_dirty: facts.is_dirty || facts.is_bad, ..facts }
     })))
 }
 

@@ -103,7 +103,8 @@ fn a_run_that_fails_leaves_all_that_was_asked_meanwhile() {
 #[test]
 fn only_failures_that_are_the_tasks_own_lead_to_parking() {
     use Setback::*;
-    let cases: [(&[(Setback, u64)], u64, bool); 7] = [
+    type Failures<'a> = &'a [(Setback, u64)];
+    let cases: [(Failures<'_>, u64, bool); 7] = [
         // failures and their times, when it is then due, whether it is parked
         (&[(Passing, 100)], 110, false),
         (&[(Passing, 100), (Passing, 110)], 130, false),

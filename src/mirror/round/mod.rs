@@ -46,10 +46,10 @@ pub(crate) fn run(mirror: &mut Mirror, work: Work) -> Result<(), Halt> {
 fn place_directories(round: &mut Round<'_>) -> Result<(), Halt> {
     let mut directories = round.directories_to_place()?;
     loop {
-        let facts = observe::destination::directories(round, &directories)?;
+        let (facts, failed_looks) = observe::destination::directories(round, &directories)?;
         let steps =
             plan::directories::plan(&facts, &round.mirror.rules.policy(), &mut round.placed);
-        apply::directories::apply(round, steps)?;
+        apply::directories::apply(round, steps, failed_looks)?;
         // What is inside a directory that has just been adopted takes another look.
         directories.retain(|gfid| !round.placed.contains_key(gfid));
         if directories.is_empty() {

@@ -33,7 +33,7 @@ pub(crate) struct Store {
     /// Where each directory may have been moved since the last commit.
     pub(super) moves: Table<Vec<v1::Dirent>>,
     /// The pending listings that have not failed.
-    unlisted: Table<v1::Depth>,
+    unlisted: Table<v1::ListingDepth>,
     /// The pending names and inodes, and the listings that have failed.
     waiting: Table<v1::Waiting>,
     notes: Table<ByteBuf>,

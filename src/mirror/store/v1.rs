@@ -12,7 +12,7 @@ use crate::mirror::pending::{self, Demand, Entry, Task};
 use crate::schema::{Layout, layouts};
 
 /// The last inode that the open comparison has looked at, and how much it takes in.
-pub(super) const COMPARISON: Note<Option<(Uuid, Extent)>> = Note::named("sweep");
+pub(super) const COMPARISON: Note<Option<(Uuid, ComparisonDepth)>> = Note::named("sweep");
 /// The time from which another comparison is owed, once the open one has ended.
 pub(super) const NEXT_COMPARISON: Note<Option<u64>> = Note::named("next sweep");
 /// Directories that are out of the index, and whose children are still to be taken out.
@@ -48,48 +48,52 @@ impl Layout for Stamp {
 
 /// What a listing needs.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Depth {
+pub(super) enum ListingDepth {
     DifferingNames,
     AllNames,
 }
 
-impl Layout for Depth {
+impl Layout for ListingDepth {
     type Value = pending::Needs;
 
     fn pack(needs: &pending::Needs) -> Self {
         if *needs == pending::Needs::DIFFERING_NAMES {
-            Depth::DifferingNames
+            ListingDepth::DifferingNames
         } else {
-            Depth::AllNames
+            ListingDepth::AllNames
         }
     }
 
     fn unpack(self) -> pending::Needs {
         match self {
-            Depth::DifferingNames => pending::Needs::DIFFERING_NAMES,
-            Depth::AllNames => pending::Needs::ALL_NAMES,
+            ListingDepth::DifferingNames => pending::Needs::DIFFERING_NAMES,
+            ListingDepth::AllNames => pending::Needs::ALL_NAMES,
         }
     }
 }
 
 /// What a comparison needs.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Extent {
+pub(super) enum ComparisonDepth {
     Everything,
     Directories,
 }
 
-impl Layout for Extent {
+impl Layout for ComparisonDepth {
     type Value = pending::Needs;
 
     fn pack(needs: &pending::Needs) -> Self {
-        if *needs == pending::Needs::DIRECTORIES { Extent::Directories } else { Extent::Everything }
+        if *needs == pending::Needs::DIRECTORIES {
+            ComparisonDepth::Directories
+        } else {
+            ComparisonDepth::Everything
+        }
     }
 
     fn unpack(self) -> pending::Needs {
         match self {
-            Extent::Everything => pending::Needs::EVERYTHING,
-            Extent::Directories => pending::Needs::DIRECTORIES,
+            ComparisonDepth::Everything => pending::Needs::EVERYTHING,
+            ComparisonDepth::Directories => pending::Needs::DIRECTORIES,
         }
     }
 }

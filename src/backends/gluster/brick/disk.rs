@@ -9,7 +9,9 @@ use hashbrown::HashSet;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use uuid::Uuid;
 
-use super::{Brick, Copy, Entry, Inside, Places, Trace, Vitals, Want, xattrs};
+use super::{
+    Brick, Copy, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places, ProbeReply, xattrs,
+};
 use crate::backends::gluster::georep;
 use crate::backends::posix::{FileContent, at, kind_of, refusal};
 use crate::disk::brick::{HandleContents, gfid_of, is_link_file, open_handle, read_handle};
@@ -160,7 +162,7 @@ impl Disk {
 
 impl Brick for Disk {
     /// An emptied or unmounted brick would say that everything has been deleted.
-    fn probe(&self) -> io::Result<Vitals> {
+    fn probe(&self) -> io::Result<ProbeReply> {
         let now = fs::stat(&self.path).map_err(at(&self.path))?;
         let held = fs::fstat(&self.top).map_err(at(&self.path))?;
         let volume = self.top.xattr(VOLUME_ID_XATTR).map_err(at(&self.path))?;
@@ -172,29 +174,36 @@ impl Brick for Disk {
         if open_handle(&self.top, ROOT_GFID).map_err(at(&self.path))?.is_none() {
             return Err(refusal(&self.path, "the brick is empty, or was never started"));
         }
-        Ok(Vitals {
+        Ok(ProbeReply {
             is_full: self.is_full(),
             now_ms: jiff::Timestamp::now().as_millisecond(),
             layout: xattrs::layout(&self.top).map_err(at(&self.path))?,
         })
     }
 
-    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside> {
+    fn look_in(
+        &self,
+        directory: Uuid,
+        places: &Places,
+        want: &DirectoryQuery,
+    ) -> io::Result<DirectoryReply> {
         let mut tried = HashSet::new();
         let Some(handle) = self.directory(directory, places, &mut tried)? else {
-            return Ok(Inside::Lost(tried.into_iter().collect()));
+            return Ok(DirectoryReply::Lost(tried.into_iter().collect()));
         };
         Ok(match want {
-            Want::Entry(name) => Inside::Entry(entry(&handle, name)?),
-            Want::Names => Inside::Names(handle.names()?),
-            Want::Facts => Inside::Facts(xattrs::facts(&handle)?.into()),
+            DirectoryQuery::Entry(name) => DirectoryReply::Entry(entry(&handle, name)?),
+            DirectoryQuery::Names => DirectoryReply::Names(handle.names()?),
+            DirectoryQuery::CopyMetadata => {
+                DirectoryReply::CopyMetadata(xattrs::facts(&handle)?.into())
+            }
         })
     }
 
-    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>> {
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
         Ok(read_handle(&self.top, gfid)?.map(|HandleContents { names, is_alive, .. }| {
             let names = names.into_iter().map(|(parent, name)| Dirent::new(parent, name));
-            Trace { names: names.collect(), is_alive }
+            HandleInfo { names: names.collect(), is_alive }
         }))
     }
 
@@ -248,8 +257,8 @@ impl Content for BrickFile {
     fn confirm(&self) -> io::Result<()> {
         let file = &self.file.file;
         let mode = stat_at(file, b"")?.stx_mode.into();
-        let points_elsewhere = || fs::fgetxattr(file, LINK_TO_XATTR, &mut [0u8; 0][..]).is_ok();
-        if is_migration_mode(mode) && (!self.had_migration_mode || points_elsewhere()) {
+        let has_linkto = || fs::fgetxattr(file, LINK_TO_XATTR, &mut [0u8; 0][..]).is_ok();
+        if is_migration_mode(mode) && (!self.had_migration_mode || has_linkto()) {
             return Err(raced("it is moving to another brick"));
         }
         Ok(())

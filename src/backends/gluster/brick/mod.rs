@@ -25,19 +25,24 @@ pub(crate) trait Brick: Send + Sync {
     }
 
     /// Fails if the brick has been emptied, unmounted or cut off.
-    fn probe(&self) -> io::Result<Vitals>;
+    fn probe(&self) -> io::Result<ProbeReply>;
 
     /// Finds a directory, by its handle or else by `places`, and reads what is wanted of it.
-    fn look_in(&self, directory: Uuid, places: &Places, want: &Want) -> io::Result<Inside>;
+    fn look_in(
+        &self,
+        directory: Uuid,
+        places: &Places,
+        want: &DirectoryQuery,
+    ) -> io::Result<DirectoryReply>;
 
     /// Reads an inode's handle; `None` if it has none here.
-    fn trace(&self, gfid: Uuid) -> io::Result<Option<Trace>>;
+    fn trace(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>>;
 
     /// Opens an inode other than a directory.
     fn open(&self, node: Node) -> io::Result<Option<Copy>>;
 
     /// Whether it may hold a change to this inode that another replica has missed. Unlike
-    /// [`Facts::blames`], this comes from the heal index, so it works when the inode cannot be read.
+    /// [`CopyMetadata::blames`], this comes from the heal index, so it works when the inode cannot be read.
     fn may_blame(&self, gfid: Uuid) -> io::Result<bool>;
 
     /// Its log, from `position` or else from the file that is open now.
@@ -51,7 +56,7 @@ pub(crate) trait Brick: Send + Sync {
 
 /// The reply to a probe.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Vitals {
+pub(crate) struct ProbeReply {
     /// Whether it has so little room that it may fail to log what it has done.
     pub is_full: bool,
     /// Its clock, in milliseconds since 1970.
@@ -63,18 +68,18 @@ pub(crate) struct Vitals {
 
 /// What is asked of a directory.
 #[derive(Clone, Debug)]
-pub(crate) enum Want {
+pub(crate) enum DirectoryQuery {
     Entry(Vec<u8>),
     Names,
-    Facts,
+    CopyMetadata,
 }
 
-/// The reply to a [`Want`].
+/// The reply to a [`DirectoryQuery`].
 #[derive(Clone, Debug)]
-pub(crate) enum Inside {
+pub(crate) enum DirectoryReply {
     Entry(Option<Entry>),
     Names(Vec<Vec<u8>>),
-    Facts(Box<Facts>),
+    CopyMetadata(Box<CopyMetadata>),
     /// The directory was not found. It might be, given a name for one of these: itself, and the
     /// directories above it that were not found either.
     Lost(Vec<Uuid>),
@@ -91,7 +96,7 @@ pub(crate) struct Entry {
 
 /// What an inode's handle says of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Trace {
+pub(crate) struct HandleInfo {
     /// They may be stale. Without `storage.gfid2path`, only a directory has any.
     pub names: Vec<Dirent>,
     /// False for a link file, and for a handle that has outlived its names.
@@ -100,7 +105,7 @@ pub(crate) struct Trace {
 
 /// The metadata of one brick's copy of an inode.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Facts {
+pub(crate) struct CopyMetadata {
     /// With the brick's own mtime.
     pub attributes: Attributes,
     /// The mtime that clients see, where the brick keeps one apart.
@@ -113,7 +118,7 @@ pub(crate) struct Facts {
     /// ctime is so recent that another write could leave it unchanged.
     pub version: Option<u128>,
     /// Whether it has the `linkto` xattr, as a link file and both ends of a migration do.
-    pub points_elsewhere: bool,
+    pub has_linkto: bool,
     /// Whether clients take a directory's metadata from this copy (`trusted.glusterfs.dht.mds`).
     pub is_authority: bool,
     /// Whether a write to the replicas may be half done.
@@ -135,19 +140,19 @@ pub(crate) struct Sharding {
 
 /// One brick's copy of an inode, opened.
 pub(crate) struct Copy {
-    pub facts: Facts,
+    pub facts: CopyMetadata,
     /// A regular file's. Its `confirm` fails if a migration has begun to empty the file.
     pub content: Option<Box<dyn Content>>,
 }
 
-impl Facts {
+impl CopyMetadata {
     pub fn is_link_file(&self) -> bool {
-        self.points_elsewhere && is_link_mode(self.attributes.mode)
+        self.has_linkto && is_link_mode(self.attributes.mode)
     }
 
     /// Some file systems give a link file permission bits too. A user's own file can look the same.
     pub fn may_be_link_file(&self) -> bool {
-        self.points_elsewhere && may_be_link_mode(self.attributes.mode)
+        self.has_linkto && may_be_link_mode(self.attributes.mode)
     }
 
     /// Whether the file has any bytes, here or in shards.

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rustix::fs::Statx;
 
-use super::{Facts, Sharding};
+use super::{CopyMetadata, Sharding};
 use crate::backends::posix::kind_of;
 use crate::disk::Handle;
 use crate::format::brick::LINK_TO_XATTR;
@@ -51,7 +51,7 @@ fn version(stat: &Statx) -> Option<u128> {
     is_old_enough.then_some(u128::from(inode) << 64 | u128::from(changed as u64))
 }
 
-pub(super) fn facts(handle: &Handle) -> io::Result<Facts> {
+pub(super) fn facts(handle: &Handle) -> io::Result<CopyMetadata> {
     let stat = handle.stat()?;
     let (version, names) = (version(&stat), handle.xattr_names()?);
     let has = |name: &[u8]| names.iter().any(|it| it == name);
@@ -70,14 +70,14 @@ pub(super) fn facts(handle: &Handle) -> io::Result<Facts> {
         size: u64::from_be_bytes(size),
     });
     let is_symlink = kind_of(stat.stx_mode.into()) == Kind::Symlink;
-    Ok(Facts {
+    Ok(CopyMetadata {
         attributes: handle.attributes(&stat, &names)?,
         client_mtime: read(TIMES)?.as_deref().and_then(client_mtime),
         size: stat.stx_size,
         target: if is_symlink { handle.link_target()? } else { Vec::new() },
         device: rustix::fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor),
         version,
-        points_elsewhere: has(LINK_TO_XATTR),
+        has_linkto: has(LINK_TO_XATTR),
         is_authority: has(AUTHORITY),
         is_dirty: blames.extract_if(.., |id| id == "dirty").count() > 0,
         is_bad: has(MARKED_BAD),

@@ -10,9 +10,10 @@ use uuid::Uuid;
 use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::gluster::brick::{
-    Brick, Copy, Entry, Facts, Inside, Places, Sharding, Trace, Vitals, Want,
+    Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places,
+    ProbeReply, Sharding,
 };
-use crate::backends::gluster::glusterd::{Description, Listed, Shape};
+use crate::backends::gluster::glusterd::{Description, ListedBrick, Shape};
 use crate::backends::remote::serve_bricks::LocalVolume;
 use crate::backends::remote::wire::VERSION;
 use crate::journal::{
@@ -47,7 +48,7 @@ pub fn attributes_in(version: u32) -> Attributes {
 
 pub fn description() -> Description {
     let (host, path, id) = ("far".into(), "/brick".into(), "data-client-0".into());
-    let bricks = vec![Listed { host, path, id, is_here: true }];
+    let bricks = vec![ListedBrick { host, path, id, is_here: true }];
     let (has_arbiter, is_dispersed) = (true, false);
     Description {
         shape: Shape {
@@ -218,15 +219,15 @@ impl LocalVolume for FakeVolume {
 
 pub struct FakeBrick;
 
-fn facts() -> Facts {
-    Facts {
+fn facts() -> CopyMetadata {
+    CopyMetadata {
         attributes: attributes_in(VERSION),
         client_mtime: Some((7, 8)),
         size: 4,
         target: b"target".into(),
         device: 259,
         version: Some(1 << 64 | 9),
-        points_elsewhere: false,
+        has_linkto: false,
         is_authority: true,
         is_dirty: false,
         is_bad: false,
@@ -236,26 +237,31 @@ fn facts() -> Facts {
 }
 
 impl Brick for FakeBrick {
-    fn probe(&self) -> io::Result<Vitals> {
-        Ok(Vitals { is_full: true, now_ms: 1_700_000_000_123, layout: Some(Some(16..=32)) })
+    fn probe(&self) -> io::Result<ProbeReply> {
+        Ok(ProbeReply { is_full: true, now_ms: 1_700_000_000_123, layout: Some(Some(16..=32)) })
     }
 
-    fn look_in(&self, directory: Uuid, _: &Places, want: &Want) -> io::Result<Inside> {
+    fn look_in(
+        &self,
+        directory: Uuid,
+        _: &Places,
+        want: &DirectoryQuery,
+    ) -> io::Result<DirectoryReply> {
         let entry = Entry { gfid: Some(gfid(3)), kind: Kind::Symlink, has_migration_mode: true };
         Ok(match want {
-            _ if directory.is_nil() => Inside::Lost(vec![gfid(4)]),
-            Want::Entry(_) => Inside::Entry(Some(entry)),
-            Want::Names => Inside::Names(vec![b"a".into(), b"\xff".into()]),
-            Want::Facts => Inside::Facts(facts().into()),
+            _ if directory.is_nil() => DirectoryReply::Lost(vec![gfid(4)]),
+            DirectoryQuery::Entry(_) => DirectoryReply::Entry(Some(entry)),
+            DirectoryQuery::Names => DirectoryReply::Names(vec![b"a".into(), b"\xff".into()]),
+            DirectoryQuery::CopyMetadata => DirectoryReply::CopyMetadata(facts().into()),
         })
     }
 
-    fn trace(&self, _: Uuid) -> io::Result<Option<Trace>> {
-        Ok(Some(Trace { names: vec![Dirent::new(gfid(2), "a")], is_alive: true }))
+    fn trace(&self, _: Uuid) -> io::Result<Option<HandleInfo>> {
+        Ok(Some(HandleInfo { names: vec![Dirent::new(gfid(2), "a")], is_alive: true }))
     }
 
     fn open(&self, node: Node) -> io::Result<Option<Copy>> {
-        let facts = Facts { is_bad: node.gfid == gfid(BAD), ..facts() };
+        let facts = CopyMetadata { is_bad: node.gfid == gfid(BAD), ..facts() };
         let copy = Copy { facts, content: Some(Box::new(Bytes::small())) };
         Ok((!node.gfid.is_nil()).then_some(copy))
     }

@@ -20,7 +20,7 @@ use super::wire::frames::MessageReader;
 use super::wire::messages::Request;
 use super::wire::{VERSION, v1};
 use super::{Host, Link, RemoteDestination};
-use crate::backends::gluster::brick::{Copy, Inside, Want};
+use crate::backends::gluster::brick::{Copy, DirectoryQuery, DirectoryReply};
 use crate::journal::{GapCause, TailEvent};
 use crate::mirror::{
     Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,
@@ -130,12 +130,17 @@ fn use_bricks(link: Link, version: u32) {
     assert_eq!(brick.probe().unwrap().layout, Some(Some(16..=32)));
     let places = [(gfid(2), Dirent::new(gfid(1), "docs"))];
     let look = |directory, want| brick.look_in(directory, &places, &want).unwrap();
-    assert!(matches!(look(gfid(2), Want::Entry(b"a".into())), Inside::Entry(Some(_))));
-    assert!(matches!(look(gfid(2), Want::Names), Inside::Names(names) if names.len() == 2));
+    assert!(matches!(
+        look(gfid(2), DirectoryQuery::Entry(b"a".into())),
+        DirectoryReply::Entry(Some(_))
+    ));
     assert!(
-        matches!(look(gfid(2), Want::Facts), Inside::Facts(it) if it.attributes == attributes_in(version))
+        matches!(look(gfid(2), DirectoryQuery::Names), DirectoryReply::Names(names) if names.len() == 2)
     );
-    assert!(matches!(look(Uuid::nil(), Want::Names), Inside::Lost(_)));
+    assert!(
+        matches!(look(gfid(2), DirectoryQuery::CopyMetadata), DirectoryReply::CopyMetadata(it) if it.attributes == attributes_in(version))
+    );
+    assert!(matches!(look(Uuid::nil(), DirectoryQuery::Names), DirectoryReply::Lost(_)));
     assert!(brick.trace(gfid(3)).unwrap().unwrap().is_alive);
     assert!(brick.open(Node { gfid: Uuid::nil(), kind: Kind::File }).unwrap().is_none());
     let copy = brick.open(Node { gfid: gfid(3), kind: Kind::File }).unwrap().unwrap();

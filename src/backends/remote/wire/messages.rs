@@ -13,7 +13,7 @@ use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use super::v1::{
-    Attributes, Backlog, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp, Want,
+    Attributes, Backlog, DirectoryQuery, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp,
 };
 use crate::schema::Layout;
 
@@ -80,9 +80,9 @@ pub(crate) enum TreeCall {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum BrickCall {
     Probe,
-    LookIn(Uuid, Vec<(Uuid, Dirent)>, Want),
-    Trace(Uuid),
-    /// `Option<v2::Facts>`. In version 1, `Option<v1::Facts>`.
+    LookIn(Uuid, Vec<(Uuid, Dirent)>, DirectoryQuery),
+    HandleInfo(Uuid),
+    /// `Option<v2::CopyMetadata>`. In version 1, `Option<v1::CopyMetadata>`.
     Open(Node),
     /// `Option<(u64, ByteBuf)>`: the offset and the bytes of the first data at or after `from`.
     Read {

@@ -41,30 +41,30 @@ layouts! {
     }
 
     struct LogSettings for mirror::LogSettings { is_on: bool, rollover_seconds: u64 }
-    struct Listed for glusterd::Listed { host: String, path: OsString, id: String, is_here: bool }
+    struct ListedBrick for glusterd::ListedBrick { host: String, path: OsString, id: String, is_here: bool }
     struct Shape for glusterd::Shape {
         id: Uuid,
-        bricks: Vec<Listed>,
+        bricks: Vec<ListedBrick>,
         set_size: usize,
         has_arbiter: bool,
         is_dispersed: bool,
         write_quorum: usize,
     }
 
-    struct Vitals for brick::Vitals {
+    struct ProbeReply for brick::ProbeReply {
         is_full: bool,
         now_ms: i64,
         layout: Option<Option<RangeInclusive<u32>>>,
     }
-    enum Want for brick::Want { Entry(name: Vec<u8>), Names, Facts }
-    enum Inside for brick::Inside {
+    enum DirectoryQuery for brick::DirectoryQuery { Entry(name: Vec<u8>), Names, CopyMetadata }
+    enum DirectoryReply for brick::DirectoryReply {
         Entry(entry: Option<Entry>),
         Names(names: Vec<Vec<u8>>),
-        Facts(facts: BoxedFacts),
+        CopyMetadata(facts: BoxedFacts),
         Lost(directories: Vec<Uuid>),
     }
     struct Entry for brick::Entry { gfid: Option<Uuid>, kind: Kind, has_migration_mode: bool }
-    struct Trace for brick::Trace { names: Vec<Dirent>, is_alive: bool }
+    struct HandleInfo for brick::HandleInfo { names: Vec<Dirent>, is_alive: bool }
     struct Sharding for brick::Sharding { shard_bytes: u64, size: u64 }
 
     struct Position for journal::Position {
@@ -135,34 +135,34 @@ impl Layout for Description {
     }
 }
 
-/// It does not say whether the copy is marked bad. [`v2::Facts`](super::v2::Facts) does.
+/// It does not say whether the copy is marked bad. [`v2::CopyMetadata`](super::v2::CopyMetadata) does.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Facts {
+pub(crate) struct CopyMetadata {
     attributes: Attributes,
     client_mtime: Option<(i64, u32)>,
     size: u64,
     target: Vec<u8>,
     device: u64,
     version: Option<u128>,
-    points_elsewhere: bool,
+    has_linkto: bool,
     is_authority: bool,
     is_dirty: bool,
     blames: Vec<String>,
     shards: Option<Sharding>,
 }
 
-impl Layout for Facts {
-    type Value = brick::Facts;
+impl Layout for CopyMetadata {
+    type Value = brick::CopyMetadata;
 
     fn pack(facts: &Self::Value) -> Self {
-        Facts {
+        CopyMetadata {
             attributes: Attributes::pack(&facts.attributes),
             client_mtime: facts.client_mtime,
             size: facts.size,
             target: facts.target.clone(),
             device: facts.device,
             version: facts.version,
-            points_elsewhere: facts.points_elsewhere,
+            has_linkto: facts.has_linkto,
             is_authority: facts.is_authority,
             is_dirty: facts.is_dirty,
             blames: facts.blames.clone(),
@@ -171,14 +171,14 @@ impl Layout for Facts {
     }
 
     fn unpack(self) -> Self::Value {
-        brick::Facts {
+        brick::CopyMetadata {
             attributes: self.attributes.unpack(),
             client_mtime: self.client_mtime,
             size: self.size,
             target: self.target,
             device: self.device,
             version: self.version,
-            points_elsewhere: self.points_elsewhere,
+            has_linkto: self.has_linkto,
             is_authority: self.is_authority,
             is_dirty: self.is_dirty,
             is_bad: false,
@@ -189,13 +189,13 @@ impl Layout for Facts {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct BoxedFacts(Box<Facts>);
+pub(crate) struct BoxedFacts(Box<CopyMetadata>);
 
 impl Layout for BoxedFacts {
-    type Value = Box<brick::Facts>;
+    type Value = Box<brick::CopyMetadata>;
 
     fn pack(facts: &Self::Value) -> Self {
-        BoxedFacts(Facts::pack(facts).into())
+        BoxedFacts(CopyMetadata::pack(facts).into())
     }
 
     fn unpack(self) -> Self::Value {

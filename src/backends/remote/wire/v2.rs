@@ -14,19 +14,19 @@ use crate::schema::Layout;
 /// The reply to `BrickCall::Open`. `BrickCall::LookIn` is about directories, which bitrot
 /// detection never marks, and keeps the older layout.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Facts {
-    rest: v1::Facts,
+pub(crate) struct CopyMetadata {
+    rest: v1::CopyMetadata,
     is_bad: bool,
 }
 
-impl Layout for Facts {
-    type Value = brick::Facts;
+impl Layout for CopyMetadata {
+    type Value = brick::CopyMetadata;
 
     fn pack(facts: &Self::Value) -> Self {
-        Facts { rest: v1::Facts::pack(facts), is_bad: facts.is_bad }
+        CopyMetadata { rest: v1::CopyMetadata::pack(facts), is_bad: facts.is_bad }
     }
 
     fn unpack(self) -> Self::Value {
-        brick::Facts { is_bad: self.is_bad, ..self.rest.unpack() }
+        brick::CopyMetadata { is_bad: self.is_bad, ..self.rest.unpack() }
     }
 }

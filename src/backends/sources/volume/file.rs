@@ -10,7 +10,7 @@ use super::set::{Member, Replies, Set};
 use super::verdict::file::{FileVerdict, judge, latest};
 use super::verdict::{is_blamed, passes};
 use super::{Volume, shards};
-use crate::backends::gluster::brick::{Copy, Facts, Sharding, marked_bad};
+use crate::backends::gluster::brick::{Copy, CopyMetadata, Sharding, marked_bad};
 use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
 
 /// How many names of a file that two sets have are tried. Each is held open while they are compared.
@@ -112,7 +112,7 @@ impl Volume {
             opened.extend(client.open_named(name, node, version)?);
         }
         // Even if clients get an empty duplicate, it must not replace the content in the mirror.
-        let has_content = copies.clone().any(Facts::has_content) && node.kind == Kind::File;
+        let has_content = copies.clone().any(CopyMetadata::has_content) && node.kind == Kind::File;
         opened.retain(|inode| inode.body.size() > 0 || !has_content);
         opened.dedup_by_key(|inode| (inode.body.size(), inode.attributes.mtime));
         let only = opened.pop().filter(|_| opened.is_empty()).ok_or_else(|| raced(DUPLICATES))?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::given::GivenBricks;
 use super::set::{Member, Set};
 use super::{Glusterd, Volume, covers_all};
-use crate::backends::gluster::brick::{Brick, Vitals};
+use crate::backends::gluster::brick::{Brick, ProbeReply};
 use crate::backends::gluster::glusterd::{Description, Shape, Store};
 use crate::format::Escaped;
 use crate::format::brick::TRASH_GFID;
@@ -100,7 +100,7 @@ fn clock_lead(asked_ms: i64, answered_ms: i64, brick_ms: i64, known: i64) -> i64
 
 impl Volume {
     /// Probes one brick, and notes its condition.
-    fn probe_brick(&self, member: &Member, brick: &dyn Brick) -> io::Result<Vitals> {
+    fn probe_brick(&self, member: &Member, brick: &dyn Brick) -> io::Result<ProbeReply> {
         let (asked_ms, reply, answered_ms) =
             (self.clock.now_ms(), brick.probe(), self.clock.now_ms());
         let mut observed = self.health.observed();

@@ -28,7 +28,7 @@ pub(crate) use pair::Pair;
 pub(crate) use seams::{Client, Clock, Glusterd};
 use set::{Member, Set};
 
-use crate::backends::gluster::brick::{Brick, Disk, Facts};
+use crate::backends::gluster::brick::{Brick, CopyMetadata, Disk};
 use crate::backends::remote::Host;
 use crate::backends::{Ssh, VolumeName};
 use crate::disk::Handle;
@@ -87,7 +87,7 @@ impl Volume {
     }
 
     /// With `features.ctime`, clients see the mtime in an xattr, and not that of the brick's file.
-    fn use_client_time(&self, facts: &mut Facts) {
+    fn use_client_time(&self, facts: &mut CopyMetadata) {
         if let Some(mtime) = facts.client_mtime.filter(|_| self.health.has_client_times()) {
             facts.attributes.mtime = mtime;
         }

@@ -11,7 +11,7 @@ use super::Volume;
 use super::set::{Replies, is_disk_error};
 use super::verdict::name::NameVerdict;
 use super::verdict::{self, Presence, directory, name, presence};
-use crate::backends::gluster::brick::{Brick, Facts, Inside, Want};
+use crate::backends::gluster::brick::{Brick, CopyMetadata, DirectoryQuery, DirectoryReply};
 use crate::format::ROOT_GFID;
 use crate::format::brick::is_heal_folder;
 use crate::mirror::{Answer, Attributes, Dirent, Hints, raced};
@@ -30,14 +30,14 @@ impl Volume {
         &self,
         directory: Uuid,
         hints: Hints<'_>,
-        want: &Want,
-        unpack: impl Fn(Inside) -> Option<T>,
+        want: &DirectoryQuery,
+        unpack: impl Fn(DirectoryReply) -> Option<T>,
     ) -> io::Result<Vec<Replies<'_, T>>> {
         let (mut places, mut traced) = (Vec::new(), HashSet::new());
         loop {
             let mut lost = Vec::new();
             let mut ask = |brick: &dyn Brick| match brick.look_in(directory, &places, want)? {
-                Inside::Lost(gfids) => {
+                DirectoryReply::Lost(gfids) => {
                     lost.extend(gfids);
                     Ok(None)
                 }
@@ -61,9 +61,9 @@ impl Volume {
         &self,
         directory: Uuid,
         hints: Hints<'_>,
-    ) -> io::Result<Vec<Replies<'_, Facts>>> {
-        self.ask_directory(directory, hints, &Want::Facts, |reply| {
-            let Inside::Facts(mut facts) = reply else { return None };
+    ) -> io::Result<Vec<Replies<'_, CopyMetadata>>> {
+        self.ask_directory(directory, hints, &DirectoryQuery::CopyMetadata, |reply| {
+            let DirectoryReply::CopyMetadata(mut facts) = reply else { return None };
             self.use_client_time(&mut facts);
             Some(*facts)
         })
@@ -140,8 +140,9 @@ impl Volume {
         if self.belongs_to_self_heal(dirent) {
             return Ok(if parent == ROOT_GFID { Answer::Absent } else { Answer::NoParent });
         }
-        let (want, mut pass) = (Want::Entry(dirent.name.clone()), 1);
-        let unpack = |reply| if let Inside::Entry(entry) = reply { Some(entry) } else { None };
+        let (want, mut pass) = (DirectoryQuery::Entry(dirent.name.clone()), 1);
+        let unpack =
+            |reply| if let DirectoryReply::Entry(entry) = reply { Some(entry) } else { None };
         let doubt = loop {
             let sets = self.ask_directory(parent, hints, &want, unpack);
             let sets = match sets.and_then(|sets| self.if_exists(parent, sets, hints, checking)) {
@@ -214,12 +215,13 @@ impl Volume {
     /// The names in a directory, or `None` if it cannot be found.
     pub(super) fn list(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
         let (mut names, mut must_pause) = (BTreeSet::new(), false);
-        let unpack = |reply| if let Inside::Names(names) = reply { Some(names) } else { None };
+        let unpack =
+            |reply| if let DirectoryReply::Names(names) = reply { Some(names) } else { None };
         for _ in 0..verdict::passes(self.sets.len()) {
             if must_pause {
                 self.clock.sleep(PAUSE_BETWEEN_PASSES);
             }
-            let sets = self.ask_directory(gfid, hints, &Want::Names, unpack)?;
+            let sets = self.ask_directory(gfid, hints, &DirectoryQuery::Names, unpack)?;
             let Some(sets) = self.if_exists(gfid, sets, hints, &[])? else { return Ok(None) };
             must_pause = is_on_some_sets_only(&sets);
             names.extend(directory::names(gfid, sets));

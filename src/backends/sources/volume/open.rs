@@ -13,7 +13,7 @@ use super::seams::SystemClock;
 use super::set::{Member, Set};
 use super::{Client, Clock, GlusterSource, Glusterd, Volume};
 use crate::backends::gluster::brick::{Brick, Disk};
-use crate::backends::gluster::glusterd::{Description, Listed, Shape, Store, is_this_host};
+use crate::backends::gluster::glusterd::{Description, ListedBrick, Shape, Store, is_this_host};
 use crate::backends::remote::Host;
 use crate::backends::{Login, Ssh, VolumeName};
 
@@ -27,7 +27,7 @@ struct Connector {
 /// The other hosts by name, or why they cannot be reached.
 type Hosts = BTreeMap<String, Result<Host, String>>;
 
-fn name_of(brick: &Listed) -> PathBuf {
+fn name_of(brick: &ListedBrick) -> PathBuf {
     let mut name =
         OsString::from(if brick.is_here { "".into() } else { format!("{}:", brick.host) });
     name.push(&brick.path);
@@ -40,7 +40,7 @@ fn connect(ssh: &Ssh, host: &str, volume: &str) -> io::Result<Host> {
 
 impl Connector {
     /// Connects to all at once, since each host that is cut off costs a whole timeout.
-    fn hosts<'a>(&self, bricks: impl Iterator<Item = &'a Listed>) -> Hosts {
+    fn hosts<'a>(&self, bricks: impl Iterator<Item = &'a ListedBrick>) -> Hosts {
         let mut names: Vec<_> = bricks.filter(|it| !it.is_here).map(|it| &it.host).collect();
         names.sort();
         names.dedup();
@@ -55,7 +55,7 @@ impl Connector {
         })
     }
 
-    fn open(&self, brick: &Listed, hosts: &Hosts) -> Result<Arc<dyn Brick>, String> {
+    fn open(&self, brick: &ListedBrick, hosts: &Hosts) -> Result<Arc<dyn Brick>, String> {
         let opened = match hosts.get(&brick.host).filter(|_| !brick.is_here) {
             Some(host) => host.clone()?.brick(brick.path.as_ref(), &name_of(brick)),
             None => Disk::open_of(self.shape.id, brick.path.as_ref()).map(|it| Arc::new(it) as _),
@@ -72,9 +72,12 @@ impl Connector {
 }
 
 /// The sets of a volume, with each brick that `open` can open.
-fn sets_of(shape: &Shape, open: impl Fn(&Listed) -> Result<Arc<dyn Brick>, String>) -> Vec<Set> {
+fn sets_of(
+    shape: &Shape,
+    open: impl Fn(&ListedBrick) -> Result<Arc<dyn Brick>, String>,
+) -> Vec<Set> {
     let Shape { set_size, has_arbiter, is_dispersed, write_quorum, .. } = *shape;
-    let member = |(at, brick): (usize, &Listed)| Member {
+    let member = |(at, brick): (usize, &ListedBrick)| Member {
         name: name_of(brick),
         id: brick.id.clone(),
         is_arbiter: has_arbiter && at + 1 == set_size,
@@ -82,7 +85,7 @@ fn sets_of(shape: &Shape, open: impl Fn(&Listed) -> Result<Arc<dyn Brick>, Strin
     };
     // The fewest bricks that are sure to include one of every write quorum.
     let needed = set_size.saturating_sub(write_quorum) + 1;
-    let set = |bricks: &[Listed]| {
+    let set = |bricks: &[ListedBrick]| {
         let members = bricks.iter().enumerate().map(member).collect();
         Set { members, needed, is_dispersed }
     };
@@ -173,7 +176,7 @@ impl GlusterSource {
     #[cfg(test)]
     pub(crate) fn over(
         mut glusterd: Box<dyn Glusterd>,
-        open: impl Fn(&Listed) -> Result<Arc<dyn Brick>, String>,
+        open: impl Fn(&ListedBrick) -> Result<Arc<dyn Brick>, String>,
         client: impl Client + 'static,
         clock: impl Clock + 'static,
     ) -> io::Result<Self> {

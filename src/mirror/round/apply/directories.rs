@@ -9,11 +9,25 @@ use crate::mirror::destination::NewInode;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Body, Indexed, Kind, Node, Stamp, raced};
 use crate::mirror::pending::{Needs, Task};
+use crate::mirror::round::observe::destination::FailedLook;
 use crate::mirror::round::plan::directories::{Action, DirectoryStep, Standing};
 use crate::mirror::round::plan::removals::Reason;
 use crate::mirror::round::tasks::{Round, StepError};
 
-pub fn apply(round: &mut Round<'_>, steps: Vec<DirectoryStep>) -> Result<(), Halt> {
+pub fn apply(
+    round: &mut Round<'_>,
+    steps: Vec<DirectoryStep>,
+    failed_looks: Vec<FailedLook>,
+) -> Result<(), Halt> {
+    for FailedLook { directory, task, error } in failed_looks {
+        if round.standing(directory) != Some(Standing::Excluded) {
+            // With its copy unseen, the round passes over the names in it. They are listed later.
+            if matches!(task, Task::Inode(_)) {
+                round.list(directory, Needs::ALL_NAMES);
+            }
+            round.fail(task, &error)?;
+        }
+    }
     for (gfid, inode) in &mut round.work.inodes {
         inode.is_unwanted |=
             round.placed.get(gfid).is_some_and(|it| it.standing == Standing::Excluded);

@@ -8,9 +8,9 @@ use uuid::Uuid;
 use super::removals::{free_name, leave_out};
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
-use crate::mirror::model::{Dirent, Kind, Node, Route, raced};
+use crate::mirror::model::{Kind, Node, Route, raced};
 use crate::mirror::pending::Task;
-use crate::mirror::round::observe::destination::Routes;
+use crate::mirror::round::observe::destination::{Routes, WantedFile};
 use crate::mirror::round::plan::directories::Standing;
 use crate::mirror::round::plan::names::{NamePlan, NameStep, Unnamed};
 use crate::mirror::round::plan::removals::Reason;
@@ -18,7 +18,7 @@ use crate::mirror::round::tasks::Round;
 
 /// The living files, and the names that each is to have now that the directories are in place.
 /// Excluded names are dropped from the index on the way.
-pub fn wanted_names(round: &mut Round<'_>) -> Result<Vec<(Node, Vec<(Dirent, Route)>)>, Halt> {
+pub fn wanted_names(round: &mut Round<'_>) -> Result<Vec<WantedFile>, Halt> {
     let (mut files, mut routes) = (Vec::new(), Routes::default());
     for at in 0..round.work.inodes.len() {
         let (gfid, inode) = (round.work.inodes.keys()[at], &round.work.inodes[at]);

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use uuid::Uuid;
@@ -10,7 +11,7 @@ use uuid::Uuid;
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Dirent, HOLDING, Held, Kind, Node, Route};
-use crate::mirror::pending::{Needs, Task};
+use crate::mirror::pending::Task;
 use crate::mirror::round::plan::Occupant;
 use crate::mirror::round::plan::copies::{FileFacts, FileName};
 use crate::mirror::round::plan::directories::DirectoryFacts;
@@ -83,11 +84,18 @@ pub fn occupants(
     Ok(occupants)
 }
 
+/// A look that failed. It matters only if its directory is not excluded, which the plan will show.
+pub struct FailedLook {
+    pub directory: Uuid,
+    pub task: Task,
+    pub error: Arc<io::Error>,
+}
+
 /// Looks at where each directory's copy should be, and at the name that it is to have.
 pub fn directories(
     round: &mut Round<'_>,
     directories: &[Uuid],
-) -> Result<OrderedMap<Uuid, DirectoryFacts>, Halt> {
+) -> Result<(OrderedMap<Uuid, DirectoryFacts>, Vec<FailedLook>), Halt> {
     let (mut routes, mut spots) = (Routes::default(), OrderedMap::default());
     let mut names = Vec::new();
     for &gfid in directories {
@@ -102,43 +110,34 @@ pub fn directories(
         names.push((gfid, both));
     }
     let looks = occupants(round, &spots.values().cloned().collect::<Vec<_>>())?;
-    let mut facts = OrderedMap::default();
-    for (gfid, [wanted_at, indexed_at]) in names {
-        let look = |name: &Option<Dirent>| {
-            let (at, _, spot) = spots.get_full(name.as_ref()?)?;
-            Some((&looks[at], &spot.route))
+    let looks: Vec<_> = looks.into_iter().map(|look| look.map_err(Arc::new)).collect();
+    let (mut facts, mut failed) = (OrderedMap::default(), Vec::new());
+    for (directory, [wanted_at, indexed_at]) in names {
+        let mut is_in_doubt = false;
+        let mut look = |name: &Dirent, task| {
+            let (at, _, spot) = spots.get_full(name)?;
+            let look = looks[at]
+                .clone()
+                .map_err(|error| failed.push(FailedLook { directory, task, error }));
+            is_in_doubt |= look.is_err();
+            Some((look.ok()??, &spot.route))
         };
-        let mut directory = DirectoryFacts::default();
-        match (look(&wanted_at), &wanted_at) {
-            (Some((Err(error), _)), Some(name)) => {
-                round.fail(Task::Name(name.clone()), error)?;
-                directory.is_in_doubt = true;
-            }
-            (Some((Ok(occupant), _)), _) => directory.occupant = *occupant,
-            _ => {}
-        }
-        match look(&indexed_at) {
-            Some((Ok(Some(copy)), route)) if copy.gfid == Some(gfid) => {
-                directory.copy = Some(route.path.clone());
-            }
-            Some((Err(error), _)) => {
-                // The round passes over the names in it, so they are all asked about later.
-                round.fail(Task::Inode(gfid), error)?;
-                round.list(gfid, Needs::ALL_NAMES);
-                directory.is_in_doubt = true;
-            }
-            _ => {}
-        }
-        facts.insert(gfid, DirectoryFacts { wanted_at, ..directory });
+        let occupant =
+            wanted_at.as_ref().and_then(|name| Some(look(name, Task::Name(name.clone()))?.0));
+        let indexed = indexed_at.and_then(|name| look(&name, Task::Inode(directory)));
+        let copy = indexed
+            .filter(|(it, _)| it.gfid == Some(directory))
+            .map(|(_, route)| route.path.clone());
+        facts.insert(directory, DirectoryFacts { wanted_at, occupant, copy, is_in_doubt });
     }
-    Ok(facts)
+    Ok((facts, failed))
 }
 
+/// A file, and the names that it is to have.
+pub type WantedFile = (Node, Vec<(Dirent, Route)>);
+
 /// Looks at every name that each file has in the index, or is to have.
-pub fn files(
-    round: &mut Round<'_>,
-    wanted: Vec<(Node, Vec<(Dirent, Route)>)>,
-) -> Result<Vec<FileFacts>, Halt> {
+pub fn files(round: &mut Round<'_>, wanted: Vec<WantedFile>) -> Result<Vec<FileFacts>, Halt> {
     let (mut routes, mut files, store) = (Routes::default(), Vec::new(), &round.mirror.store);
     for (node, wanted) in wanted {
         let record = store.record(node.gfid)?;
@@ -190,7 +189,8 @@ pub fn files(
             }
             Err(error) => {
                 let wanted = file.names.into_iter().filter(|it| it.is_wanted);
-                let inode = file.record.map(|_| Task::Inode(file.node.gfid));
+                let has_copy = file.record.is_some() || file.is_being_copied;
+                let inode = has_copy.then_some(Task::Inode(file.node.gfid));
                 let mut tasks = wanted.map(|it| Task::Name(it.name)).chain(inode);
                 tasks.try_for_each(|task| round.fail(task, &error))?;
             }
@@ -234,11 +234,10 @@ pub fn names(round: &Round<'_>, unnamed: &[Unnamed]) -> Result<OrderedMap<Uuid, 
     Ok(files)
 }
 
+type LeavingLook = io::Result<Option<Leaving>>;
+
 /// What is at names that are to be freed.
-pub fn leaving(
-    round: &mut Round<'_>,
-    spots: Vec<Spot>,
-) -> Result<Vec<(Spot, io::Result<Option<Leaving>>)>, Halt> {
+pub fn leaving(round: &mut Round<'_>, spots: Vec<Spot>) -> Result<Vec<(Spot, LeavingLook)>, Halt> {
     let occupants = occupants(round, &spots)?;
     let (Mirror { store, rules, .. }, mut all) = (&*round.mirror, Vec::new());
     let mut name_counts = HashMap::new();

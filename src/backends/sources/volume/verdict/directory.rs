@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::super::set::Replies;
 use super::vote;
-use crate::backends::gluster::brick::Facts;
+use crate::backends::gluster::brick::CopyMetadata;
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
 use crate::mirror::Attributes;
@@ -21,7 +21,7 @@ pub fn names(
 }
 
 /// The metadata that clients see, or `None` if the bricks cannot tell.
-pub fn attributes(sets: &[Replies<'_, Facts>]) -> Option<Attributes> {
+pub fn attributes(sets: &[Replies<'_, CopyMetadata>]) -> Option<Attributes> {
     debug_assert!(sets.iter().all(Replies::has_quorum), "too few replies can all be stale");
     // A heal can leave one replica with an old mtime and no blame, so it takes a vote.
     let believed = sets

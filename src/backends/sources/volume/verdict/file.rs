@@ -2,7 +2,7 @@
 
 use super::super::set::Replies;
 use super::is_blamed;
-use crate::backends::gluster::brick::{Copy, Facts};
+use crate::backends::gluster::brick::{Copy, CopyMetadata};
 use crate::format::brick::is_migration_mode;
 use crate::mirror::Kind;
 
@@ -24,7 +24,7 @@ pub enum FileVerdict {
 }
 
 impl Replies<'_, Copy> {
-    pub fn facts(&self) -> impl Iterator<Item = &Facts> + Clone {
+    pub fn facts(&self) -> impl Iterator<Item = &CopyMetadata> + Clone {
         self.values().map(|copy| &copy.facts)
     }
 }
@@ -55,7 +55,7 @@ struct Candidate<'a> {
     set: usize,
     latest: Option<Vec<usize>>,
     /// The latest copy, or all of them if that is not known.
-    believed: Vec<&'a Facts>,
+    believed: Vec<&'a CopyMetadata>,
 }
 
 impl<'a> Candidate<'a> {
@@ -70,7 +70,7 @@ impl<'a> Candidate<'a> {
         candidate.has(|facts| !facts.is_link_file()).then_some(candidate)
     }
 
-    fn has(&self, test: impl Fn(&Facts) -> bool) -> bool {
+    fn has(&self, test: impl Fn(&CopyMetadata) -> bool) -> bool {
         self.believed.iter().any(|facts| test(facts))
     }
 
@@ -86,23 +86,23 @@ pub fn judge(kind: Kind, sets: &[Replies<'_, Copy>]) -> FileVerdict {
         all.partition(|it| it.has(|facts| !facts.may_be_link_file()));
     if candidates.is_empty() && !like_links.is_empty() {
         // One with content is the user's file: with several names, it can keep a link file's xattr.
-        candidates.extend(like_links.into_iter().filter(|it| it.has(Facts::has_content)));
+        candidates.extend(like_links.into_iter().filter(|it| it.has(CopyMetadata::has_content)));
         if candidates.is_empty() {
             return FileVerdict::OnlyLink;
         }
     }
-    let has_content = candidates.iter().any(|it| it.has(Facts::has_content));
+    let has_content = candidates.iter().any(|it| it.has(CopyMetadata::has_content));
     let (at_rest, moving): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(Candidate::is_at_rest);
     let chosen = match (&at_rest[..], &moving[..]) {
         ([], []) if has_quorum => return FileVerdict::Nothing,
         ([_, _, ..], _) => return FileVerdict::Duplicates,
-        ([only], _) if has_content && !only.has(Facts::has_content) => {
+        ([only], _) if has_content && !only.has(CopyMetadata::has_content) => {
             return FileVerdict::Duplicates;
         }
         ([only], _) if has_quorum || has_content => only,
         // No other set has a copy, so nothing is migrating: the user has given the file this mode.
-        ([], [only]) if has_quorum && !only.has(|facts| facts.points_elsewhere) => only,
+        ([], [only]) if has_quorum && !only.has(|facts| facts.has_linkto) => only,
         _ => return FileVerdict::Unsure,
     };
     match chosen.latest.clone() {

@@ -10,7 +10,7 @@ pub(super) mod name;
 mod table;
 
 use super::set::{Member, Replies};
-use crate::backends::gluster::brick::Facts;
+use crate::backends::gluster::brick::CopyMetadata;
 
 /// How many times all sets must be asked before something counts as not being there.
 ///
@@ -47,7 +47,10 @@ pub(super) fn presence<T>(sets: &[Replies<'_, T>], has_it: impl Fn(&T) -> bool) 
 }
 
 /// Whether any of an inode's `copies` says that `member` has missed a change to it.
-pub(super) fn is_blamed<'a>(member: &Member, mut copies: impl Iterator<Item = &'a Facts>) -> bool {
+pub(super) fn is_blamed<'a>(
+    member: &Member,
+    mut copies: impl Iterator<Item = &'a CopyMetadata>,
+) -> bool {
     copies.any(|facts| facts.blames.contains(&member.id))
 }
 
@@ -55,7 +58,7 @@ pub(super) fn is_blamed<'a>(member: &Member, mut copies: impl Iterator<Item = &'
 /// else the only one that a quorum of them gives. `directory` holds the blame.
 fn vote<'a, T>(
     replies: &'a Replies<'_, T>,
-    directory: &Replies<'_, Facts>,
+    directory: &Replies<'_, CopyMetadata>,
     is_same: impl Fn(&T, &T) -> bool,
 ) -> Option<&'a T> {
     debug_assert!(std::ptr::eq(replies.set, directory.set), "blame holds only within a set");

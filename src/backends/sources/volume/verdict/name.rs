@@ -2,7 +2,7 @@
 
 use super::super::set::Replies;
 use super::{passes, vote};
-use crate::backends::gluster::brick::{Entry, Facts};
+use crate::backends::gluster::brick::{CopyMetadata, Entry};
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
 use crate::mirror::{Dirent, Kind, Node};
@@ -33,7 +33,7 @@ pub fn judge(
     dirent: &Dirent,
     pass: usize,
     sets: &[Replies<'_, Option<Entry>>],
-    directory: &[Replies<'_, Facts>],
+    directory: &[Replies<'_, CopyMetadata>],
 ) -> NameVerdict {
     debug_assert!(sets.iter().all(Replies::has_quorum), "too few replies prove nothing");
     let mut entries = Vec::new();
@@ -85,9 +85,9 @@ mod tests {
 
     fn verdict(name: &str, pass: usize, volume: &'static str) -> NameVerdict {
         let table = Table::of(volume);
-        let directory = table.replies(|cell| Facts {
+        let directory = table.replies(|cell| CopyMetadata {
             blames: cell.split(" blames=").skip(1).map(String::from).collect(),
-            ..Facts::default()
+            ..CopyMetadata::default()
         });
         judge(&Dirent::new(ROOT_GFID, name), pass, &table.replies(entry), &directory)
     }

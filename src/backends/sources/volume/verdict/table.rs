@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::super::set::{Member, Replies, Set};
-use crate::backends::gluster::brick::{Brick, Facts};
+use crate::backends::gluster::brick::{Brick, CopyMetadata};
 use crate::backends::remote::FakeBrick;
 
 pub(super) struct Table(Vec<(Set, Vec<&'static str>)>);
@@ -43,13 +43,13 @@ impl Table {
 }
 
 /// A copy from words such as `1644 empty linkto`.
-pub(super) fn facts(cell: &str) -> Facts {
-    let mut facts = Facts { size: 10, ..Facts::default() };
+pub(super) fn facts(cell: &str) -> CopyMetadata {
+    let mut facts = CopyMetadata { size: 10, ..CopyMetadata::default() };
     for word in cell.split_whitespace() {
         match word.split_once('=').unwrap_or((word, "")) {
             ("remote" | "arbiter", _) => {}
             ("empty", _) => facts.size = 0,
-            ("linkto", _) => facts.points_elsewhere = true,
+            ("linkto", _) => facts.has_linkto = true,
             ("bad", _) => facts.is_bad = true,
             ("dirty", _) => facts.is_dirty = true,
             ("authority", _) => facts.is_authority = true,
