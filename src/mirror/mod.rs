@@ -11,6 +11,7 @@ pub(crate) mod due;
 mod ends;
 mod exclude;
 mod long_copies;
+mod metadata;
 mod model;
 pub(crate) mod pending;
 pub(crate) mod recovery;

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::context::Mirror;
 use super::ends::Halt;
 use super::model::{Dirent, Kind, raced};
-use super::pending::{Demand, Group, Needs, Queue, Task};
+use super::pending::{Demand, Entry, Group, Needs, Queue, Task};
 use super::round::{self, Work};
 use super::store::v1::TRUSTED_BEFORE;
 use super::survey::Survey;
@@ -24,6 +24,8 @@ pub(crate) struct Walker {
     /// The listings that are running, and those of their names that are still to be looked at.
     listings: Vec<Task>,
     names: Vec<Dirent>,
+    /// When it last did work that [`Task::LateRenames`] has to be read past, by the bricks' clock.
+    walked_at: u64,
 }
 
 impl Walker {
@@ -34,8 +36,8 @@ impl Walker {
             mirror.store.set_note(&TRUSTED_BEFORE, &trusted_before)?;
         }
         mirror.trusted_before = mirror.store.note(&TRUSTED_BEFORE)?.flatten();
-        let walker =
-            Walker { survey: Survey::resume(mirror)?, listings: Vec::new(), names: Vec::new() };
+        let (survey, walked_at) = (Survey::resume(mirror)?, mirror.ends.source.now());
+        let walker = Walker { survey, listings: Vec::new(), names: Vec::new(), walked_at };
         walker.end_takeover_if_done(mirror).map(|()| walker)
     }
 
@@ -44,11 +46,38 @@ impl Walker {
         !self.listings.is_empty() || mirror.store.pending.count(Group::Walk) > 0
     }
 
+    /// Whether the open walk finds what no log tells of, as a first sync or a comparison does.
+    pub fn is_unlogged(mirror: &Mirror) -> bool {
+        let pending = &mirror.store.pending;
+        let unlogged_up_to = pending.get(&Task::LateRenames).map_or(0, Entry::since);
+        pending.has(&Task::Comparison)
+            || pending.oldest(Group::Walk).is_some_and(|it| it <= unlogged_up_to)
+    }
+
+    /// Whether the batch that has just been read holds the last renames that can have escaped a walk.
+    pub fn is_read_past(&self, mirror: &Mirror, read_through: u64) -> bool {
+        let pending = &mirror.store.pending;
+        let since = pending.get(&Task::LateRenames).map(Entry::since);
+        pending.oldest(Group::Walk).is_none_or(|open| Some(open) > since)
+            && (mirror.is_caught_up || read_through > self.walked_at)
+    }
+
     /// Does a bounded part of the walk. Returns how many names and inodes it looked at.
     pub fn step(&mut self, mirror: &mut Mirror) -> Result<usize, Halt> {
-        if mirror.store.pending.has(&Task::Survey) {
-            return self.survey.step(mirror);
+        if !Walker::is_unlogged(mirror) {
+            return self.list_and_compare(mirror);
         }
+        let since = mirror.store.pending.oldest(Group::Walk).unwrap_or(0);
+        mirror.store.pending.add(Task::LateRenames, Demand::since(Needs::default(), since));
+        let count = match mirror.store.pending.has(&Task::Survey) {
+            true => self.survey.step(mirror)?,
+            false => self.list_and_compare(mirror)?,
+        };
+        self.walked_at = mirror.ends.source.now();
+        Ok(count)
+    }
+
+    fn list_and_compare(&mut self, mirror: &mut Mirror) -> Result<usize, Halt> {
         let (limit, mut work, mut count) =
             (mirror.rules.tuning.walk_items.max(1), Work::default(), 0);
         // In turns: a busy volume always has another new directory to list.

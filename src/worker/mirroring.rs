@@ -11,12 +11,12 @@ use super::request::Request;
 use super::revision::UNSEEN;
 use super::session::{Consumer, Report, Session, stored_logs};
 use super::settings::Settings;
-use super::v1::{LATE_RENAMES, MIRRORED_SCOPE, OUTLOOK, REDO, REDO_TASKS, RULES, UNINDEXED_UNTIL};
+use super::v1::{MIRRORED_SCOPE, OUTLOOK, REDO, REDO_TASKS, RULES, UNINDEXED_UNTIL};
 use crate::backends::Pair;
 use crate::engine::{MaybeUnlogged, Mode, Planned, Touch, Touched, View};
 use crate::format::Escaped;
 use crate::journal::{Finding, Origin};
-use crate::mirror::pending::{Cause, Demand, Entry, Group, Marks, Needs, Task};
+use crate::mirror::pending::{Cause, Demand, Entry, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
 use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Walker, due, recovery};
@@ -33,8 +33,6 @@ struct Mirroring {
     handover: Option<Handover>,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
-    /// When the walk last did something that [`Task::LateRenames`] waits for, by the bricks' clock.
-    walked_at: u64,
     /// Why only part of the work can go on.
     stall: Option<String>,
 }
@@ -58,8 +56,6 @@ pub(super) fn open(
     if is_other_tree {
         logs.bricks.iter_mut().for_each(|brick| brick.marks = Marks::default());
     }
-    let late_renames_since = mirror.store.note(&LATE_RENAMES)?;
-    mirror.store.pending.hold_since(Task::LateRenames, late_renames_since);
     tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
 
     let has_new_rules = note_settings(&mut mirror, settings, is_first, &logs)?;
@@ -77,16 +73,8 @@ pub(super) fn open(
         .then(|| redo.unwrap_or_else(|| Redo::new(now, &logs.bricks, &mirror.store.pending)));
     let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
     let handover = handover.transpose().map_err(Halt::Destination)?;
-    let mirroring = Mirroring {
-        mirror,
-        walker,
-        redo,
-        unindexed_until,
-        handover,
-        walked: 0,
-        walked_at: now,
-        stall: None,
-    };
+    let mirroring =
+        Mirroring { mirror, walker, redo, unindexed_until, handover, walked: 0, stall: None };
     Session::begin(settings, mirroring, logs)
 }
 
@@ -106,11 +94,9 @@ fn do_again(mirror: &mut Mirror, task: Task) -> Result<(), Halt> {
         Task::Comparison => compare(mirror, "the destination may have lost recent work"),
         _ => {
             // One that is still pending keeps its cause, which `bricklog failures` shows.
-            let cause = mirror.store.pending.get(&task).map(|entry| entry.demand.cause.clone());
-            mirror
-                .store
-                .pending
-                .add(task, Demand { needs: Needs::Content, cause: cause.unwrap_or_default() });
+            let pending = &mut mirror.store.pending;
+            let cause = pending.get(&task).map(|it| it.demand.cause.clone()).unwrap_or_default();
+            pending.add(task, Demand { needs: Needs::Content, cause });
         }
     }
     Ok(())
@@ -178,14 +164,6 @@ impl Mirroring {
         self.mirror.compare_trees(since);
     }
 
-    /// The `since` of the open walk, if it finds what no log tells of.
-    fn unlogged_walk_since(&self) -> Option<u64> {
-        let pending = &self.mirror.store.pending;
-        let unlogged_up_to = pending.get(&Task::LateRenames).map_or(0, Entry::since);
-        let since = pending.oldest(Group::Walk)?;
-        (pending.has(&Task::Comparison) || since <= unlogged_up_to).then_some(since)
-    }
-
     /// The walk gets as long as the log has had, or a busy log would bring new directories faster
     /// than they are listed. Returns whether the logs should be read again at once.
     fn walk(&mut self, logs_turn: Duration) -> Result<bool, Halt> {
@@ -194,17 +172,12 @@ impl Mirroring {
         let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
         let (began_ms, mut awaits_renames) = (runtime.now_ms(), false);
         loop {
-            if let Some(since) = self.unlogged_walk_since() {
+            let mirror = &mut self.mirror;
+            if Walker::is_unlogged(mirror) {
                 self.redo.iter_mut().for_each(Redo::note_unlogged_work);
-                let store = &mut self.mirror.store;
-                let since = store.note(&LATE_RENAMES)?.map_or(since, |older| older.min(since));
-                store.pending.hold_since(Task::LateRenames, Some(since));
-                store.set_note(&LATE_RENAMES, &since)?;
                 awaits_renames = true;
             }
-            let mirror = &mut self.mirror;
             self.walked += self.walker.step(mirror)? as u64;
-            self.walked_at = if awaits_renames { mirror.ends.source.now() } else { self.walked_at };
             let is_open = self.walker.is_open(mirror);
             self.walked = if is_open { self.walked } else { 0 };
             let is_over = Duration::from_millis(runtime.now_ms() - began_ms) >= slice;
@@ -243,9 +216,6 @@ impl Consumer for Mirroring {
             tracing::warn!("changes may be missing from the logs; comparing the trees");
             self.close_gaps(since, logs);
         }
-        let late_renames = self.mirror.store.pending.get(&Task::LateRenames).map(Entry::since);
-        let has_walk_ended =
-            self.mirror.store.pending.oldest(Group::Walk).is_none_or(|it| Some(it) > late_renames);
         let (mirror, outlook) = (&mut self.mirror, logs.source.outlook());
         if mirror.store.note(&OUTLOOK)?.unwrap_or(0) != outlook {
             mirror.store.set_note(&OUTLOOK, &outlook)?;
@@ -256,11 +226,11 @@ impl Consumer for Mirroring {
             mirror.store.pending.add(Task::Comparison, Demand::since(Needs::DIRECTORIES, 0));
         }
         mirror.is_caught_up = logs.is_caught_up;
+        let is_past_walk = self.walker.is_read_past(mirror, logs.read_through());
         round::run(mirror, work_of(&view, intake.maybe_unlogged))?;
         mirror.read_through = logs.read_through();
-        if has_walk_ended && (logs.is_caught_up || mirror.read_through > self.walked_at) {
+        if is_past_walk {
             mirror.store.pending.finish(&Task::LateRenames);
-            mirror.store.remove_note(&LATE_RENAMES)?;
         }
         Ok(())
     }
@@ -314,10 +284,8 @@ impl Consumer for Mirroring {
         self.redo.iter_mut().for_each(|redo| redo.note_commit(now, bricks, &store.pending));
         let redo = self.redo.clone().filter(|_| !is_last);
         store.set_note(&REDO, &redo)?;
-        store.set_note(
-            &REDO_TASKS,
-            &redo.map(|it| (it.older.tasks, it.newer.tasks)).unwrap_or_default(),
-        )?;
+        let tasks = redo.map(|redo| (redo.older.tasks, redo.newer.tasks));
+        store.set_note(&REDO_TASKS, &tasks.unwrap_or_default())?;
         store.commit()?;
         self.handover.iter_mut().try_for_each(|it| it.move_marks(bricks)).map_err(Halt::Source)
     }

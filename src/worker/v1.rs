@@ -31,8 +31,6 @@ pub(super) const OUTLOOK: Note<u64> = Note::named("outlook");
 pub(super) const REDO: Note<Option<Redo>> = Note::named("redo");
 /// The tasks of the older and the newer point of [`REDO`].
 pub(super) const REDO_TASKS: Note<(Items, Items)> = Note::named("redo tasks");
-/// The `since` of the pending [`LateRenames`](pending::Task::LateRenames).
-pub(super) const LATE_RENAMES: Note<u64> = Note::named("late renames");
 /// The time up to which copies may have been made that the index lacks.
 pub(super) const UNINDEXED_UNTIL: Note<Option<u64>> = Note::named("strays until");
 

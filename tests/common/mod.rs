@@ -30,7 +30,8 @@ pub fn for_seeds(count: u64, test: impl Fn(&mut fastrand::Rng) + Sync) {
             }
         }
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    // A simulation waits for the kernel whenever it closes an inotify descriptor.
+    let threads = 3 * std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(failed.into_inner().unwrap(), [""; 0]);
 }

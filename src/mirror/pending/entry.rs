@@ -34,6 +34,14 @@ pub(crate) enum Task {
     Publish,
 }
 
+impl Task {
+    /// The others follow from what else is stored, or do not matter after a restart.
+    pub(super) fn is_stored(&self) -> bool {
+        use Task::*;
+        matches!(self, Name(_) | Inode(_) | Listing(_) | Comparison | LateRenames)
+    }
+}
+
 /// How much a task takes in. Each level includes those before it, so two demands merge into the
 /// greater. The names are those for an inode; listings and comparisons have their own, below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -361,7 +361,7 @@ impl Pending {
         old.iter().for_each(|old| self.index(&task, old, false));
         let new = change(old);
         self.failures_revision += u64::from(shown(new.as_ref()) != shown_before);
-        if matches!(task, Task::Name(_) | Task::Inode(_) | Task::Listing(_) | Task::Comparison) {
+        if task.is_stored() {
             self.changed.insert(task.clone());
         }
         if let Some(new) = new {

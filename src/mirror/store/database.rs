@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::error::{StoreError, guarded};
 use super::table::{AnyTable, Note, Table};
-use super::v1::{self, COMPARISON, NEXT_COMPARISON};
+use super::v1::{self, COMPARISON, LATE_RENAMES, NEXT_COMPARISON};
 use crate::mirror::pending::{Demand, Entry, Needs, Pending, Task};
 use crate::schema::Layout;
 
@@ -155,6 +155,7 @@ impl Store {
         if let Some(since) = self.note(&NEXT_COMPARISON)?.flatten() {
             self.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
         }
+        self.pending.hold_since(Task::LateRenames, self.note(&LATE_RENAMES)?.flatten());
         self.pending.take_changed();
         Ok(())
     }
@@ -162,12 +163,15 @@ impl Store {
     fn save_pending(&mut self) -> Result<(), StoreError> {
         for task in self.pending.take_changed() {
             let mut entry = self.pending.get(&task).cloned();
-            let Some(item) = v1::Item::of(&task) else {
+            if task == Task::Comparison {
                 let open = entry.as_ref().map(|it| (self.pending.compared_to(), it.demand.needs));
+                let next = entry.as_ref().and_then(|it| Some(it.next.as_ref()?.cause.since));
                 self.set_note(&COMPARISON, &open)?;
-                self.set_note(&NEXT_COMPARISON, &entry.and_then(|it| Some(it.next?.cause.since)))?;
-                continue;
-            };
+                self.set_note(&NEXT_COMPARISON, &next)?;
+            } else if task == Task::LateRenames {
+                self.set_note(&LATE_RENAMES, &entry.as_ref().map(Entry::since))?;
+            }
+            let Some(item) = v1::Item::of(&task) else { continue };
             if let Task::Listing(directory) = task {
                 match entry.take_if(|entry| entry.trouble.is_none()) {
                     Some(new) => self.unlisted.set(directory.as_bytes(), new.whole_demand().needs),

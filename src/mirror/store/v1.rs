@@ -15,6 +15,8 @@ use crate::schema::{Layout, layouts};
 pub(super) const COMPARISON: Note<Option<(Uuid, ComparisonDepth)>> = Note::named("sweep");
 /// The time from which another comparison is owed, once the open one has ended.
 pub(super) const NEXT_COMPARISON: Note<Option<u64>> = Note::named("next sweep");
+/// The `since` of [`Task::LateRenames`], while that is pending.
+pub(super) const LATE_RENAMES: Note<Option<u64>> = Note::named("late renames");
 /// Directories that are out of the index, and whose children are still to be taken out.
 pub(super) const FORGETTING: Note<Vec<Uuid>> = Note::named("forgetting");
 /// It is there once the destination has been surveyed.

@@ -16,9 +16,10 @@ use super::replies::{AttemptError, Remedy, refusal};
 use super::server::ServerFacts;
 use super::transport;
 use crate::backends::variable;
+use crate::engine::Backoff;
 
-const ATTEMPTS: u32 = 5;
-const FIRST_WAIT: Duration = Duration::from_millis(50);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(100), longest: LONGEST_WAIT, retries: 4 };
 /// A stop waits for the requests in flight, so a longer `Retry-After` is cut to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const SIGNATURE_SECONDS: u64 = 900;
@@ -154,13 +155,13 @@ impl S3Client {
                 Remedy::Reconnect => Some(Duration::ZERO),
                 Remedy::None | Remedy::StopAll => None,
             };
-            let Some(least_wait) = least_wait.filter(|_| attempt < ATTEMPTS) else {
+            let Some(least_wait) = least_wait.filter(|_| attempt <= BACKOFF.retries) else {
                 return Err(self.give_up(error, remedy));
             };
             tracing::debug!(%error, attempt, "S3 is asked again");
             // At random, so that the threads that were throttled together do not return together.
             let share = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 255.0;
-            let wait = (FIRST_WAIT * (1 << attempt)).mul_f64(0.5 + share / 2.0);
+            let wait = BACKOFF.wait(attempt - 1).mul_f64(0.5 + share / 2.0);
             std::thread::sleep(least_wait + wait);
         }
     }
