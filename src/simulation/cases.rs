@@ -30,7 +30,8 @@ fn settled_with(state: &Path, sets: usize, choose: impl FnOnce(&mut State)) -> S
         choose(state);
     }
     let mut simulation = Simulation::new(world, state, rng);
-    simulation.settings.tuning.long_copy_bytes = 1;
+    let tuning = &mut simulation.settings.tuning;
+    (tuning.long_copy_bytes, tuning.commit_interval) = (1, Duration::ZERO);
     simulation.settle().unwrap();
     simulation
 }
@@ -444,10 +445,13 @@ fn checkpoints_go_on_while_new_directories_come_faster_than_they_are_listed() {
 
 #[test]
 fn a_write_during_a_first_long_copy_is_not_forgotten_when_a_look_fails() {
-    let folder = scratch();
-    let mut simulation = settled_with(folder.path(), 1, |_| ());
-    simulation.world.state().scheduler.holds_copies = true;
+    let (folder, rng) = (scratch(), &mut Rng::with_seed(1));
+    let mut simulation = Simulation::new(World::new(rng.fork(), None), folder.path(), rng);
+    simulation.settings.tuning.long_copy_bytes = 1;
+    // The first sync finds it, so no record asks for a second copy.
     let id = simulation.make_large(&name(TOP, "large"));
+    (0..2).for_each(|_| simulation.roll_all());
+    simulation.world.state().scheduler.holds_copies = true;
     (0..10).for_each(|_| _ = simulation.roll_and_step());
     // Something that cannot be looked at is at its name, for the one batch that has the write.
     simulation
@@ -494,4 +498,19 @@ fn a_parked_item_keeps_its_changelog_through_a_secondarys_outage() {
     simulation.worker = None;
     simulation.roll_and_step();
     assert_eq!(StateFolder::new(folder.path()).failures().unwrap(), before);
+}
+
+#[test]
+fn an_objects_move_into_holding_that_fails_halfway_leaves_nothing_there() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |state| state.copies_links = true);
+    let id = simulation.make(Kind::Symlink, &name(TOP, "old"));
+    simulation.settle().unwrap();
+    simulation.change(|volume| volume.rename(id, &name(TOP, "old"), &name(TOP, "new")));
+    simulation.world.state().unanswered = Some(name(TOP, "new"));
+    simulation.world.state().fails_next_delete = true;
+    simulation.step().unwrap();
+    assert!(!simulation.world.state().fails_next_delete);
+    simulation.world.state().unanswered = None;
+    simulation.settle().unwrap();
 }

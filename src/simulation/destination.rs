@@ -237,6 +237,9 @@ impl Destination for World {
         if is_copied(&self.state()) {
             self.change(format!("copy {} {}", show(from), show(to)), |state| state.copy(from, to))?;
             return self.change(format!("delete {}", show(from)), |state| {
+                if std::mem::take(&mut state.fails_next_delete) {
+                    return Err(Errno::IO.into());
+                }
                 state.mirror.remove(&state.name_at(from)?)
             });
         }

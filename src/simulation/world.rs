@@ -76,6 +76,8 @@ pub struct State {
     pub unseen: Option<u128>,
     /// A directory whose copy the mirror fails to list.
     pub unlistable: Option<u128>,
+    /// Whether an object's next rename fails after its copy.
+    pub fails_next_delete: bool,
     pub scheduler: Scheduler,
     /// Paths that are right in the mirror and have stayed put on the volume, with their lineage.
     pub protected: BTreeMap<String, Vec<u128>>,
@@ -131,6 +133,7 @@ impl World {
             unanswered: None,
             unseen: None,
             unlistable: None,
+            fails_next_delete: false,
             scheduler: Scheduler::default(),
             protected: BTreeMap::new(),
             violation: None,

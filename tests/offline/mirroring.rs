@@ -177,15 +177,16 @@ fn a_mirror_that_is_replaced_has_no_checkpoint_until_it_has_been_compared() {
         // It is a new disk, or an old copy that has been restored.
         fs::rename(top.join("mirror"), top.join("old")).unwrap();
         fs::create_dir(top.join("mirror")).unwrap();
+        let volume = Changing::new(top);
         if is_adopted {
             settings.adopt = true;
             // The first session then fails, just after the state has been made anew.
-            fs::rename(top.join("brick-1"), top.join("away")).unwrap();
-            fs::write(top.join("brick-1"), "").unwrap();
+            volume.current.fetch_add(1, Ordering::SeqCst);
         } else {
             fs::rename(top.join("old/.bricklog"), top.join("mirror/.bricklog")).unwrap();
         }
-        let _worker = worker(top, &settings, &Volume::new(top));
+        let mirror = Arc::new(Directory::new(top.join("mirror")));
+        let _worker = Worker::between(settings, Arc::new(volume), mirror).unwrap();
         assert!(!is_complete());
     }
 }
@@ -199,9 +200,10 @@ fn a_directory_with_two_names_stays_where_it_is_and_the_other_name_is_parked() {
     worker(top, &settings, &volume).run_once().unwrap();
     volume.inodes.insert("twin".into(), volume.inodes["a"].clone());
     log.rename(&volume, "elsewhere", "twin");
-    settings.tuning.backoff.retries = 2;
+    settings.tuning.backoff.longest = Duration::ZERO;
     let mut worker = worker(top, &settings, &volume);
-    assert_eq!(worker.run_once().unwrap().parked, 1);
+    (0..20).for_each(|_| _ = worker.step().unwrap());
+    assert_eq!(StateFolder::new(top.join("state")).failures().unwrap()[0].path, b"twin");
     assert_eq!(["a", "twin"].map(|it| top.join("mirror").join(it).exists()), [true, false]);
 }
 
@@ -250,7 +252,7 @@ impl Source for Changing {
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
-        self.now().log(brick, position)
+        self.probe().and_then(|()| self.now().log(brick, position))
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {

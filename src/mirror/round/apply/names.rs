@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::removals::{free_name, leave_out};
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
-use crate::mirror::model::{Kind, Node, Route, raced};
+use crate::mirror::model::{HOLDING, Kind, Node, Route, raced};
 use crate::mirror::pending::Task;
 use crate::mirror::round::observe::destination::{Routes, WantedFile};
 use crate::mirror::round::plan::directories::Standing;
@@ -107,7 +107,7 @@ fn run(round: &mut Round<'_>, files: Vec<Vec<NameStep>>) -> Result<HashSet<Uuid>
         rules.map_wide(&routed, |steps| steps.iter().map(carry_out).collect());
 
     let (mut failed, mut errors) = (HashSet::new(), Vec::new());
-    let store = &mut round.mirror.store;
+    let Mirror { store, has_leftovers, .. } = &mut *round.mirror;
     for ((_, step), result) in routed.into_iter().flatten().zip(results.into_iter().flatten()) {
         match result {
             Ok(()) => {
@@ -116,6 +116,8 @@ fn run(round: &mut Round<'_>, files: Vec<Vec<NameStep>>) -> Result<HashSet<Uuid>
             }
             Err(error) => {
                 failed.insert(step.gfid);
+                // A call can take effect and fail all the same, as when its reply is lost.
+                *has_leftovers |= step.to.parent == HOLDING;
                 errors.push((Task::Name(step.serves), error));
             }
         }

@@ -159,7 +159,11 @@ fn free_files(
     for (step, result) in files.into_iter().zip(results) {
         match result {
             Ok(held_at) => update_index(round, &step, held_at)?,
-            Err(error) => failures.push((step.0, error)),
+            Err(error) => {
+                // In an object store a rename is a copy and a delete, and can fail in between.
+                round.mirror.has_leftovers |= step.2 == Removal::Hold;
+                failures.push((step.0, error));
+            }
         }
     }
     Ok((directories, failures))
