@@ -6,12 +6,13 @@ import statistics
 import time
 from pathlib import Path
 
-from measure import PROJECT, require, row
+from measure import BRICKLOG, PROJECT, require, row
 from measure import run as call
 from syncing import Pair, latency_and_idling
 
 RELEASED = PROJECT / "target/released/target/release/bricklog"
-ROUNDS = 5
+BINARIES = {"ours": BRICKLOG, "released": RELEASED}
+CATCH_UPS, ROUNDS = 21, 3
 
 
 class Both:
@@ -19,7 +20,7 @@ class Both:
 
     def __init__(self, lab: Path, name: str) -> None:
         self.ours = Pair(lab, name)
-        self.pairs = [self.ours, self.ours.beside(RELEASED)]
+        self.pairs = [self.ours, self.ours.beside(RELEASED, "released")]
         self.times: dict[str, list[list[float]]] = {}
 
     def measure(self, what: str) -> None:
@@ -34,18 +35,23 @@ class Both:
 
 
 def catch_up(lab: Path) -> None:
-    both = Both(lab, "create")
-    for pair in both.pairs:
-        pair.once()
-    for folder in map(str, range(ROUNDS)):
-        call("workload", both.ours.mount / folder, "create", 10000)
-        time.sleep(16)
+    """Many mirrors of one workload, since single times differ by more than the two workers do."""
+    both, mirrors = Both(lab, "create"), []
+    for number in range(CATCH_UPS):
+        mirrors.append([both.ours.beside(binary, f"{name}{number}") for name, binary in BINARIES.items()])
+        for pair in mirrors[-1]:
+            pair.once()
+    folder = both.ours.mount / "folder"
+    call("workload", folder, "create", 10000)
+    time.sleep(16)
+    for both.pairs in mirrors:
         both.measure("catching up on `workload create 10000`")
-        call("diff", "-r", both.ours.brick / folder, both.ours.mirror / folder)
-        shutil.rmtree(both.ours.mount / folder)
-        time.sleep(16)
+        call("diff", "-r", both.ours.brick / "folder", both.pairs[0].mirror / "folder")
+    shutil.rmtree(folder)
+    time.sleep(16)
+    for both.pairs in mirrors:
         both.measure("the removal of those files")
-        require(not any((pair.mirror / folder).exists() for pair in both.pairs), "removal")
+        require(not any((pair.mirror / "folder").exists() for pair in both.pairs), "removal")
     both.report()
 
 
@@ -76,6 +82,6 @@ def run(lab: Path) -> None:
     catch_up(lab)
     large_tree(lab)
     ours = latency_and_idling(Pair(lab, "live"))
-    theirs = latency_and_idling(Pair(lab, "released-live").beside(RELEASED))
+    theirs = latency_and_idling(Pair(lab, "released-live").beside(RELEASED, "released"))
     row("a new file is whole in the mirror, p99", f"{ours[0]:.3f} s", f"the release {theirs[0]:.3f} s", "", "")
     row("idle", f"{ours[1]:.2%} of a core", f"the release {theirs[1]:.2%}", "", "")

@@ -27,10 +27,10 @@ class Pair:
         self.mirror, self.state = lab / f"{name}-mirror", lab / f"{name}-state"
         self.sync: list[Word] = [BRICKLOG, "sync", "--brick", self.brick, "--to", self.mirror, "--state", self.state]
 
-    def beside(self, binary: Path) -> "Pair":
+    def beside(self, binary: Path, name: str) -> "Pair":
         """Another mirror of the same volume, kept by another bricklog."""
         other = copy.copy(self)
-        other.mirror, other.state = self.mirror.with_suffix(".other"), self.state.with_suffix(".other")
+        other.mirror, other.state = self.mirror.with_suffix(f".{name}"), self.state.with_suffix(f".{name}")
         other.sync = [binary, "sync", "--brick", self.brick, "--to", other.mirror, "--state", other.state]
         return other
 

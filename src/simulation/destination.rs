@@ -1,5 +1,6 @@
 //! The model mirror behind the `Destination` seam.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
@@ -19,7 +20,15 @@ impl World {
         change: impl FnOnce(&mut State) -> io::Result<T>,
     ) -> io::Result<T> {
         let state = &mut *self.enter()?;
+        let before = state.living_files();
         let value = change(state)?;
+        // After a failure or a restart, a copy that the index lacks may be removed and made again.
+        if state.claims == 1 && !state.has_had_errors {
+            let lost = before.difference(&state.living_files()).next().copied();
+            let lost =
+                lost.map(|gfid| format!("{gfid} lives, and its last copy was dropped: {what}"));
+            state.violation = state.violation.take().or(lost);
+        }
         if state.copies_links {
             state.history.clear();
         }
@@ -34,6 +43,12 @@ impl World {
 }
 
 impl State {
+    /// The files of the volume that have a copy.
+    fn living_files(&self) -> BTreeSet<u128> {
+        let copies = self.mirror.files.values().filter(|it| it.kind != Kind::Directory);
+        copies.map(|it| it.gfid).filter(|gfid| self.volume.tree.files.contains_key(gfid)).collect()
+    }
+
     pub fn stamp_of(&self, id: u128) -> Stamp {
         Stamp(self.stamps.get(&id).copied().unwrap_or(id))
     }
@@ -109,7 +124,8 @@ impl Destination for World {
     }
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
-        self.state().owner = Some(owner);
+        let state = &mut *self.state();
+        (state.owner, state.claims) = (Some(owner), state.claims + 1);
         Ok(())
     }
 

@@ -83,6 +83,9 @@ pub struct State {
     pub protected: BTreeMap<String, Vec<u128>>,
     pub violation: Option<String>,
     has_failed: bool,
+    /// Whether any call has failed by chance, and how many sessions there have been.
+    pub has_had_errors: bool,
+    pub claims: u32,
     pub owner: Option<Owner>,
     pub next_id: u128,
 }
@@ -138,6 +141,8 @@ impl World {
             protected: BTreeMap::new(),
             violation: None,
             has_failed: false,
+            has_had_errors: false,
+            claims: 0,
             owner: None,
             next_id: 10,
         })))
@@ -175,6 +180,7 @@ impl World {
         let odds = if state.has_failed { errno.max(errno_again * rarity) } else { errno };
         state.has_failed = state.is_crashed || state.rng.u32(range) < odds;
         if state.has_failed {
+            state.has_had_errors = true;
             let errnos =
                 [Errno::INVAL, Errno::STALE, Errno::BUSY, Errno::IO, Errno::PERM, Errno::NOSPC];
             return Err(state.rng.choice(errnos).unwrap().into());

@@ -1,7 +1,7 @@
 //! Freeing names, and emptying the holding area.
 //!
 //! A removed tree is too large to observe at once, so it is observed, planned for and removed a
-//! directory at a time.
+//! few directories at a time.
 
 use std::io;
 
@@ -22,6 +22,8 @@ use crate::mirror::transfer::fresh_holding_name;
 
 /// What a name in the area of kept files has room for, after its unique prefix.
 const KEPT_NAME_BYTES: usize = 200;
+/// The kernel removes one name at a time from a directory, so the threads need several to work on.
+const EMPTIED_AT_ONCE: usize = 32;
 
 type RemovalStep = (Spot, Occupant, Removal);
 type Failures = Vec<(Spot, io::Error)>;
@@ -208,56 +210,87 @@ fn update_index(
 /// Frees a directory's name, depth first. One name in it that cannot be removed does not keep its
 /// neighbours, and the first such error is returned.
 fn free_directory(round: &mut Round<'_>, top: RemovalStep) -> Result<Option<io::Error>, Halt> {
-    let (mut stack, mut first_error) = (vec![(top, false)], None);
-    while let Some((step, is_emptied)) = stack.pop() {
-        match step_on_directory(round, step, is_emptied, &mut stack) {
-            Ok(()) => {}
-            Err(StepError::Own(error)) => _ = first_error.get_or_insert(error),
-            Err(StepError::Halt(halt)) => return Err(halt),
+    // With each step, whether its directory has been emptied.
+    let (mut stack, mut errors) = (vec![(top, false)], Vec::new());
+    while !stack.is_empty() {
+        let is_to_empty = |(step, is_emptied): &mut (RemovalStep, bool)| {
+            step.2 == Removal::Remove && !*is_emptied
+        };
+        let mut full = Vec::new();
+        while full.len() < EMPTIED_AT_ONCE
+            && let Some((step, _)) = stack.pop_if(is_to_empty)
+        {
+            full.extend(with_current_route(round, step)?);
         }
+        if !full.is_empty() {
+            errors.extend(empty(round, full, &mut stack)?);
+        } else if let Some((step, _)) = stack.pop() {
+            match finish_directory(round, step) {
+                Ok(()) => {}
+                Err(StepError::Own(error)) => errors.push(error),
+                Err(StepError::Halt(halt)) => return Err(halt),
+            }
+        }
+        errors.truncate(1);
         if round.mirror.rules.stop.is_requested() {
             return Err(Halt::Stopped);
         }
     }
-    Ok(first_error)
+    Ok(errors.pop())
 }
 
-fn step_on_directory(
-    round: &mut Round<'_>,
+/// Since it was observed, a directory above it may have been moved, or removed with it.
+fn with_current_route(
+    round: &Round<'_>,
     mut step: RemovalStep,
-    is_emptied: bool,
-    stack: &mut Vec<(RemovalStep, bool)>,
-) -> Result<(), StepError> {
-    // Since it was observed, a directory above it may have been moved or removed.
+) -> Result<Option<RemovalStep>, Halt> {
     if let Some(name) = &step.0.name {
-        let Some(route) = round.mirror.store.route_to(name)? else { return Ok(()) };
+        let Some(route) = round.mirror.store.route_to(name)? else { return Ok(None) };
         step.0.route = route;
     }
-    let (route, gfid) = (step.0.route.clone(), step.1.gfid);
-    match (step.2, gfid) {
-        (Removal::Hold, Some(gfid)) => return move_directory(round, gfid, &fresh_holding_name().0),
-        (Removal::Remove, _) if !is_emptied => {}
-        _ => {
-            let held_at = carry_out(round.mirror, &step)?;
-            return Ok(update_index(round, &step, held_at)?);
+    Ok(Some(step))
+}
+
+/// Removes the files in these directories. It pushes the directories, and then those inside them.
+fn empty(
+    round: &mut Round<'_>,
+    directories: Vec<RemovalStep>,
+    stack: &mut Vec<(RemovalStep, bool)>,
+) -> Result<Vec<io::Error>, Halt> {
+    let Mirror { ends, rules, .. } = &*round.mirror;
+    let listings = rules.map_wide(&directories, |(spot, ..)| ends.destination.list(&spot.route));
+    let (mut spots, mut errors) = (Vec::new(), Vec::new());
+    for (step, names) in directories.into_iter().zip(listings) {
+        let (gfid, route) = (step.1.gfid, &step.0.route);
+        let Ok(names) = names.map_err(|error| errors.push(error)) else { continue };
+        if let Some(gfid) = gfid.filter(|_| !names.is_empty()) {
+            announce_emptying(round, gfid)?;
         }
-    }
-    let (names, mut first_error) = (round.mirror.ends.destination.list(&route)?, None);
-    if let Some(gfid) = gfid.filter(|_| !names.is_empty()) {
-        announce_emptying(round, gfid)?;
-        round.commit_announcements()?;
-    }
-    stack.push((step, true));
-    for some in names.chunks(round.mirror.rules.tuning.walk_items.max(1)) {
-        let spot = |name: &Vec<u8>| Spot {
-            name: gfid.map(|it| Dirent::new(it, &name[..])),
-            route: route.join(name),
+        let spot = |name: Vec<u8>| Spot {
+            route: route.join(&name),
+            name: gfid.map(|it| Dirent::new(it, name)),
         };
-        let (directories, failures) =
-            free_files(round, some.iter().map(spot).collect(), Reason::Inside)?;
+        spots.extend(names.into_iter().map(spot));
+        stack.push((step, true));
+    }
+    while !spots.is_empty() {
+        round.commit_announcements()?;
+        let some = spots
+            .split_off(spots.len().saturating_sub(round.mirror.rules.tuning.walk_items.max(1)));
+        let (directories, failures) = free_files(round, some, Reason::Inside)?;
         stack.extend(directories.into_iter().map(|step| (step, false)));
-        first_error = first_error.or(failures.into_iter().next());
+        errors.extend(failures.into_iter().next().map(|(_, error)| error));
         round.mirror.commit_if_heavy()?;
     }
-    first_error.map_or(Ok(()), |(_, error)| Err(error.into()))
+    Ok(errors)
+}
+
+/// For a directory that has been emptied, or is moved whole.
+fn finish_directory(round: &mut Round<'_>, step: RemovalStep) -> Result<(), StepError> {
+    let Some(step) = with_current_route(round, step)? else { return Ok(()) };
+    if let (Removal::Hold, Some(gfid)) = (step.2, step.1.gfid) {
+        return move_directory(round, gfid, &fresh_holding_name().0);
+    }
+    let held_at = carry_out(round.mirror, &step)?;
+    Ok(update_index(round, &step, held_at)?)
 }
