@@ -1,6 +1,7 @@
 //! What all work on one mirror shares, and how any of it is given up on or put off.
 
 use std::io;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use uuid::Uuid;
@@ -60,7 +61,7 @@ fn is_lasting(error: &io::Error) -> bool {
 impl Mirror {
     pub(super) fn new(ends: Ends, mut store: Store, rules: Rules) -> Self {
         let destination = ends.destination.clone();
-        store.flush_before_commits(Box::new(move || destination.sync()));
+        store.flush_before_commits(Arc::new(move || destination.sync()));
         Mirror {
             copies: LongCopies::new(&ends, &rules),
             ends,

@@ -56,7 +56,7 @@ fn a_tree_that_was_half_forgotten_at_a_crash_is_then_forgotten_whole() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = with_a_large_tree(folder.path());
     let (all, flushes) = (inodes(&store), Arc::new(AtomicUsize::new(0)));
-    store.flush_before_commits(Box::new(move || match flushes.fetch_add(1, Ordering::Relaxed) {
+    store.flush_before_commits(Arc::new(move || match flushes.fetch_add(1, Ordering::Relaxed) {
         0 => Ok(()),
         _ => Err(io::Error::other("the power is cut")),
     }));
@@ -73,7 +73,7 @@ fn a_tree_that_was_half_forgotten_at_a_crash_is_then_forgotten_whole() {
 fn nothing_is_committed_after_a_failed_flush() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(folder.path());
-    store.flush_before_commits(Box::new(|| Err(io::Error::other("the disk has failed"))));
+    store.flush_before_commits(Arc::new(|| Err(io::Error::other("the disk has failed"))));
     put(&mut store, ROOT_GFID, TREE, Kind::Directory);
     assert!(matches!(store.commit(), Err(StoreError::Flush(_))));
     drop(store);

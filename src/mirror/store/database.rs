@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
-use redb::{Database, ReadableDatabase};
+use redb::{Database, ReadableDatabase, WriteTransaction};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
@@ -17,7 +18,7 @@ const CACHE_BYTES: usize = 96 << 20;
 /// More changed rows than this are committed at the next safe point, to bound memory.
 pub(super) const MAX_CHANGED_ROWS: usize = if cfg!(test) { 2_000 } else { 200_000 };
 
-type Flush = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
+type Flush = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
 
 pub(crate) struct Store {
     /// Every commit saves it, so it always fits the index.
@@ -58,14 +59,14 @@ impl Store {
             unlisted: Table::new("unlisted"),
             waiting: Table::new("waiting"),
             notes: Table::new("notes"),
-            flush: Box::new(|| Ok(())),
+            flush: Arc::new(|| Ok(())),
             database: guarded(|| Ok(builder.create(path)?))?,
         };
         guarded(|| store.reload())?;
         store.load_pending().map(|()| store)
     }
 
-    /// Makes every commit call `flush` first. The store may lag behind the destination, but if it
+    /// Makes every commit wait for `flush` to succeed. The store may lag behind the destination, but if it
     /// were ahead, a power cut would lose work that is recorded as done.
     pub fn flush_before_commits(&mut self, flush: Flush) {
         self.flush = flush;
@@ -89,17 +90,27 @@ impl Store {
     /// Durable once it returns. After an error the store must be opened again.
     pub fn commit(&mut self) -> Result<(), StoreError> {
         let _span = tracing::debug_span!("commit", rows = self.changed_rows()).entered();
-        (self.flush)().map_err(StoreError::Flush)?;
         self.save_pending()?;
+        let flush = self.flush.clone();
         if self.changed_rows() == 0 {
-            return Ok(());
+            return flush().map_err(StoreError::Flush);
         }
+        // The flush mostly waits for the disk, so the transaction is filled meanwhile.
+        let (flushed, transaction) = std::thread::scope(|scope| {
+            let filling = scope.spawn(|| guarded(|| self.fill_transaction()));
+            (flush(), filling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        flushed.map_err(StoreError::Flush)?;
         guarded(|| {
-            let transaction = self.database.begin_write()?;
-            self.tables().into_iter().try_for_each(|table| table.write(&transaction))?;
-            transaction.commit()?;
+            transaction?.commit()?;
             self.reload()
         })
+    }
+
+    fn fill_transaction(&mut self) -> Result<WriteTransaction, StoreError> {
+        let transaction = self.database.begin_write()?;
+        self.tables().into_iter().try_for_each(|table| table.write(&transaction))?;
+        Ok(transaction)
     }
 
     fn reload(&mut self) -> Result<(), StoreError> {
