@@ -10,7 +10,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::{Backlog, Event, Finding, JournalError, Piece, Position, Tail, TailEvent, layout};
 
 /// Each wait ends after this at the latest, so a lost or unavailable notification only costs time.
-const IDLE_TICK: Duration = Duration::from_millis(250);
+pub(crate) const IDLE_TICK: Duration = Duration::from_millis(250);
 
 /// One brick's live log: a [`Tail`], or a proxy for one that runs elsewhere.
 pub trait Live: Send {

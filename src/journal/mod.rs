@@ -46,6 +46,8 @@ pub use clock::Utc;
 pub(crate) use clock::now;
 pub use error::JournalError;
 pub use finding::{Finding, Gap, GapCause, Note, NoteKind};
+#[cfg(feature = "sync")]
+pub(crate) use follow::IDLE_TICK;
 pub use follow::{Follower, Live};
 pub use history::History;
 #[cfg(feature = "sync")]

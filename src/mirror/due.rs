@@ -25,9 +25,9 @@ pub(crate) fn finish_long_copies(mirror: &mut Mirror) -> Result<(), Halt> {
         let entry = mirror.store.pending.get(&task);
         let mut demand = entry.map(|entry| entry.demand.clone()).unwrap_or_default();
         // The index is about to forget the old copy's names, and the source may not tell them.
-        for name in mirror.store.names_of(gfid, usize::MAX)? {
-            if done.new_name.is_some() && name.parent != HOLDING {
-                let name = Task::Name(name);
+        if done.new_name.is_some() {
+            let old_names = mirror.store.names_of(gfid, usize::MAX)?.into_iter();
+            for name in old_names.filter(|name| name.parent != HOLDING).map(Task::Name) {
                 mirror.store.pending.add(name.clone(), Demand::new(Needs::Metadata, &demand.cause));
                 names.push(name);
             }

@@ -9,6 +9,7 @@ use super::request::Request;
 use super::settings::Settings;
 use super::v1::{OPEN_PREFIXES, PROGRESS, REVISION, STREAM_BEGAN_AT};
 use crate::engine::Mode;
+use crate::journal::IDLE_TICK;
 use crate::mirror::Halt;
 use crate::mirror::pending::{Marks, Pending};
 use crate::mirror::store::{Store, StoreError};
@@ -17,8 +18,6 @@ use crate::mirror::store::{Store, StoreError};
 const LINGER: Duration = Duration::from_millis(25);
 /// How long a stream gives the other bricks to roll over too, so that what they logged alike comes once.
 const ROLLOVER_LINGER: Duration = Duration::from_millis(500);
-/// The longest that waiting for the logs can take.
-const IDLE_TICK_MS: u64 = 250;
 
 /// What a session's batches are for: a mirror, or a stream of events.
 ///
@@ -205,7 +204,10 @@ impl Session {
         if self.consumer.wait_for_background(LINGER) {
             return;
         }
-        if self.pending().next_due_ms().is_none_or(|due_ms| due_ms >= self.now_ms() + IDLE_TICK_MS)
+        if self
+            .pending()
+            .next_due_ms()
+            .is_none_or(|due_ms| due_ms >= self.now_ms() + IDLE_TICK.as_millis() as u64)
         {
             self.logs.feed.wait();
         }
