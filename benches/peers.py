@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import clusters
+import large
 import questions
 import reading
 import regressions
@@ -19,9 +21,10 @@ import servers
 import syncing
 from measure import PROJECT
 
-SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run, "replica": replicating.replica,
+SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run,
           "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats,
-          "release": regressions.run}
+          "cluster": clusters.directory, "secondary": clusters.secondary, "restart": large.first_sync_and_restart,
+          "files": large.files, "links": large.hard_links, "scale": large.scale, "release": regressions.run}
 
 
 def passes_in_a_lab(name: str) -> bool:

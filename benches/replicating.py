@@ -4,14 +4,23 @@ import re
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import bare_loop
 from measure import BRICKLOG, Word, require, row, seconds
 from measure import run as call
 
 UNITS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
+
+
+class Layout(NamedTuple):
+    """How a primary and its secondaries are made, and the aim beside a bare loop."""
+    primary: Callable[[str], None]
+    secondary: Callable[[str], None]
+    bare_target: str
 
 
 def volume(name: str, *options: Word, changelog: str = "on", rollover: int = 15) -> None:
@@ -21,23 +30,6 @@ def volume(name: str, *options: Word, changelog: str = "on", rollover: int = 15)
 def once(lab: Path, name: str, to: Word, state: str) -> list[Word]:
     return [BRICKLOG, "sync", "--once", "--volume", name, "--to", to, "--state", lab / f"{state}-state",
             "--remote-command", BRICKLOG]
-
-
-def replica(lab: Path) -> None:
-    volume("three", 3, "replica", 3)
-    mount, mirror = lab / "mnt/three", lab / "three-mirror"
-    sync, ours, theirs = once(lab, "three", mirror, "three"), [], []
-    call(*sync)
-    for folder in "abc":
-        call("workload", mount / folder, "create", 10000)
-        time.sleep(16)
-        os.sync()
-        ours.append(seconds(*sync))
-        theirs.append(seconds("rsync", "-aHAX", f"{mount / folder}/", lab / f"rsync-{folder}"))
-        call("tree-diff", lab / f"rsync-{folder}", mirror / folder)
-    taken, rsync = statistics.median(ours), statistics.median(theirs)
-    row("`create 10000` on replica 3", f"{taken:.2f} s", f"`rsync -aHAX` {rsync:.1f} s",
-        f"{rsync / taken:.1f}x as fast", "at least 2x")
 
 
 def our_span(sync: list[Word]) -> float:
@@ -57,19 +49,25 @@ def gsyncd_span(log: str) -> float:
     return max(end for end, _ in spans) - min(end - took for end, took in spans)
 
 
-def beside_gsyncd(lab: Path, name: str, count: int, target: int) -> None:
+def gsyncd_mark(brick: Path) -> int:
+    marks = (int.from_bytes(os.getxattr(brick, key)[:4]) for key in os.listxattr(brick) if key.endswith(".stime"))
+    return max(marks, default=0)
+
+
+def beside_gsyncd(lab: Path, name: str, count: int, target: int, layout: Layout) -> None:
     """Both catch up on the same backlog, one after the other, each into a volume of its own."""
-    stock, own, mount = f"{name}-stock", f"{name}-own", lab / "mnt" / name
-    for each in name, stock, own:
-        volume(each, 1, changelog="off", rollover=2)
+    stock, own, mount, hosts = f"{name}-stock", f"{name}-own", lab / "mnt" / name, [lab, *lab.glob("peer?")]
+    layout.primary(name)
+    layout.secondary(stock)
+    layout.secondary(own)
     call("gluster-lab", "georep", name, stock)
 
     def catch_up(past: float) -> None:
         georep: list[Word] = ["gluster", "--mode=script", "volume", "geo-replication", name, f"lab::{stock}"]
         call(*georep, "start")
-        brick, deadline = lab / f"bricks/{name}-1", time.time() + 400
-        while not any(int.from_bytes(os.getxattr(brick, key)[:4]) >= past
-                      for key in os.listxattr(brick) if key.endswith(".stime")):
+        sets, deadline = [it.name for it in lab.glob(f"bricks/{name}-[0-9]")], time.time() + 400
+        # Only one brick of each set is active.
+        while min(max(gsyncd_mark(host / "bricks" / it) for host in hosts) for it in sets) < past:
             require(time.time() < deadline, "gsyncd has not caught up")
             time.sleep(0.5)
         call(*georep, "stop", "force")
@@ -83,31 +81,38 @@ def beside_gsyncd(lab: Path, name: str, count: int, target: int) -> None:
     time.sleep(4)
     (mount / "w").chmod(0o755)
     time.sleep(4)
-    log = lab / f"log/geo-replication/{name}_lab_{stock}/gsyncd.log"
-    log.write_text("")
+    logs = [host / f"log/geo-replication/{name}_lab_{stock}/gsyncd.log" for host in hosts]
+    for log in logs:
+        log.write_text("")
     os.sync()
     catch_up(ended)
-    theirs = gsyncd_span(log.read_text(errors="replace"))
+    theirs = gsyncd_span("\n".join(log.read_text(errors="replace") for log in logs))
     os.sync()
     ours = our_span(sync)
+    # The mount that wrote can go on showing an older mtime for a directory.
+    call("umount", mount)
+    call("mount", "-t", "glusterfs", "-o", "acl", f"lab:/{name}", mount)
     call("tree-diff", "--gfids", mount, lab / "mnt" / own)
     row(f"`{name} {count}`", f"{ours:.2f} s", f"gsyncd {theirs:.1f} s", f"{theirs / ours:.1f}x as fast",
         f"at least {target}x")
     if name != "create":
         return
     bare = lab / f"mnt/{name}-bare"
-    volume(bare.name, 1, changelog="off")
+    layout.secondary(bare.name)
     call("umount", bare)
     call("mount", "-t", "glusterfs", "-o", "aux-gfid-mount", f"lab:/{bare.name}", bare)
     floor = bare_loop.seconds(mount / "w", bare / "w")
     call("tree-diff", "--gfids", mount / "w", bare / "w")
     row("the same", f"{ours:.2f} s", f"a bare loop {floor:.2f} s", f"{ours / floor:.2f}x the time",
-        "or at most 1.25x")
+        layout.bare_target)
 
 
 def gsyncd(lab: Path) -> None:
+    def one_brick(name: str) -> None:
+        volume(name, 1, changelog="off", rollover=2)
+
     for name, count, target in ("create", 10000, 3), ("fops", 500, 3), ("churn", 2500, 15):
-        beside_gsyncd(lab, name, count, target)
+        beside_gsyncd(lab, name, count, target, Layout(one_brick, one_brick, "or at most 1.25x"))
 
 
 def latency(lab: Path) -> None:

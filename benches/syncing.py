@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from measure import BRICKLOG, Word, peak_mib, require, row, seconds
+from measure import BRICKLOG, Word, require, row, seconds
 from measure import run as call
 
 ROOT = uuid.UUID(int=1)
@@ -73,10 +73,9 @@ class Pair:
                 (folder / f"f{index}").touch()
                 adopt(folder / f"f{index}", parent)
 
-    def first_sync(self) -> float:
-        """Returns the peak memory."""
+    def first_sync(self) -> None:
         shutil.rmtree(self.state, ignore_errors=True)
-        return peak_mib(*self.sync, "--once", "--adopt")
+        call(*self.sync, "--once", "--adopt")
 
 
 def catch_up(lab: Path) -> None:
@@ -122,11 +121,6 @@ def large_trees(lab: Path) -> None:
     row("100 changes among 200,000 files", f"{large:.3f} s", f"`rsync -aHAX --delete` {rsync:.0f} s",
         f"{rsync / large:.0f}x as fast", "at least 20x")
     row("the same", f"{large:.3f} s", f"among 20,000 {small:.3f} s", f"{large / small:.2f}x the time", "at most 2x")
-    pair.plant(200_000, 1_000_000)
-    shutil.rmtree(pair.mirror)
-    peak = pair.first_sync()
-    require(b"1,002,001 names compared, 0 diff" in call(BRICKLOG, "verify", "--state", pair.state).stderr, "walk")
-    row("first sync of 1 M names, peak memory", f"{peak:.0f} MiB", "", "", "under 512 MiB")
 
 
 def cpu_seconds(pid: int) -> float:

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 
 use super::input::parse_jobs;
 use super::terminal::{self, LogFormat};
+use super::time::parse_duration;
 use crate::backends::{Target, VolumeName};
 use crate::format::Escaped;
 use crate::worker::{Primary, Settings};
@@ -77,6 +79,10 @@ pub struct Options {
     #[arg(long)]
     #[serde(alias = "from_now")]
     from_now: bool,
+    /// Scan the bricks this often for changes that no changelog tells of, such as fallocate: 1d,
+    /// 6h, 30m or a number of seconds; 0 or off is never [default: off]
+    #[arg(long, value_name = "DURATION")]
+    rescan: Option<Period>,
     /// The path of bricklog on other hosts [default: bricklog]
     #[arg(long, value_name = "PATH")]
     #[serde(alias = "remote_command")]
@@ -152,6 +158,31 @@ impl std::str::FromStr for Rate {
 }
 
 impl TryFrom<toml::Value> for Rate {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        text_of(&value).parse()
+    }
+}
+
+/// How often something is done, if at all.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Period(Option<Duration>);
+
+impl std::str::FromStr for Period {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let period = match &*text.trim().to_ascii_lowercase() {
+            "off" | "false" => Duration::ZERO,
+            text => parse_duration(text)?,
+        };
+        Ok(Period(Some(period).filter(|period| !period.is_zero())))
+    }
+}
+
+impl TryFrom<toml::Value> for Period {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
@@ -248,6 +279,7 @@ impl Options {
             adopt: self.adopt || file.adopt,
             resume_georep: self.resume_georep || file.resume_georep,
             from_now: self.from_now || file.from_now,
+            rescan: self.rescan.or(file.rescan),
             metrics: self.metrics.or(file.metrics),
             log_format: self.log_format.or(file.log_format),
             remote_command: self.remote_command.or(file.remote_command),
@@ -281,6 +313,7 @@ impl Options {
         settings.no_owner = self.no_owner;
         settings.adopt = self.adopt;
         settings.from_now = self.from_now;
+        settings.rescan = self.rescan.and_then(|Period(period)| period);
         settings.resume_georep = self.resume_georep;
         settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
         (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);

@@ -1,7 +1,9 @@
-//! Reading times as operators paste them.
+//! Reading times and durations as operators paste them.
+
+use std::time::Duration;
 
 use jiff::civil::DateTime;
-use jiff::{Span, Timestamp, ZonedDateTime};
+use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
 
 use crate::format::htime::MAX_EPOCH;
 
@@ -53,11 +55,28 @@ fn absolute(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     })
 }
 
+/// Reads `1d`, `6 hours`, `1h30m`, `PT6H` or a number of seconds. A day has 24 hours.
+pub(super) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let span = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let duration = text.parse().ok().map(Duration::from_secs).or_else(|| span()?.try_into().ok());
+    duration.ok_or("expected a duration such as 1d, 6h, 30m or 90s, in units up to weeks")
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::tz::{TimeZone, offset};
 
     use super::*;
+
+    #[test]
+    fn durations_are_read() {
+        for text in ["86400", "1d", "1 day", "24h", "23h 60m", "1440 minutes", "pt24h"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(86_400)), "{text}");
+        }
+        for text in ["", "daily", "-5", "-1h", "1h ago", "1 month", "1.5", "99999999999999999999"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn pasted_forms_are_read() {

@@ -46,6 +46,8 @@ pub(crate) struct LogReader {
     pub has_left: bool,
     /// What an earlier reader saw in the open changelog, until it has been found there again.
     pub expected: Option<OpenPrefix>,
+    /// Set when that is gone, until the consumer takes it.
+    pub has_lost_records: bool,
     /// How much of the open file has been read.
     pub open_bytes: u64,
     pub total_bytes: u64,
@@ -78,6 +80,7 @@ impl LogReader {
             cursor,
             has_left: false,
             expected: None,
+            has_lost_records: false,
             open_bytes: 0,
             total_bytes: 0,
             total_records: 0,
@@ -141,6 +144,7 @@ impl LogReader {
 
     fn lost_records(&mut self, to: Option<u64>) -> Option<Gap> {
         let why = "records that were read from its open changelog are gone, as after a power cut";
+        self.has_lost_records |= self.expected.is_some();
         self.expected.take().map(|_| self.gap(to, why))
     }
 

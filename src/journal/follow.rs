@@ -14,6 +14,10 @@ pub(crate) const IDLE_TICK: Duration = Duration::from_millis(250);
 
 /// One brick's live log: a [`Tail`], or a proxy for one that runs elsewhere.
 pub trait Live: Send {
+    /// Called on every log before any is refreshed, so that proxies can ask their hosts at the same
+    /// time. It must not wait.
+    fn begin_refresh(&mut self) {}
+
     /// As [`Tail::refresh`].
     fn refresh(&mut self) -> Result<(), JournalError>;
 
@@ -77,6 +81,7 @@ impl<L: Live + ?Sized> Follower<L> {
 
     /// The next event and the index of its tail, without waiting for one.
     pub(crate) fn poll(&mut self) -> Result<Option<(usize, TailEvent)>, JournalError> {
+        self.tails.iter_mut().for_each(|tail| tail.begin_refresh());
         for tail in &mut self.tails {
             tail.refresh()?;
         }

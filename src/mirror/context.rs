@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::ends::{Ends, Halt};
 use super::long_copies::LongCopies;
+use super::long_move::{LongMove, is_fenced};
 use super::model::{Area, HOLDING, Kind, Route, Transferred, is_raced};
 use super::pending::{Demand, Entry, Group, Needs, Setback, Task, Trouble};
 use super::rules::Rules;
@@ -32,6 +33,7 @@ pub(crate) struct Mirror {
     pub is_caught_up: bool,
     /// During a takeover: what has not changed since this time is taken to have been copied.
     pub(super) trusted_before: Option<u64>,
+    pub(super) long_move: Option<Arc<LongMove>>,
     /// Whether the holding area may have something that the index lacks.
     pub(super) has_leftovers: bool,
     /// Whether a task has failed since none was last being retried.
@@ -71,6 +73,7 @@ impl Mirror {
             read_through: 0,
             is_caught_up: false,
             trusted_before: None,
+            long_move: None,
             has_leftovers: true,
             has_failed: true,
             space: None,
@@ -150,7 +153,9 @@ impl Mirror {
         if self.rules.stop.is_requested() {
             return Err(Halt::Stopped);
         }
-        let setback = if is_raced(error) {
+        let setback = if is_fenced(error) {
+            Setback::Blocked
+        } else if is_raced(error) {
             let is_walking = self.store.pending.count(Group::Walk) > 0;
             let awaits_listings = is_walking && !matches!(task, Task::Listing(_));
             if self.is_caught_up && !awaits_listings {
@@ -159,7 +164,7 @@ impl Mirror {
                 Setback::Premature
             }
         } else if self.probe_after_failure()?.is_some() {
-            Setback::Full
+            Setback::Blocked
         } else if is_lasting(error) {
             Setback::Lasting
         } else {

@@ -155,6 +155,13 @@ pub trait Destination: Send + Sync {
         within: &[Range<u64>],
     ) -> io::Result<()>;
 
+    /// Makes a new file at `to`, in holding, that shares the blocks of the file `stamp` and has no
+    /// metadata. `None` means that nothing was made, because that would take a copy.
+    fn clone_file(&self, from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>> {
+        let _ = (from, stamp, to);
+        Ok(None)
+    }
+
     /// Makes the metadata of the inode `stamp` equal to `to`, removals included.
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()>;
 

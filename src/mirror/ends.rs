@@ -28,6 +28,13 @@ pub(crate) enum Halt {
 }
 
 impl Ends {
+    /// The time now, by the brick whose clock is furthest ahead.
+    pub fn latest_time(&self) -> u64 {
+        let bricks = self.source.replica_sets().into_iter().flat_map(|set| set.bricks);
+        let lead = bricks.map(|brick| self.source.condition(&brick).clock_lead).fold(0, i64::max);
+        self.source.now().saturating_add_signed(lead)
+    }
+
     pub fn probe(&self) -> Result<(), Halt> {
         self.source.probe().map_err(Halt::Source)?;
         self.destination.probe().map_err(Halt::Destination)

@@ -11,13 +11,16 @@ pub(crate) mod due;
 mod ends;
 mod exclude;
 mod long_copies;
+mod long_move;
 mod metadata;
 mod model;
+mod partial;
 pub(crate) mod pending;
 pub(crate) mod recovery;
 pub(crate) mod round;
 mod rules;
 pub(crate) mod runtime;
+mod scan;
 mod scope;
 mod source;
 pub(crate) mod store;
@@ -34,16 +37,19 @@ pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
 pub(crate) use destination::{OWN_FOLDER, OWNER_FILE};
 pub(crate) use ends::{Ends, Halt};
 pub(crate) use exclude::Excludes;
-pub(crate) use model::is_raced;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
+pub(crate) use model::{is_raced, same_error};
 pub(crate) use rules::Rules;
 pub use rules::Tuning;
+pub(crate) use scan::Scanner;
 pub use scope::Abilities;
 pub(crate) use scope::Scope;
 pub(crate) use source::local_tail;
-pub use source::{Answer, Condition, Hints, LogSettings, ReplicaSet, Source};
+pub use source::{
+    Answer, Changes, Condition, Hints, LogSettings, Opener, Opening, ReplicaSet, Source,
+};
 pub(crate) use transfer::fresh_holding_name;
 pub(crate) use verify::Verifier;
 pub use verify::{Difference, Mismatch};

@@ -172,6 +172,13 @@ pub(crate) struct Transferred {
     pub attributes_error: Option<io::Error>,
 }
 
+impl Transferred {
+    /// One that is whole, and has a new name.
+    pub fn at(record: Indexed, name: Dirent) -> Self {
+        Transferred { record, parts: Vec::new(), new_name: Some(name), attributes_error: None }
+    }
+}
+
 impl Attributes {
     /// As `uid` or `gid`: the copy keeps whichever it has. It comes only where owners are left out.
     pub const ANY_OWNER: u32 = u32::MAX;
@@ -256,4 +263,10 @@ pub fn raced(what: &'static str) -> io::Error {
 
 pub(crate) fn is_raced(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::ResourceBusy && error.raw_os_error().is_none()
+}
+
+/// For an error that fails several items.
+pub(crate) fn same_error(error: &io::Error) -> io::Error {
+    let described = || io::Error::new(error.kind(), error.to_string());
+    error.raw_os_error().map_or_else(described, io::Error::from_raw_os_error)
 }

@@ -14,6 +14,8 @@ const MAX_CALLS_IN_FLIGHT: usize = 512;
 /// the threads take turns among several lanes of this many inputs.
 const LANE_INPUTS: usize = 128;
 const LANES: usize = 16;
+/// The most that the source is asked at once. A cold disk must answer that many within seconds.
+const BATCH_INPUTS: usize = 128;
 
 /// Sizes and waits. The defaults suit any volume; tests shrink them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,10 +29,15 @@ pub struct Tuning {
     pub walk_slice: Duration,
     /// How much work a crash may undo, besides the batch in flight.
     pub commit_interval: Duration,
-    /// Larger files are copied beside later batches.
+    /// Larger files are copied beside later batches, at most once a rollover, and such a copy goes
+    /// on where it broke off.
     pub long_copy_bytes: u64,
-    /// Larger files are changed in place, and not replaced whole.
+    /// Larger files are not copied anew when they change. They are changed in a clone where the
+    /// destination can make one, and otherwise in place.
     pub in_place_bytes: u64,
+    /// A directory with more names below it is moved beside later batches, where
+    /// [moves are not quick](Abilities::quick_moves).
+    pub long_move_names: usize,
     /// How failed items are retried. Once parked, they go on being retried with longer waits.
     pub backoff: Backoff,
 }
@@ -43,7 +50,8 @@ impl Default for Tuning {
             walk_slice: Duration::from_millis(300),
             commit_interval: Duration::from_secs(2),
             long_copy_bytes: 4 << 20,
-            in_place_bytes: 1 << 30,
+            in_place_bytes: 16 << 20,
+            long_move_names: 100,
             backoff: Backoff { longest: Duration::from_secs(300), ..Backoff::default() },
         }
     }
@@ -87,6 +95,22 @@ impl Rules {
         work: impl Fn(&I) -> O + Sync,
     ) -> Vec<O> {
         self.spread(self.jobs.get().min(inputs.len() / 4), inputs, work)
+    }
+
+    /// Like `map`, for work that takes many inputs at once and gives a result for each.
+    pub(super) fn map_batches<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&[I]) -> Vec<O> + Sync,
+    ) -> Vec<O> {
+        let threads = self.jobs.get().min(inputs.len() / 8).max(1);
+        let batches = inputs.chunks(inputs.len().div_ceil(threads).clamp(1, BATCH_INPUTS));
+        let results = self.spread(threads, &Vec::from_iter(batches), |batch| {
+            let results = work(batch);
+            assert_eq!(results.len(), batch.len(), "a source must give one result for each input");
+            results
+        });
+        results.into_iter().flatten().collect()
     }
 
     /// Like `map`, for work that waits for the destination.

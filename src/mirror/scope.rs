@@ -23,6 +23,9 @@ pub struct Abilities {
     pub labels: bool,
     /// Other `security.*` xattrs, such as Samba's ACLs.
     pub security_xattrs: bool,
+    /// Moving a directory in one step. Without this, a large one is moved on a thread of its own,
+    /// while calls go on elsewhere in the tree, `sync` and the move of one other directory among them.
+    pub quick_moves: bool,
 }
 
 impl Default for Abilities {
@@ -36,6 +39,7 @@ impl Default for Abilities {
             capabilities: false,
             labels: false,
             security_xattrs: false,
+            quick_moves: true,
         }
     }
 }

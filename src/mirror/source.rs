@@ -26,6 +26,33 @@ pub enum Answer {
     NoParent,
 }
 
+/// An inode that is about to be opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Opening {
+    /// Which one.
+    pub node: Node,
+    /// Whether its content is likely to be read, unless that has the version `copied`.
+    pub needs_content: bool,
+    /// The version that the mirror has.
+    pub copied: Option<u128>,
+}
+
+/// Opens the inode with this index in a list of [`Opening`]s, as [`Source::open`] does. It is called
+/// at most once for each, from any thread.
+pub type Opener<'a> = Box<dyn Fn(usize) -> io::Result<Option<Inode>> + Send + Sync + 'a>;
+
+/// What has changed in a directory, by the bricks' own times.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Whether its own metadata has, or which names it holds.
+    pub is_changed: bool,
+    /// The names of the inodes in it that have changed in any way. Those of the top directory
+    /// include names that hold [a part of a file](Source::whole_of).
+    pub names: Vec<Dirent>,
+}
+
 /// Bricks that log the same changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,6 +73,9 @@ pub struct Condition {
     pub is_full: bool,
     /// How many seconds its clock is ahead of [`Source::now`], at most.
     pub clock_lead: i64,
+    /// Stays the same while its file system stays mounted, and so can have lost nothing. Only where
+    /// this is known is a gap closed with [`Source::changes`], and not by comparing everything.
+    pub mount: Option<u128>,
 }
 
 /// How a volume is set to log.
@@ -56,6 +86,13 @@ pub struct LogSettings {
     pub is_on: bool,
     /// The time between rollovers.
     pub rollover_seconds: u64,
+}
+
+impl Opening {
+    /// One of which only the metadata is wanted.
+    pub fn of(node: Node) -> Self {
+        Opening { node, needs_content: false, copied: None }
+    }
 }
 
 impl ReplicaSet {
@@ -73,6 +110,9 @@ impl LogSettings {
 }
 
 /// A volume as it is now. An answer that cannot be proved must be an error.
+///
+/// The methods that end in `_all` ask many questions at once, and give one result for each, in order.
+/// By default they ask one after another.
 pub trait Source: Send + Sync {
     /// The volume's identity.
     fn volume(&self) -> Uuid;
@@ -165,6 +205,42 @@ pub trait Source: Send + Sync {
 
     /// Opens an inode; `None` if it cannot be found.
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>>;
+
+    /// [`lookup`](Self::lookup) for each.
+    fn lookup_all(&self, dirents: &[&Dirent], hints: Hints<'_>) -> Vec<io::Result<Answer>> {
+        dirents.iter().map(|dirent| self.lookup(dirent, hints)).collect()
+    }
+
+    /// [`claims`](Self::claims) for each.
+    fn claims_all(&self, gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>> {
+        gfids.iter().map(|&gfid| self.claims(gfid)).collect()
+    }
+
+    /// [`list`](Self::list) for each.
+    fn list_all(
+        &self,
+        directories: &[Uuid],
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Vec<Vec<u8>>>>> {
+        directories.iter().map(|&directory| self.list(directory, hints)).collect()
+    }
+
+    /// Gets ready to open these inodes. Each may be given as it was at any time from this call on.
+    fn open_all<'a>(&'a self, openings: &'a [Opening], hints: Hints<'a>) -> Opener<'a> {
+        Box::new(move |at| self.open(openings[at].node, hints))
+    }
+
+    /// What has changed in each directory since this time, whether or not it was logged. `None` for
+    /// one that cannot be found. Where this fails, all of the directory is looked at.
+    fn changes(
+        &self,
+        directories: &[Uuid],
+        since: u64,
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Changes>>> {
+        let _ = (since, hints);
+        directories.iter().map(|_| Err(io::ErrorKind::Unsupported.into())).collect()
+    }
 }
 
 pub(crate) fn local_tail(brick: &Path, position: Option<Position>) -> io::Result<Tail> {

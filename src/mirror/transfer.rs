@@ -9,9 +9,10 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use super::model::{HOLDING, Indexed, Transferred};
+use super::partial::Partial;
 use super::{
-    Area, Body, Content, Counters, Destination, Dirent, Ends, Inode, Kind, NewInode, Node, Part,
-    Route, Rules, Stamp, raced,
+    Area, Body, Content, Counters, Destination, Dirent, Inode, Kind, NewInode, Node, Part, Route,
+    Rules, Stamp, raced,
 };
 use crate::engine::Stop;
 
@@ -43,15 +44,19 @@ pub(crate) fn fresh_holding_name() -> (Dirent, Route) {
     (dirent, route)
 }
 
-/// Opens an inode other than a directory, such that a stop interrupts its reading.
-pub(super) fn open(ends: &Ends, rules: &Rules, node: Node, stop: &Stop) -> io::Result<Inode> {
+/// Opens an inode other than a directory with `original`, such that a stop interrupts its reading.
+pub(super) fn open(
+    rules: &Rules,
+    kind: Kind,
+    stop: &Stop,
+    original: impl FnOnce() -> io::Result<Option<Inode>>,
+) -> io::Result<Inode> {
     if stop.is_requested() {
         return Err(io::Error::other("stopped"));
     }
-    let inode = ends.source.open(node, &|_| None)?;
     let Inode { mut attributes, body } =
-        inode.ok_or_else(|| raced("it left the source meanwhile"))?;
-    rules.limit_to_scope(node.kind, &mut attributes);
+        original()?.ok_or_else(|| raced("it left the source meanwhile"))?;
+    rules.limit_to_scope(kind, &mut attributes);
     let Body::File { size, version, content } = body else { return Ok(Inode { attributes, body }) };
     let content =
         Box::new(Stoppable { content, stop: stop.clone(), counters: rules.counters.clone() });
@@ -102,51 +107,117 @@ impl Transfer {
         ranges
     }
 
+    fn done(&self, body: &Body, stamp: Stamp, new_name: Option<Dirent>) -> Transferred {
+        let record = Indexed { kind: self.node.kind, stamp, version: body.version() };
+        let parts = body.parts().unwrap_or_default().to_vec();
+        Transferred { record, parts, new_name, attributes_error: None }
+    }
+
     pub fn run(
         &self,
         to: &dyn Destination,
         inode: &mut Inode,
         rules: &Rules,
     ) -> io::Result<Transferred> {
-        if let Some((route, _)) = &self.copy {
-            inode.attributes = rules.with_kept_xattrs(to, route, &inode.attributes)?;
+        let can_rewrite = self.node.kind == Kind::File && !rules.destination.copies_links;
+        let (size, partial) = (inode.body.size(), || Partial::of(to, self.node.gfid));
+        let is_long = can_rewrite && size > rules.tuning.long_copy_bytes;
+        let Some((route, stamp)) = &self.copy else {
+            let stamp = is_long.then(|| self.begin_new(&partial(), inode, rules)).transpose()?;
+            return match stamp.flatten() {
+                Some(stamp) => self.fill(partial(), stamp, inode),
+                None => self.make(to, inode, rules),
+            };
+        };
+        inode.attributes = rules.with_kept_xattrs(to, route, &inode.attributes)?;
+        let must_stay = self.has_several_names
+            || rules.destination.keeps_gfids
+            || inode.body.parts().is_some()
+            || route.area == Area::Holding;
+        if !can_rewrite || !(must_stay || size > rules.tuning.in_place_bytes) {
+            return match self.keep_if_equal(to, inode, rules)? {
+                Some(kept) => Ok(kept),
+                None => self.make(to, inode, rules),
+            };
         }
-        let inode @ Inode { attributes, body } = &*inode;
-        let record = |stamp| Indexed { kind: self.node.kind, stamp, version: body.version() };
-        let parts = || body.parts().unwrap_or_default().to_vec();
-        if let Some((route, stamp)) = &self.copy {
-            let kept = |error| Transferred {
-                record: record(*stamp),
-                parts: parts(),
-                new_name: None,
-                attributes_error: error,
-            };
-            let is_in_place = self.has_several_names
-                || rules.destination.keeps_gfids
-                || body.parts().is_some()
-                || body.size() > rules.tuning.in_place_bytes;
-            if self.node.kind == Kind::File && is_in_place && !rules.destination.copies_links {
-                return to
-                    .rewrite(route, *stamp, inode, &self.ranges_in_doubt(body))
-                    .map(|()| kept(None));
-            }
-            // A FIFO and a socket are both empty, but no chmod can turn one into the other.
-            let is_same_type = self.node.kind != Kind::Special
-                || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
-            // An archived object or a damaged file cannot be read, but it can be replaced.
-            let holds = || match to.holds(route, *stamp, body) {
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(false),
-                answer => answer,
-            };
-            if is_same_type && holds()? {
-                // In an object store this would write the object anew at its name, which may
-                // have changed hands during a long copy. A round sets its metadata instead.
-                let set = (!rules.destination.copies_links)
-                    .then(|| to.set_attributes(route, *stamp, attributes));
-                return Ok(kept(set.and_then(Result::err)));
+        if is_long && !must_stay {
+            let (partial, found) = (partial(), partial().find()?);
+            let clone = || to.clone_file(route, *stamp, &partial.route);
+            if let Some(clone) = found.map_or_else(clone, |found| Ok(Some(found)))? {
+                // After a heal or a rebalance nothing differs, and the copy keeps its inode.
+                if to.attributes(route)?.mtime == inode.attributes.mtime
+                    && let Some(kept) = self.keep_if_equal(to, inode, rules)?
+                {
+                    return partial.remove().map(|()| kept);
+                }
+                return self.fill(partial, clone, inode);
             }
         }
+        to.rewrite(route, *stamp, inode, &self.ranges_in_doubt(&inode.body))?;
+        Ok(self.done(&inode.body, *stamp, None))
+    }
+
+    /// The partial copy of a file that the index lacks. `None` if the destination may have its GFID
+    /// elsewhere: making that an empty file would empty the other too.
+    fn begin_new(
+        &self,
+        partial: &Partial<'_>,
+        inode: &Inode,
+        rules: &Rules,
+    ) -> io::Result<Option<Stamp>> {
+        match partial.find()? {
+            None if self.is_unheld || !rules.destination.keeps_gfids => {
+                partial.make_empty(inode.attributes.mode, self.is_unheld).map(Some)
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn fill(
+        &self,
+        partial: Partial<'_>,
+        stamp: Stamp,
+        from: &mut Inode,
+    ) -> io::Result<Transferred> {
+        let attributes_error = partial.fill(stamp, from)?.err();
+        Ok(Transferred { attributes_error, ..self.done(&from.body, stamp, Some(partial.name)) })
+    }
+
+    /// Sets only the metadata of the copy, if its content is right.
+    fn keep_if_equal(
+        &self,
+        to: &dyn Destination,
+        Inode { attributes, body }: &Inode,
+        rules: &Rules,
+    ) -> io::Result<Option<Transferred>> {
+        let Some((route, stamp)) = &self.copy else { return Ok(None) };
+        // A FIFO and a socket are both empty, but no chmod can turn one into the other.
+        let is_same_type = self.node.kind != Kind::Special
+            || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
+        // An archived object or a damaged file cannot be read, but it can be replaced.
+        let holds = || match to.holds(route, *stamp, body) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(false),
+            answer => answer,
+        };
+        if !is_same_type || !holds()? {
+            return Ok(None);
+        }
+        // In an object store this would write the object anew at its name, which may have changed
+        // hands during a long copy. A round sets its metadata instead.
+        let set =
+            (!rules.destination.copies_links).then(|| to.set_attributes(route, *stamp, attributes));
+        let attributes_error = set.and_then(Result::err);
+        Ok(Some(Transferred { attributes_error, ..self.done(body, *stamp, None) }))
+    }
+
+    /// Makes a new copy in one call.
+    fn make(
+        &self,
+        to: &dyn Destination,
+        Inode { attributes, body }: &Inode,
+        rules: &Rules,
+    ) -> io::Result<Transferred> {
         let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
         let new = NewInode {
             basis: self.copy.as_ref(),
@@ -176,11 +247,6 @@ impl Transfer {
                 Err(_) => content_first(NewInode { is_unheld: false, ..new })?,
             }
         };
-        Ok(Transferred {
-            record: record(stamp),
-            parts: parts(),
-            new_name: Some(name),
-            attributes_error,
-        })
+        Ok(Transferred { attributes_error, ..self.done(body, stamp, Some(name)) })
     }
 }

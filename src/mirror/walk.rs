@@ -1,8 +1,8 @@
-//! Work that comes from the trees and not from the log: the survey, listings and the comparison.
+//! Work that comes from the trees and not from the log: the survey, listings, the scan and the comparison.
 //!
 //! A directory that is new to the mirror gets a listing, so the first sync is no more than a listing
-//! of the top. A gap starts a comparison, which goes through every inode in the index. It goes by
-//! GFID, so that no rename can carry anything past it. Both go on after a restart.
+//! of the top. A gap starts a [scan](super::scan), or else a comparison, which goes through every inode
+//! in the index. It goes by GFID, so that no rename can carry anything past it. All go on after a restart.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,16 +11,21 @@ use uuid::Uuid;
 
 use super::context::Mirror;
 use super::ends::Halt;
-use super::model::{Dirent, Kind, raced};
+use super::model::{Dirent, Kind, raced, same_error};
 use super::pending::{Demand, Entry, Group, Needs, Queue, Task};
 use super::round::{self, Work};
+use super::scan::Scanner;
 use super::store::v1::TRUSTED_BEFORE;
 use super::survey::Survey;
 
-const MAX_LISTED_AT_ONCE: usize = 256;
+/// How many directories are listed at once: few at first, since each may be huge, and then twice as
+/// many each time, since each turn costs round trips.
+const FIRST_LISTED_AT_ONCE: usize = 16;
+const MAX_LISTED_AT_ONCE: usize = 512;
 
 pub(crate) struct Walker {
     survey: Survey,
+    scanner: Scanner,
     /// The listings that are running, and those of their names that are still to be looked at.
     listings: Vec<Task>,
     names: Vec<Dirent>,
@@ -37,7 +42,8 @@ impl Walker {
         }
         mirror.trusted_before = mirror.store.note(&TRUSTED_BEFORE)?.flatten();
         let (survey, walked_at) = (Survey::resume(mirror)?, mirror.ends.source.now());
-        let walker = Walker { survey, listings: Vec::new(), names: Vec::new(), walked_at };
+        let (scanner, listings, names) = Default::default();
+        let walker = Walker { survey, scanner, listings, names, walked_at };
         walker.end_takeover_if_done(mirror).map(|()| walker)
     }
 
@@ -51,6 +57,7 @@ impl Walker {
         let pending = &mirror.store.pending;
         let unlogged_up_to = pending.get(&Task::LateRenames).map_or(0, Entry::since);
         pending.has(&Task::Comparison)
+            || pending.has(&Task::Scan)
             || pending.oldest(Group::Walk).is_some_and(|it| it <= unlogged_up_to)
     }
 
@@ -82,7 +89,7 @@ impl Walker {
             (mirror.rules.tuning.walk_items.max(1), Work::default(), 0);
         // In turns: a busy volume always has another new directory to list.
         if self.listings.is_empty() {
-            count = compare_some(mirror, limit)?;
+            count = compare_some(mirror, limit)? + self.scanner.close_gap(mirror)?;
             self.begin_listings(mirror, limit, &mut work)?;
         }
         let entries = self.listings.iter().filter_map(|task| mirror.store.pending.get(task));
@@ -125,12 +132,15 @@ impl Walker {
         // The oldest first, so that the marks move even if newer ones never stop coming.
         let new = pending.of(Group::Walk).filter_map(|(task, _)| directory(task)).take(most);
         let directories: Vec<Uuid> = failed.filter_map(directory).take(most).chain(new).collect();
-        for some in directories.chunks((4 * mirror.rules.width()).min(MAX_LISTED_AT_ONCE)) {
+        let (mut rest, mut at_once) =
+            (&directories[..], FIRST_LISTED_AT_ONCE.max(mirror.rules.width() / 2));
+        while !rest.is_empty() && self.names.len() < limit {
+            let some;
+            (some, rest) = rest.split_at(at_once.min(rest.len()));
+            at_once = (2 * at_once).min(MAX_LISTED_AT_ONCE);
             let start = |&gfid: &Uuid| (gfid, mirror.store.pending.start(&Task::Listing(gfid)));
             let started: Vec<(Uuid, Demand)> = some.iter().map(start).collect();
-            let listed = mirror
-                .rules
-                .map_wide(&started, |(gfid, demand)| names_to_ask(mirror, *gfid, demand.needs));
+            let listed = list(mirror, &started);
             for ((gfid, demand), names) in started.into_iter().zip(listed) {
                 work.touch(Task::Inode(gfid), &Demand::since(Needs::Metadata, demand.cause.since));
                 match names? {
@@ -141,9 +151,6 @@ impl Walker {
                     Err(error) => mirror.fail(&Task::Listing(gfid), None, &error)?,
                 }
             }
-            if self.names.len() >= limit {
-                break;
-            }
         }
         self.names.reverse();
         Ok(())
@@ -151,30 +158,44 @@ impl Walker {
 }
 
 /// Those of a directory's names that a round has to look at.
+type Listed = Result<io::Result<BTreeSet<Vec<u8>>>, Halt>;
+
+fn list(
+    mirror @ Mirror { store, ends, rules, .. }: &Mirror,
+    all: &[(Uuid, Demand)],
+) -> Vec<Listed> {
+    let hints = |gfid| store.place_of(gfid).ok().flatten();
+    let gfids: Vec<Uuid> = all.iter().map(|(gfid, _)| *gfid).collect();
+    let originals = rules.map_batches(&gfids, |gfids| ends.source.list_all(gfids, &hints));
+    rules.map_wide(&Vec::from_iter(all.iter().zip(&originals)), |((gfid, demand), originals)| {
+        names_to_ask(mirror, *gfid, demand.needs, originals)
+    })
+}
+
 fn names_to_ask(
     Mirror { store, ends, .. }: &Mirror,
     directory: Uuid,
     needs: Needs,
-) -> Result<io::Result<BTreeSet<Vec<u8>>>, Halt> {
+    originals: &io::Result<Option<Vec<Vec<u8>>>>,
+) -> Listed {
     let (Some(record), Some(route)) = (store.record(directory)?, store.route_of(directory)?) else {
         // The mirror has no copy of it, and a new one gets a listing of its own.
         return Ok(Ok(BTreeSet::new()));
     };
-    let (mut indexed, mut pending) = (BTreeSet::new(), BTreeSet::new());
+    let (mut indexed, mut pending) = (Vec::new(), BTreeSet::new());
     for (name, child) in store.children(directory)? {
         // This listing may stand for an older change to the child than the child's own entry does.
         pending.extend(store.pending.has(&Task::Inode(child)).then(|| name.clone()));
-        indexed.insert(name);
+        indexed.push(name);
     }
-    let hints = |gfid| store.place_of(gfid).ok().flatten();
     let compare = || {
         let lost = || raced("the directory is not where it was");
         ends.destination.look(&route)?.filter(|it| it.stamp == record.stamp).ok_or_else(lost)?;
-        let originals = ends.source.list(directory, &hints)?.ok_or_else(lost)?;
+        let originals = originals.as_ref().map_err(same_error)?.as_ref().ok_or_else(lost)?;
         let copies = ends.destination.list(&route)?;
-        let sides = [BTreeSet::from_iter(originals), BTreeSet::from_iter(copies), indexed];
+        let sides = [originals, &copies, &indexed].map(BTreeSet::from_iter);
         let is_settled = |name| sides.iter().all(|it| it.contains(name)) && !pending.contains(name);
-        let names = sides.iter().flatten();
+        let names = sides.iter().flatten().copied();
         Ok(names.filter(|name| needs >= Needs::ALL_NAMES || !is_settled(*name)).cloned().collect())
     };
     Ok(compare())

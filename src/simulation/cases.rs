@@ -1,6 +1,5 @@
 //! Stories that chance seldom tells, step by step.
 
-use std::path::Path;
 use std::time::Duration;
 
 use crate::mirror::Kind;
@@ -8,91 +7,11 @@ use crate::worker::StateFolder;
 use fastrand::Rng;
 
 use super::Simulation;
-use super::tree::{File, Name, TOP};
+use super::stories::{like_a_secondary, name, settled, settled_with};
+use super::tree::{File, TOP};
 use super::volume::Volume;
 use super::world::{State, World};
 use crate::simulation::common::{for_seeds, scratch};
-
-/// A worker that has caught up, and meets no faults.
-fn settled(state: &Path, rng: &mut Rng) -> Simulation {
-    let mut simulation = Simulation::new(World::new(rng.fork(), None), state, rng);
-    simulation.settle().unwrap();
-    simulation
-}
-
-/// The same, with this many sets of one brick, and a mirror of the kind that `choose` makes it.
-fn settled_with(state: &Path, sets: usize, choose: impl FnOnce(&mut State)) -> Simulation {
-    let (rng, world) = (&mut Rng::with_seed(1), World::new(Rng::with_seed(1), None));
-    {
-        let state = &mut *world.state();
-        (state.keeps_gfids, state.loses_names, state.copies_links) = Default::default();
-        state.volume = Volume::new(sets, 1);
-        choose(state);
-    }
-    let mut simulation = Simulation::new(world, state, rng);
-    let tuning = &mut simulation.settings.tuning;
-    (tuning.long_copy_bytes, tuning.commit_interval) = (1, Duration::ZERO);
-    simulation.settle().unwrap();
-    simulation
-}
-
-fn like_a_secondary(state: &mut State) {
-    (state.keeps_gfids, state.loses_names) = (true, true);
-}
-
-fn name(parent: u128, name: &str) -> Name {
-    (parent, name.into())
-}
-
-impl Simulation {
-    /// One operation on the volume.
-    fn change(&self, operate: impl FnOnce(&mut Volume)) {
-        let mut state = self.world.state();
-        state.volume.ticks += 1;
-        operate(&mut state.volume);
-        state.note_changes();
-    }
-
-    fn make(&mut self, kind: Kind, name: &Name) -> u128 {
-        let mut rng = self.rng.fork();
-        self.change(|volume| volume.make(kind, name, &mut rng));
-        self.world.state().volume.tree.names[name]
-    }
-
-    /// Makes files on a set, which then hands them to the others and leaves.
-    fn fill_and_remove(&mut self, set: usize) {
-        for number in 0..30 {
-            self.make(Kind::File, &(TOP, vec![b'A' + number]));
-        }
-        let mut rng = self.rng.fork();
-        self.change(|volume| {
-            assert!(volume.homes.values().any(|&home| home == set));
-            volume.remove_set(set, false, &mut rng);
-        });
-    }
-
-    fn clock(&self) -> u64 {
-        self.world.state().volume.clock
-    }
-
-    /// A file that takes a long copy.
-    fn make_large(&mut self, name: &Name) -> u128 {
-        let id = self.make(Kind::File, name);
-        self.change(|volume| volume.overwrite(id, b"old".into()));
-        id
-    }
-
-    fn paths(&self) -> Vec<String> {
-        self.world.state().mirror.flatten().into_keys().skip(1).collect()
-    }
-
-    /// Returns the latest complete checkpoint.
-    fn roll_and_step(&mut self) -> u64 {
-        self.roll_all();
-        self.step().unwrap();
-        self.check_checkpoint().unwrap()
-    }
-}
 
 #[test]
 fn a_brick_that_comes_and_goes_unseen_is_a_gap() {
@@ -389,7 +308,8 @@ fn a_long_list_of_failures_is_not_written_anew_for_each_item() {
     let folder = scratch();
     let mut simulation = settled_with(folder.path(), 1, |_| ());
     let backoff = &mut simulation.settings.tuning.backoff;
-    (simulation.worker, backoff.retries, backoff.first) = (None, 0, backoff.longest);
+    (backoff.first, backoff.longest) = (Duration::from_secs(300), Duration::from_secs(300));
+    (simulation.worker, backoff.retries) = (None, 0);
     let (mut worker, mut lengths) = (simulation.start_worker().unwrap(), Vec::new());
     let failures = || StateFolder::new(folder.path()).failures().unwrap().len();
     for number in 0..130 {

@@ -45,6 +45,7 @@ pub enum Role {
 pub struct Snapshot {
     tree: Tree,
     ctimes: BTreeMap<u128, u128>,
+    touched_at: BTreeMap<u128, u64>,
     homes: BTreeMap<u128, usize>,
     migrations: BTreeMap<u128, Migration>,
     lost_handles: BTreeSet<u128>,
@@ -56,6 +57,7 @@ pub struct View<'a> {
     set: usize,
     tree: &'a Tree,
     ctimes: &'a BTreeMap<u128, u128>,
+    pub touched_at: &'a BTreeMap<u128, u64>,
     homes: &'a BTreeMap<u128, usize>,
     migrations: &'a BTreeMap<u128, Migration>,
     pub lost_handles: &'a BTreeSet<u128>,
@@ -69,8 +71,9 @@ impl Snapshot {
     }
 
     pub fn view(&self, set: usize) -> View<'_> {
-        let Snapshot { tree, ctimes, homes, migrations, lost_handles, stale_claims } = self;
-        View { set, tree, ctimes, homes, migrations, lost_handles, stale_claims }
+        let Snapshot { tree, ctimes, touched_at, homes, migrations, lost_handles, stale_claims } =
+            self;
+        View { set, tree, ctimes, touched_at, homes, migrations, lost_handles, stale_claims }
     }
 }
 
@@ -162,8 +165,10 @@ impl View<'_> {
 impl Volume {
     /// The disk of any brick of `set` that has missed nothing.
     pub fn view(&self, set: usize) -> View<'_> {
-        let Volume { tree, ctimes, homes, migrations, lost_handles, stale_claims, .. } = self;
-        View { set, tree, ctimes, homes, migrations, lost_handles, stale_claims }
+        let Volume {
+            tree, ctimes, touched_at, homes, migrations, lost_handles, stale_claims, ..
+        } = self;
+        View { set, tree, ctimes, touched_at, homes, migrations, lost_handles, stale_claims }
     }
 
     /// From now until it is healed, a replica misses every change. A write needs two of three, so any
@@ -173,6 +178,7 @@ impl Volume {
         let snapshot = self.bricks[number].stale.take().unwrap_or_else(|| Snapshot {
             tree: self.tree.clone(),
             ctimes: self.ctimes.clone(),
+            touched_at: self.touched_at.clone(),
             homes: self.homes.clone(),
             migrations: self.migrations.clone(),
             lost_handles: self.lost_handles.clone(),
@@ -216,6 +222,8 @@ impl Volume {
         if !matches!(stage, Some(Migration::Copying { .. })) {
             self.homes.insert(id, to);
         }
+        let parents = Vec::from_iter(self.view(to).names_of(id).map(|name| name.0));
+        self.touch(parents.into_iter().chain([id]));
         self.migrations.remove(&id);
         self.migrations.extend(stage.map(|stage| (id, stage)));
         self.story.push(format!("{id} moves to set {to} ({stage:?})"));

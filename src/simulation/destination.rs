@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use super::tree::{File, Name, TOP};
 use super::world::{HOLDING, KEPT, Sabotage, State, World, data_of};
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties, Route,
-    Stamp, Tenancy,
+    Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
+    Route, Stamp, Tenancy,
 };
 
 impl World {
@@ -43,9 +43,11 @@ impl World {
 }
 
 impl State {
-    /// The files of the volume that have a copy.
+    /// The files of the volume that have a copy, other than one that may be half made.
     fn living_files(&self) -> BTreeSet<u128> {
-        let copies = self.mirror.files.values().filter(|it| it.kind != Kind::Directory);
+        let named = self.mirror.names.iter().filter(|(name, _)| !name.1.starts_with(b"partial-"));
+        let copies = named.map(|(_, id)| &self.mirror.files[id]);
+        let copies = copies.filter(|it| it.kind != Kind::Directory);
         copies.map(|it| it.gfid).filter(|gfid| self.volume.tree.files.contains_key(gfid)).collect()
     }
 
@@ -127,6 +129,10 @@ impl Destination for World {
         let state = &mut *self.state();
         (state.owner, state.claims) = (Some(owner), state.claims + 1);
         Ok(())
+    }
+
+    fn abilities(&self) -> io::Result<Abilities> {
+        Ok(Abilities { quick_moves: !self.state().copies_links, ..Abilities::default() })
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -233,6 +239,19 @@ impl Destination for World {
             }
         }
         self.set_attributes(route, stamp, &from.attributes)
+    }
+
+    fn clone_file(&self, from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>> {
+        if !self.state().can_clone {
+            return Ok(None);
+        }
+        self.change(format!("clone {} {}", show(from), show(to)), |state| {
+            let file =
+                File { attributes: Attributes::default(), ..state.file_at(from, stamp)?.clone() };
+            state.next_id += 1;
+            state.mirror.make(state.next_id, &state.name_at(to)?, file)?;
+            Ok(Some(Stamp(state.next_id)))
+        })
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 use std::sync::{LazyLock, MutexGuard};
+use std::time::Duration;
 
 use crate::backends::gluster::brick::{
-    Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places,
-    ProbeReply, Sharding,
+    Awaited, Batch, Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo,
+    Places, ProbeReply, Reply, Sharding, Spares,
 };
 use crate::journal::{Live, Position};
 use crate::mirror::{Content, Dirent, Kind, Node, raced};
@@ -141,7 +142,42 @@ impl ModelDisk {
     }
 }
 
+/// A batch that is answered when it has been waited for often enough.
+struct SentBatch {
+    disk: ModelDisk,
+    batch: Batch,
+    polls_left: u32,
+}
+
+impl Awaited for SentBatch {
+    fn wait(&mut self, _: Duration) -> Option<io::Result<Vec<io::Result<Reply>>>> {
+        if self.polls_left > 0 && self.disk.world.state().odds.lateness > 0 {
+            self.polls_left -= 1;
+            return None;
+        }
+        let replies = self.disk.answer(&self.batch);
+        Some(self.disk.require_link(&self.disk.world.state()).map(|()| replies))
+    }
+}
+
 impl Brick for ModelDisk {
+    /// One brick in four is on this host.
+    fn round_trip(&self) -> Option<Duration> {
+        (self.serial % 4 != 2).then_some(Duration::from_millis(1))
+    }
+
+    fn mount(&self) -> Option<u128> {
+        let state = self.world.state();
+        state.volume.tells_mounts.then(|| self.brick(&state).remounts)
+    }
+
+    fn send(&self, batch: &Batch, _: bool) -> Option<Box<dyn Awaited>> {
+        self.round_trip()?;
+        let state = &mut *self.world.state();
+        let polls_left = if state.rng.u32(..1000) < state.odds.lateness { 150 } else { 0 };
+        Some(Box::new(SentBatch { disk: self.clone(), batch: batch.clone(), polls_left }))
+    }
+
     fn probe(&self) -> io::Result<ProbeReply> {
         let state = &mut *self.world.state();
         self.require_link(state)?;
@@ -172,8 +208,14 @@ impl Brick for ModelDisk {
             Some(Entry { gfid, kind: view.kind(id)?, has_migration_mode })
         };
         Ok(match want {
-            DirectoryQuery::Entry(_) => {
-                DirectoryReply::Entry(name.and_then(|it| view.named(&it)).and_then(entry))
+            DirectoryQuery::Entry(_) => match name.and_then(|it| view.named(&it)) {
+                Some(id) if view.role(id) == Some(Role::Link) => DirectoryReply::LinkFile,
+                id => DirectoryReply::Entry(id.and_then(entry)),
+            },
+            DirectoryQuery::ChangedSince(since) => {
+                let is_changed = |id| view.touched_at.get(&id).is_some_and(|at| at >= since);
+                let names = view.children(id).into_iter().filter(|it| is_changed(it.1));
+                DirectoryReply::Changed(is_changed(id), names.map(|it| it.0).collect())
             }
             DirectoryQuery::Names => {
                 DirectoryReply::Names(view.children(id).into_iter().map(|it| it.0).collect())
@@ -215,7 +257,7 @@ impl Brick for ModelDisk {
         Ok(!self.blames(&*self.enter(|_| None)?, gfid.as_u128()).is_empty())
     }
 
-    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+    fn log(&self, position: Option<Position>, _: Spares) -> io::Result<Box<dyn Live>> {
         Ok(self.brick(&self.world.state()).tail(position))
     }
 

@@ -18,8 +18,11 @@ mod copies;
 mod destination;
 mod disk;
 mod events;
+mod large_cases;
+mod scan_cases;
 mod scheduler;
 mod source;
+mod stories;
 mod tree;
 mod volume;
 mod volume_cases;
@@ -61,6 +64,8 @@ impl Simulation {
         (settings.runtime, settings.tuning.walk_slice) = (Arc::new(world.clone()), Duration::ZERO);
         // It decides how work is cut up, and would otherwise depend on the machine.
         settings.jobs = 2.try_into().unwrap();
+        // It also limits a large file's wait for its turn, which by the model's rollover would be 1000 s.
+        settings.tuning.backoff.longest = Duration::from_secs(1);
         Simulation { world, settings, worker: None, rng: rng.fork(), status: None }
     }
 
@@ -233,6 +238,7 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
     let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
     world.state().volume.has_claims = !seed.is_multiple_of(4);
     world.state().volume.omits_parents = seed.is_multiple_of(3);
+    world.state().volume.tells_mounts = !seed.is_multiple_of(5);
     let mut simulation = Simulation::new(world.clone(), folder.path(), rng);
     let tuning = &mut simulation.settings.tuning;
     (tuning.batch_bytes, tuning.walk_items) = (rng.usize(..3000), rng.usize(1..20));
@@ -240,7 +246,11 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
     let intervals = [Duration::ZERO, Duration::from_secs(1), Duration::MAX];
     tuning.commit_interval = rng.choice(intervals).unwrap();
     tuning.in_place_bytes = rng.u64(..5);
+    tuning.long_move_names = rng.usize(..4);
     tuning.long_copy_bytes = if rng.u8(..3) == 0 { 1 } else { u64::MAX };
+    // It would hide what a sabotage does.
+    simulation.settings.rescan =
+        (rng.u8(..5) == 0 && sabotage.is_none()).then_some(Duration::from_secs(7));
 
     (0..rng.usize(..60)).for_each(|_| world.state().operate());
     let mut odds = |choices: [u32; 3]| rng.choice(choices).unwrap();
@@ -253,6 +263,7 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
         errno: odds(errnos),
         errno_again,
         crash: odds([0, 2, 10]),
+        lateness: odds([0, 0, 10]),
     };
     let mut run = || {
         for _ in 0..rng.usize(10..80) {

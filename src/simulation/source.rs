@@ -10,7 +10,8 @@ use crate::backends::GlusterSource;
 use crate::backends::gluster::glusterd::ListedBrick;
 use crate::journal::{Live, Position};
 use crate::mirror::{
-    Answer, Body, Condition, Dirent, Hints, Inode, LogSettings, Node, ReplicaSet, Source,
+    Answer, Body, Changes, Condition, Dirent, Hints, Inode, LogSettings, Node, Opener, Opening,
+    ReplicaSet, Source,
 };
 use rustix::io::Errno;
 use uuid::Uuid;
@@ -55,6 +56,11 @@ impl ModelSource {
     fn enter(&self) -> io::Result<&GlusterSource> {
         drop(self.world.enter()?);
         Ok(&self.real)
+    }
+
+    /// The same for a batch, of which any result can fail.
+    fn each<T>(&self, results: Vec<io::Result<T>>) -> Vec<io::Result<T>> {
+        results.into_iter().map(|result| self.enter().and(result)).collect()
     }
 
     fn has(&self, sabotage: Sabotage) -> bool {
@@ -150,12 +156,44 @@ impl Source for ModelSource {
     }
 
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
-        let mut inode = self.enter()?.open(node, hints)?;
-        if let Some(Inode { body: Body::File { size, version, .. }, .. }) = &mut inode
-            && self.has(Sabotage::TrustSize)
-        {
-            *version = Some((*size).into());
-        }
-        Ok(inode)
+        self.open_all(&[Opening::of(node)], hints)(0)
+    }
+
+    fn lookup_all(&self, dirents: &[&Dirent], hints: Hints<'_>) -> Vec<io::Result<Answer>> {
+        self.each(self.real.lookup_all(dirents, hints))
+    }
+
+    fn claims_all(&self, gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>> {
+        self.each(self.real.claims_all(gfids))
+    }
+
+    fn list_all(
+        &self,
+        directories: &[Uuid],
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Vec<Vec<u8>>>>> {
+        self.each(self.real.list_all(directories, hints))
+    }
+
+    fn open_all<'a>(&'a self, openings: &'a [Opening], hints: Hints<'a>) -> Opener<'a> {
+        let open = self.real.open_all(openings, hints);
+        Box::new(move |at| {
+            let mut inode = self.enter().and_then(|_| open(at))?;
+            if let Some(Inode { body: Body::File { size, version, .. }, .. }) = &mut inode
+                && self.has(Sabotage::TrustSize)
+            {
+                *version = Some((*size).into());
+            }
+            Ok(inode)
+        })
+    }
+
+    fn changes(
+        &self,
+        directories: &[Uuid],
+        since: u64,
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Changes>>> {
+        self.each(self.real.changes(directories, since, hints))
     }
 }

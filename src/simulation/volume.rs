@@ -27,11 +27,15 @@ pub struct Volume {
     pub revision: u64,
     /// Whether it tells that number, as it does where there is a glusterd to ask.
     pub has_revision: bool,
+    /// Whether its bricks can be scanned. Otherwise a gap takes a comparison.
+    pub tells_mounts: bool,
     dice: Rng,
     pub clock: u64,
     /// How many operations there have been: a clock fine enough for a ctime.
     pub ticks: u128,
     pub ctimes: BTreeMap<u128, u128>,
+    /// When each inode last changed in any way, by the clock, as a scan sees it.
+    pub touched_at: BTreeMap<u128, u64>,
     /// The set that has each file's and each shard's data.
     pub homes: BTreeMap<u128, usize>,
     pub migrations: BTreeMap<u128, Migration>,
@@ -77,10 +81,12 @@ impl Volume {
             departed: Vec::new(),
             revision: 0,
             has_revision: true,
+            tells_mounts: true,
             dice: Rng::with_seed(sets as u64),
             clock: START,
             ticks: 1000,
             ctimes: BTreeMap::new(),
+            touched_at: BTreeMap::new(),
             homes: BTreeMap::new(),
             migrations: BTreeMap::new(),
             just_moved: BTreeSet::new(),
@@ -95,10 +101,16 @@ impl Volume {
         volume
     }
 
+    /// With the earliest ctime that the volume code allows for.
+    pub fn touch(&mut self, ids: impl IntoIterator<Item = u128>) {
+        self.touched_at.extend(ids.into_iter().map(|id| (id, self.clock - 5)));
+    }
+
     /// A directory's records go to every set, and a file's to the one that has its data. Any
     /// replica may miss a change, if the other two get it.
     fn log(&mut self, id: u128, change: Change<'_>) {
         self.ctimes.insert(id, self.ticks);
+        self.touch([id]);
         self.story.push(
             format!("{}: {id} {change:?}", self.clock).replace("00000000-0000-0000-0000-", ""),
         );
@@ -149,6 +161,7 @@ impl Volume {
                 if !self.tree.is_directory(id) && !self.tree.names.contains_key(&to) =>
             {
                 self.tree.link(id, &to).unwrap();
+                self.touch([to.0]);
                 self.log(id, Change::Entry(Entry::Link { place: place(&to) }));
             }
             (8..16, Some((from, id))) => self.rename(id, &from, &to),
@@ -176,6 +189,7 @@ impl Volume {
         if self.tree.make(id, name, file).is_err() {
             return;
         }
+        self.touch([name.0]);
         if kind == Kind::Directory {
             return self.log(id, Change::Entry(Entry::Mkdir { place: place(name), ownership }));
         }
@@ -209,6 +223,7 @@ impl Volume {
             let set = self.bricks[self.dice.usize(..self.bricks.len())].set;
             self.homes.entry(shard).or_insert(set);
             self.ctimes.insert(shard, self.ticks);
+            self.touch([shard]);
         }
         self.log(id, Change::Data);
     }
@@ -217,6 +232,7 @@ impl Volume {
         let victim = self.tree.names.get(to).copied();
         match self.tree.rename(from, to) {
             Ok(()) => {
+                self.touch([from.0, to.0]);
                 self.lost_handles.remove(&id);
                 self.stale_claims.extend(victim.map(|victim| (victim, to.clone())));
                 let omits = self.omits_parents && victim.is_some() && !self.tree.is_directory(id);
@@ -240,6 +256,7 @@ impl Volume {
         let (place, path) = (place(name), None);
         let is_directory = self.tree.is_directory(id);
         if self.tree.remove(name).is_ok() {
+            self.touch([name.0]);
             self.lost_handles.remove(&id);
             let entry = if is_directory {
                 Entry::Rmdir { place, path }

@@ -191,15 +191,26 @@ fn with_a_fast_clock() -> (OneFile, std::path::PathBuf) {
 fn a_host_that_goes_away_keeps_its_clock_lead_and_has_an_outage() {
     let (file, brick) = with_a_fast_clock();
     file.change(|volume| volume.bricks[0].is_cut_off = true);
-    assert!(file.source.probe().is_err());
+    // The other two replicas are enough.
+    file.source.probe().unwrap();
+    assert_eq!(file.read().unwrap().1, DATA);
     let condition = file.source.condition(&brick);
     assert_eq!((condition.clock_lead, condition.outage.is_some()), (31, true));
     // A source that is opened now cannot know the lead. The outage says that its 0 means nothing.
     assert!(file.world.open_volume().condition(&brick).outage.is_some());
 
-    file.change(|volume| volume.bricks[0].is_cut_off = false);
-    file.source.probe().unwrap();
-    assert_eq!(file.source.condition(&brick).outage, None);
+    file.source.watch(|lost| Some(lost.first()?.into()));
+    assert_eq!(file.source.probe().unwrap_err().to_string(), "host0:/ is back");
+}
+
+#[test]
+fn a_second_host_that_goes_away_fails_the_probe_and_proves_no_absence() {
+    let file = OneFile::new(1, 3, false);
+    file.change(|volume| volume.fall_behind(2));
+    file.change(|volume| volume.make(Kind::File, &(TOP, "b".into()), &mut Rng::with_seed(1)));
+    file.change(|volume| volume.bricks[..2].iter_mut().for_each(|it| it.is_cut_off = true));
+    assert!(file.source.lookup(&Dirent::new(ROOT_GFID, "b"), &|_| None).is_err());
+    assert!(file.source.probe().unwrap_err().to_string().contains("out of reach"));
 }
 
 #[test]

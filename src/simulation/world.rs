@@ -40,6 +40,8 @@ pub struct Odds {
     /// Of an errno right after one, where that is higher.
     pub errno_again: u32,
     pub crash: u32,
+    /// Of a batch taking so long that the other replicas go on without its brick.
+    pub lateness: u32,
 }
 
 type Event = Box<dyn FnOnce(&mut State) + Send>;
@@ -64,6 +66,7 @@ pub struct State {
     pub names_lost_at: u64,
     /// Whether it is like an object store, where each call is durable and a link is a copy.
     pub copies_links: bool,
+    pub can_clone: bool,
     /// The stamps of such copies.
     pub stamps: BTreeMap<u128, u128>,
     pub is_crashed: bool,
@@ -121,6 +124,7 @@ impl World {
             synced: vec![(0, mirror.clone())],
             names_lost_at: 0,
             copies_links: kind == 1,
+            can_clone: kind == 2,
             stamps: BTreeMap::new(),
             volume: Volume::new(rng.usize(1..4), replicas),
             rng,

@@ -104,6 +104,7 @@ impl Settings {
             (self.no_acls, "--no-acls"),
             (self.no_owner, "--no-owner"),
             (self.resume_georep, "--resume-georep"),
+            (self.rescan.is_some(), "--rescan"),
         ];
         let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
             Some((_, flag)) if self.takes_events() => {

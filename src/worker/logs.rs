@@ -54,6 +54,8 @@ pub(super) struct Intake {
     pub missing_since: Option<u64>,
     /// Whether a brick may have come and gone unseen, with its log.
     pub may_lack_a_log: bool,
+    /// Whether a brick may have lost changes or files, of which no ctime would tell.
+    pub may_have_gone_back: bool,
     /// Whether any brick's log has a gap, even if the others cover it.
     pub has_gap: bool,
     /// Whether there is something new to store.
@@ -219,8 +221,10 @@ impl Logs {
         self.caught_up_at = if self.is_caught_up { now } else { self.caught_up_at };
         intake.maybe_unlogged = std::mem::take(&mut self.feed.maybe_unlogged);
         intake.has_moved = std::mem::take(&mut self.feed.has_moved);
-        for (brick, reader) in self.bricks.iter_mut().zip(&self.feed.readers) {
+        for (brick, reader) in self.bricks.iter_mut().zip(&mut self.feed.readers) {
             brick.cursor.clone_from(&reader.cursor);
+            intake.may_have_gone_back |=
+                std::mem::take(&mut reader.has_lost_records) || reader.has_left;
         }
 
         let mut is_incomplete = false;
@@ -230,6 +234,8 @@ impl Logs {
             let to = gap.to.filter(|_| gap.cause != GapCause::IndexReplaced).unwrap_or(now);
             self.bricks[at].holes.add(gap.from.unwrap_or(0), to);
             intake.has_gap = true;
+            intake.may_have_gone_back |=
+                matches!(gap.cause, GapCause::IndexReplaced | GapCause::ClockWentBack);
             if gap.cause == GapCause::ClockWentBack {
                 // No time then says what has been done, or what is missing.
                 (self.bricks[at].marks, read_before, is_incomplete) = (Marks::default(), 0, true);
@@ -241,6 +247,7 @@ impl Logs {
             is_incomplete |= self.drop_drained(&mut intake);
         }
         self.check_revision(&mut intake)?;
+        intake.may_have_gone_back |= intake.may_lack_a_log;
         intake.missing_since = (is_incomplete || intake.may_lack_a_log).then_some(since);
         Ok(intake)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::gaps;
 use super::handover::Handover;
 use super::logs::{Intake, Logs};
 use super::progress::Progress;
@@ -19,7 +20,8 @@ use crate::journal::{Finding, Origin};
 use crate::mirror::pending::{Cause, Demand, Entry, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
-use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Walker, due, recovery};
+use crate::mirror::store::v1::RESCANNED_AT;
+use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Scanner, Walker, due, recovery};
 
 /// How many times its usual slice a walk may run, after a long batch.
 const MAX_WALK_SLICES: u32 = 100;
@@ -27,6 +29,9 @@ const MAX_WALK_SLICES: u32 = 100;
 struct Mirroring {
     mirror: Mirror,
     walker: Walker,
+    /// How often to look for what no log tells of.
+    rescan: Option<(Duration, Scanner)>,
+    is_rescanning: bool,
     redo: Option<Redo>,
     /// Up to this time, copies may have been made that the index lacks.
     unindexed_until: Option<u64>,
@@ -58,6 +63,12 @@ pub(super) fn open(
     }
     tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
 
+    let is_any_mount_new = gaps::note_mounts(&mut mirror, &logs)?;
+    if is_first {
+        mirror.store.set_note(&RESCANNED_AT, &now)?;
+    } else if is_any_mount_new {
+        gaps::doubt_ctimes(&mut mirror)?;
+    }
     let has_new_rules = note_settings(&mut mirror, settings, is_first, &logs)?;
     let unindexed_until = match mirror.store.note(&UNINDEXED_UNTIL)? {
         _ if is_first => None,
@@ -73,8 +84,17 @@ pub(super) fn open(
         .then(|| redo.unwrap_or_else(|| Redo::new(now, &logs.bricks, &mirror.store.pending)));
     let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
     let handover = handover.transpose().map_err(Halt::Destination)?;
-    let mirroring =
-        Mirroring { mirror, walker, redo, unindexed_until, handover, walked: 0, stall: None };
+    let mirroring = Mirroring {
+        mirror,
+        walker,
+        rescan: settings.rescan.map(|every| (every, Scanner::default())),
+        is_rescanning: false,
+        redo,
+        unindexed_until,
+        handover,
+        walked: 0,
+        stall: None,
+    };
     Session::begin(settings, mirroring, logs)
 }
 
@@ -158,10 +178,18 @@ fn work_of(touched: &Touched, maybe_unlogged: Vec<MaybeUnlogged>) -> Work {
 }
 
 impl Mirroring {
-    /// Has the trees compared, which makes good whatever the logs lack so far.
-    fn close_gaps(&mut self, since: u64, logs: &mut Logs) {
-        logs.close_holes();
-        self.mirror.compare_trees(since);
+    /// A first sync or a comparison goes first, since that finds the same.
+    fn rescan(&mut self) -> Result<(), Halt> {
+        let is_ready = self.stall.is_none() && !Walker::is_unlogged(&self.mirror);
+        let Some((every, scanner)) = self.rescan.as_mut().filter(|_| is_ready) else {
+            return Ok(());
+        };
+        let (operations, mirror) = (self.mirror.rules.counters.operations.get(), &mut self.mirror);
+        self.is_rescanning = scanner.rescan(mirror, *every)?.is_some();
+        if mirror.rules.counters.operations.get() != operations {
+            self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+        }
+        Ok(())
     }
 
     /// The walk gets as long as the log has had, or a busy log would bring new directories faster
@@ -212,9 +240,12 @@ impl Consumer for Mirroring {
         if intake.may_lack_a_log {
             tracing::warn!("{UNSEEN}");
         }
+        if intake.may_have_gone_back {
+            gaps::doubt_ctimes(&mut self.mirror)?;
+        }
         if let Some(since) = intake.missing_since {
-            tracing::warn!("changes may be missing from the logs; comparing the trees");
-            self.close_gaps(since, logs);
+            let remedy = gaps::close(&mut self.mirror, logs, since)?;
+            tracing::warn!("changes may be missing from the logs; {remedy}");
         }
         let (mirror, outlook) = (&mut self.mirror, logs.source.outlook());
         if mirror.store.note(&OUTLOOK)?.unwrap_or(0) != outlook {
@@ -252,7 +283,7 @@ impl Consumer for Mirroring {
         self.stall = full_brick
             .map(|it| format!("{} is full, so its log may have holes", Escaped::path(it)));
         if self.stall.is_some() {
-            self.close_gaps(0, logs);
+            gaps::close(&mut self.mirror, logs, 0)?;
         } else {
             self.stall = self.mirror.fullness()?.map(|why| format!("the destination: {why}"));
         }
@@ -263,7 +294,9 @@ impl Consumer for Mirroring {
         if !has_backlog {
             due::revisit(&mut self.mirror)?;
         }
-        Ok(awaits_renames || (self.stall.is_none() && self.walker.is_open(&self.mirror)))
+        self.rescan()?;
+        let is_walking = self.is_rescanning || self.walker.is_open(&self.mirror);
+        Ok(awaits_renames || (self.stall.is_none() && is_walking))
     }
 
     fn must_commit(&mut self) -> bool {
@@ -290,13 +323,16 @@ impl Consumer for Mirroring {
         self.handover.iter_mut().try_for_each(|it| it.move_marks(bricks)).map_err(Halt::Source)
     }
 
-    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool {
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> Result<bool, Halt> {
+        self.mirror.copies.is_paced = false;
         let has_read = logs.is_caught_up || logs.read_through() > time;
         // A single run does not wait for the other replicas' logs to cover a hole.
         if let Some(since) = logs.holes_since().filter(|_| has_read) {
-            self.close_gaps(since, logs);
+            gaps::close(&mut self.mirror, logs, since)?;
         }
-        has_read
+        let awaits_rescan =
+            self.is_rescanning || (self.rescan.is_some() && Walker::is_unlogged(&self.mirror));
+        Ok(has_read && !awaits_rescan)
     }
 
     fn take(&mut self, request: Request) {

@@ -20,6 +20,7 @@ mod coverage;
 mod error;
 mod establish;
 mod folder;
+mod gaps;
 mod handover;
 mod identity;
 mod logs;

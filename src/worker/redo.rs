@@ -41,7 +41,9 @@ impl Point {
             tasks.push(task.clone());
         }
         let needs_comparison = tasks.len() > MAX_TASKS;
-        tasks.retain(|task| !needs_comparison && !matches!(task, Task::Comparison | Task::Survey));
+        tasks.retain(|task| {
+            !needs_comparison && !matches!(task, Task::Comparison | Task::Scan | Task::Survey)
+        });
         Point { taken_at: now, progress: progress.into(), tasks, needs_comparison }
     }
 }

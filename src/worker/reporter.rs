@@ -135,7 +135,7 @@ impl Reporter {
             .map(|set| (set.needed, bricks.by_ref().take(set.bricks.len()).collect()));
         let walk = Walk {
             is_first: logs.bricks.iter().all(|brick| brick.marks.passed.is_none()),
-            is_sweep: pending.has(&Task::Comparison),
+            is_sweep: pending.has(&Task::Comparison) || pending.has(&Task::Scan),
             items: report.walked,
         };
         let snapshot = Snapshot {

@@ -221,27 +221,27 @@ impl Worker {
         let began = self.with_session(|session| Ok(session.logs.source.now()))?;
         let mut has_read_all = false;
         self.run_until(true, |session, _| {
-            has_read_all |= session.consumer.finish_reading(began, &mut session.logs);
+            has_read_all |= session.consumer.finish_reading(began, &mut session.logs)?;
             let pending = session.pending();
-            has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames)
+            Ok(has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames))
         })
     }
 
     /// Does what has been requested, and leaves the logs alone.
     pub(super) fn serve_requests(&mut self) -> Result<(), SyncError> {
-        self.run_until(false, |_, has_requests| !has_requests).map(drop)
+        self.run_until(false, |_, has_requests| Ok(!has_requests)).map(drop)
     }
 
     fn run_until(
         &mut self,
         reads_logs: bool,
-        mut is_done: impl FnMut(&mut Session, bool) -> bool,
+        mut is_done: impl FnMut(&mut Session, bool) -> Result<bool, Halt>,
     ) -> Result<Outcome, SyncError> {
         loop {
             let (is_busy, has_requests) = (self.advance(reads_logs)?, !self.requests.is_empty());
             let (is_done, stall) = self.with_session(|session| {
                 Ok((
-                    is_done(session, has_requests),
+                    is_done(session, has_requests)?,
                     session.consumer.report().stall.map(String::from),
                 ))
             })?;

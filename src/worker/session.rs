@@ -50,7 +50,7 @@ pub(super) trait Consumer: Send {
 
     /// For a single run: whether it has been given every change from up to `time`. It stops waiting
     /// for anything that would only save it work.
-    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool;
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> Result<bool, Halt>;
 
     fn take(&mut self, request: Request);
 

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::SyncError;
 use crate::backends::{Ssh, Target, VolumeName};
@@ -52,6 +53,8 @@ pub struct Settings {
     pub resume_georep: bool,
     /// Whether a new stream of events begins now, and not with the oldest changelog.
     pub from_now: bool,
+    /// How often to scan the bricks for changes that no log tells of, such as `fallocate`.
+    pub rescan: Option<Duration>,
     /// How other hosts are reached.
     pub ssh: Ssh,
     /// Sizes and waits.
@@ -87,6 +90,7 @@ impl Settings {
             adopt: false,
             resume_georep: false,
             from_now: false,
+            rescan: None,
             ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),

@@ -54,7 +54,7 @@ pub(crate) struct BrickSnapshot {
 pub struct Walk {
     /// Whether it is the first sync.
     pub is_first: bool,
-    /// Whether it compares everything, to close a gap. If it does neither, it only lists new directories.
+    /// Whether it compares the trees, to close a gap. If it does neither, it only lists new directories.
     pub is_sweep: bool,
     /// How many names and inodes it has looked at since the worker started.
     pub items: u64,

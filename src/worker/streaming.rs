@@ -137,7 +137,7 @@ impl Consumer for Streaming {
     }
 
     /// A brick with records in its open changelog must first roll over.
-    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> bool {
+    fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> Result<bool, Halt> {
         let patience = 2 * logs.feed.rollover_seconds.unwrap_or(USUAL_ROLLOVER_SECONDS) + 5;
         let is_overdue = logs.is_caught_up && logs.source.now() > time + patience;
         let mut readers = logs.feed.readers.iter().enumerate();
@@ -154,10 +154,10 @@ impl Consumer for Streaming {
             if set.bricks.len() - late.len() < set.needed || late.iter().any(is_awaited) {
                 let brick = late.first().filter(|_| is_overdue).map(|it| Escaped::path(it));
                 self.stall = brick.map(|it| format!("{it} does not roll over; is it down?"));
-                return false;
+                return Ok(false);
             }
         }
-        true
+        Ok(true)
     }
 
     /// A stream parks nothing, and has nothing to repair.

@@ -33,6 +33,10 @@ pub(super) const REDO: Note<Option<Redo>> = Note::named("redo");
 pub(super) const REDO_TASKS: Note<(Items, Items)> = Note::named("redo tasks");
 /// The time up to which copies may have been made that the index lacks.
 pub(super) const UNINDEXED_UNTIL: Note<Option<u64>> = Note::named("strays until");
+/// Each brick's [`Condition::mount`](mirror::Condition::mount), as it was last seen.
+pub(super) const MOUNTS: Note<Vec<(OsString, u128)>> = Note::named("mounts");
+/// A gap that began up to this time is not closed by the bricks' ctimes.
+pub(super) const CTIMES_DOUBTED_UNTIL: Note<u64> = Note::named("ctimes doubted until");
 
 layouts! {
     struct Position for journal::Position {

@@ -192,6 +192,15 @@ scenarios! {
     what_a_brick_loses_in_a_power_cut_leaves_the_mirror: "power_cut" "brick";
     a_power_cut_that_takes_the_worker_too_is_noticed: "power_cut" "both";
     a_file_that_never_rests_stops_no_checkpoint: "growing_log" "";
+    a_stopped_host_holds_up_nothing: "slow_host" "";
+    a_restart_is_made_good_by_a_scan: "scan" "restart";
+    a_rescan_finds_what_is_never_logged: "scan" "unlogged";
+    a_long_copy_resumes_in_a_directory: "long_copy" "ssh";
+    a_long_copy_resumes_in_a_secondary: "long_copy" "gluster+ssh";
+    a_large_file_is_changed_in_a_clone: "clone" "";
+    no_content_passes_through_the_mount_with_an_arbiter: "no_mount_reads" "arbiter 1";
+    no_content_passes_through_the_mount_with_the_bricks_own_mtimes: "no_mount_reads" "";
+    s3_goes_on_beside_the_move_of_a_large_directory: "s3_move" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";

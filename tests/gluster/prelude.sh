@@ -107,6 +107,12 @@ whole_volume() {
   volume "$@"
   SOURCE=(--volume "lab:$1")
 }
+# cluster NAME SETS [arbiter 1]: like `whole_volume`, with replica 3 on three hosts.
+cluster() {
+  gluster-lab peers 3 && over_ssh && gluster-lab cluster "$@"
+  VOLUME=$1 SOURCE=(--volume "lab:$1")
+  cd "$LAB/mnt/$1" || exit
+}
 logged() { grep -cE "$1" "$LAB/worker.log" || true; }
 no_mount_process() { ! pgrep -f 'volfile-id=.*/run/bricklog'; }
 # A directory that has lost its handle can stay unhealed for good. The mirror must be right anyway.
@@ -175,6 +181,8 @@ start_s3() {
 }
 kill_server() { kill -KILL "$SERVER" && ! wait "$SERVER" 2>/dev/null; }
 http_get() { python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end="")' "http://127.0.0.1:$1"; }
+# metric NAME: of a worker with `--metrics 9100`.
+metric() { http_get 9100/metrics | sed -n "s/^bricklog_$1 //p"; }
 no_secret() { ! { cat "$LAB/worker.log"; on_state status --json || true; find "$STATE" -type f -exec cat {} +; } | quietly grep -a hush; }
 
 # anew NAME: another mirror of the same volume, with a state of its own.

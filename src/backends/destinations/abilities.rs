@@ -142,6 +142,7 @@ impl<'a> TestFile<'a> {
             capabilities: keeps(2)?,
             security_xattrs: keeps(3)?,
             owners: keeps_all || self.keeps(TEST_ID, &[])?,
+            quick_moves: true,
         })
     }
 }

@@ -136,14 +136,16 @@ pub(in crate::backends) fn update(
     is_trusted: bool,
 ) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
+    let old_size = file.metadata()?.len();
     let mut writer = Writer { file, unflushed_bytes: 0 };
     let mut update_extent = |extent: Extent<'_>| match extent {
         Extent::Data(offset, bytes)
-            if is_trusted && has_bytes(file, offset, bytes, &mut buffer)? =>
+            if is_trusted && offset < old_size && has_bytes(file, offset, bytes, &mut buffer)? =>
         {
             GO_ON
         }
         Extent::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
+        Extent::Hole(hole) if hole.start >= old_size => GO_ON,
         Extent::Hole(hole)
             if !is_trusted || copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
         {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::blocks::{BLOCK_BYTES, Block, block_aligned};
+use super::link::Call;
 use super::wire::messages::{
     BodyHeader, Chunk, Digests, MAX_STREAMS, Payload, Request, TreeCall, Upload,
 };
@@ -163,7 +164,7 @@ impl RemoteDestination {
         call: TreeCall,
         produce: impl FnOnce(&mut dyn FnMut(Chunk) -> io::Result<bool>) -> io::Result<()>,
     ) -> io::Result<T> {
-        let mut call = self.link.begin(&Request::Tree(call))?;
+        let mut call = Call::begin(&self.link, &Request::Tree(call))?;
         let Err(error) = produce(&mut |chunk| call.send_chunk(chunk)) else { return call.finish() };
         // If the far end finished before it saw the abort, the call has taken effect, and must be
         // reported as a success.
@@ -263,6 +264,14 @@ impl Destination for RemoteDestination {
             within: within.clone(),
             upload,
         })
+    }
+
+    fn clone_file(&self, from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>> {
+        if self.link.version() < 2 {
+            return Ok(None);
+        }
+        let call = TreeCall::Clone(Layout::pack(from), Layout::pack(&stamp), Layout::pack(to));
+        self.call(call).map(Option::<v1::Stamp>::unpack)
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {

@@ -1,37 +1,34 @@
-//! Another host's bricks and their logs, read through `bricklog serve`.
+//! Another host's bricks, read through `bricklog serve`.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
-use super::link::sanitized;
-use super::wire::messages::{BrickCall, Cause, Event, Events, Payload, Request};
-use super::wire::{v1, v2};
+use super::link::Call;
+use super::log::RemoteLog;
+use super::wire::messages::{BrickCall, Payload, Request};
+use super::wire::{protocol_error, v1, v2};
 use super::{Link, Ssh};
 use crate::backends::Login;
 use crate::backends::deadline::Deadline;
 use crate::backends::gluster::brick::{
-    Brick, Copy, DirectoryQuery, DirectoryReply, HandleInfo, Places, ProbeReply,
+    Awaited, Batch, Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, HandleInfo, Places,
+    ProbeReply, Question, Reply, Spares,
 };
 use crate::backends::gluster::glusterd::Description;
 use crate::backends::posix::kind_of;
 use crate::format::brick::is_migration_mode;
-use crate::journal::{
-    Backlog, Gap, GapCause, JournalError, Live, OwnedPiece, Piece, Position, TailEvent,
-};
-use crate::mirror::{Content, Kind, Node};
+use crate::journal::{Live, Position};
+use crate::mirror::{Content, Kind, Node, same_error};
 use crate::schema::Layout;
 
-/// A log that had nothing new is not asked again before this.
-const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Nothing is flushed on a brick, so a call gets less time than one to a destination.
 static BRICK_CALL: Deadline = Deadline::new(300);
 
@@ -40,11 +37,20 @@ static BRICK_CALL: Deadline = Deadline::new(300);
 pub(in crate::backends) struct Host(Arc<Link>);
 
 #[derive(Clone)]
-struct RemoteBrick {
-    host: Host,
-    path: OsString,
+pub(super) struct RemoteBrick {
+    pub link: Arc<Link>,
+    path: Arc<OsString>,
     /// `HOST:PATH`.
-    name: Arc<Path>,
+    pub name: Arc<Path>,
+    mount: Option<u128>,
+}
+
+/// A batch that has been sent, or why it could not be.
+struct SentBatch {
+    brick: RemoteBrick,
+    call: io::Result<Call<Arc<Link>>>,
+    /// For each question, the inode that it opens.
+    nodes: Vec<Option<Node>>,
 }
 
 impl Host {
@@ -65,20 +71,90 @@ impl Host {
     }
 
     pub fn brick(&self, path: &Path, name: &Path) -> io::Result<Arc<dyn Brick>> {
-        let brick = RemoteBrick { host: self.clone(), path: path.into(), name: name.into() };
-        brick.probe().map(|_| Arc::new(brick) as _)
+        let (link, path) = (self.0.clone(), Arc::new(path.into()));
+        let mut brick = RemoteBrick { link, path, name: name.into(), mount: None };
+        brick.probe()?;
+        if !brick.is_outdated() {
+            brick.mount = brick.call(BrickCall::Mount)?;
+        }
+        Ok(Arc::new(brick))
     }
 }
 
 impl RemoteBrick {
-    fn call<T: Payload>(&self, call: BrickCall) -> io::Result<T> {
-        self.host.0.call(&Request::Brick(self.path.clone(), call))
+    pub fn begin(&self, call: BrickCall) -> io::Result<Call<Arc<Link>>> {
+        Call::begin(self.link.clone(), &Request::Brick(OsString::clone(&self.path), call))
+    }
+
+    pub fn call<T: Payload>(&self, call: BrickCall) -> io::Result<T> {
+        self.begin(call)?.finish()
+    }
+
+    /// `data` is the file's first, if that has come along.
+    fn copy(&self, node: Node, facts: CopyMetadata, data: Option<(u64, ByteBuf)>) -> Copy {
+        let (brick, mode) = (self.clone(), facts.attributes.mode);
+        let (had_migration_mode, size) = (is_migration_mode(mode), facts.size);
+        let last = RefCell::new(data.map(|(at, bytes)| (0, at, bytes)));
+        let file = RemoteFile { brick, node, size, had_migration_mode, last };
+        Copy { facts, content: (kind_of(mode) == Kind::File).then(|| Box::new(file) as _) }
+    }
+}
+
+impl SentBatch {
+    fn unpack(&self, replies: v2::Replies) -> io::Result<Vec<io::Result<Reply>>> {
+        if replies.len() != self.nodes.len() {
+            return Err(protocol_error("the replies do not match the questions"));
+        }
+        let unpacked = replies.into_iter().zip(&self.nodes).map(|(reply, node)| {
+            Ok(match reply.map_err(|error| self.brick.link.error(error))? {
+                v2::Reply::Probe(vitals) => Reply::Probe(vitals.unpack()),
+                v2::Reply::LookIn(inside) => Reply::LookIn(inside.unpack()),
+                v2::Reply::Trace(trace) => Reply::Trace(trace.unpack()),
+                v2::Reply::Open(facts, data) => {
+                    let node = node.ok_or_else(|| protocol_error("nothing was to be opened"))?;
+                    Reply::Open(facts.map(|it| self.brick.copy(node, it.unpack(), data).into()))
+                }
+            })
+        });
+        Ok(unpacked.collect())
+    }
+}
+
+impl Awaited for SentBatch {
+    fn wait(&mut self, patience: Duration) -> Option<io::Result<Vec<io::Result<Reply>>>> {
+        let replies = match &mut self.call {
+            Ok(call) => call.poll(patience)?,
+            // Such as a request that is too long, which is no reason to give up the brick.
+            Err(error) if !self.brick.link.is_broken() => {
+                return Some(Ok(self.nodes.iter().map(|_| Err(same_error(error))).collect()));
+            }
+            Err(error) => Err(same_error(error)),
+        };
+        Some(replies.and_then(|replies| self.unpack(replies)))
     }
 }
 
 impl Brick for RemoteBrick {
     fn is_outdated(&self) -> bool {
-        self.host.0.version() < 2
+        self.link.version() < 2
+    }
+
+    fn round_trip(&self) -> Option<Duration> {
+        Some(self.link.round_trip())
+    }
+
+    fn mount(&self) -> Option<u128> {
+        self.mount
+    }
+
+    fn send(&self, batch: &Batch, with_content: bool) -> Option<Box<dyn Awaited>> {
+        if self.is_outdated() {
+            return None;
+        }
+        let node = |it: &Question| if let Question::Open(it) = it { Some(it.node) } else { None };
+        let call = self.begin(BrickCall::Batch { batch: Layout::pack(batch), with_content });
+        let nodes = batch.questions.iter().map(node).collect();
+        Some(Box::new(SentBatch { brick: self.clone(), call, nodes }))
     }
 
     fn probe(&self) -> io::Result<ProbeReply> {
@@ -91,6 +167,9 @@ impl Brick for RemoteBrick {
         places: &Places,
         want: &DirectoryQuery,
     ) -> io::Result<DirectoryReply> {
+        if self.is_outdated() && matches!(want, DirectoryQuery::ChangedSince(_)) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let places = places.iter().map(Layout::pack).collect();
         self.call(BrickCall::LookIn(directory, places, Layout::pack(want)))
             .map(v1::DirectoryReply::unpack)
@@ -106,23 +185,15 @@ impl Brick for RemoteBrick {
             true => self.call::<Option<v1::CopyMetadata>>(call)?.unpack(),
             false => self.call::<Option<v2::CopyMetadata>>(call)?.unpack(),
         };
-        Ok(facts.map(|facts| {
-            let (brick, mode) = (self.clone(), facts.attributes.mode);
-            let (had_migration_mode, size) = (is_migration_mode(mode), facts.size);
-            let file = RemoteFile { brick, node, size, had_migration_mode, last: None.into() };
-            Copy { facts, content: (kind_of(mode) == Kind::File).then(|| Box::new(file) as _) }
-        }))
+        Ok(facts.map(|facts| self.copy(node, facts, None)))
     }
 
     fn may_blame(&self, gfid: Uuid) -> io::Result<bool> {
         if self.is_outdated() { Ok(true) } else { self.call(BrickCall::MayBlame(gfid)) }
     }
 
-    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
-        let position: v1::Position = self.call(BrickCall::Follow(Layout::pack(&position)))?;
-        let (brick, position) = (self.clone(), position.unpack());
-        let (events, backlog, found_empty_at) = Default::default();
-        Ok(Box::new(RemoteLog { brick, position, events, backlog, found_empty_at }))
+    fn log(&self, position: Option<Position>, spares: Spares) -> io::Result<Box<dyn Live>> {
+        Ok(Box::new(RemoteLog::open(self.clone(), position, spares)?))
     }
 
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
@@ -181,71 +252,5 @@ impl Content for RemoteFile {
     /// The far end checks its copy after each read, and fails the read if the copy has gone bad.
     fn confirm(&self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-struct RemoteLog {
-    brick: RemoteBrick,
-    position: Position,
-    events: VecDeque<(Event, Position)>,
-    backlog: Backlog,
-    /// When it last had nothing new.
-    found_empty_at: Option<Instant>,
-}
-
-impl Live for RemoteLog {
-    fn refresh(&mut self) -> Result<(), JournalError> {
-        if self.events.is_empty()
-            && self.found_empty_at.is_none_or(|at| at.elapsed() >= IDLE_POLL_INTERVAL)
-        {
-            let Events { events, backlog } =
-                self.brick.call(BrickCall::Events).map_err(JournalError::at(&self.brick.name))?;
-            self.found_empty_at = events.is_empty().then(Instant::now);
-            self.events =
-                events.into_iter().map(|(event, after)| (event, after.unpack())).collect();
-            self.backlog = backlog.unpack();
-        }
-        Ok(())
-    }
-
-    fn next_epoch(&self) -> Option<u64> {
-        let rolled = self.events.iter().find(|(event, _)| matches!(event, Event::Rolled));
-        rolled.and_then(|(_, position)| position.epoch())
-    }
-
-    fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
-        let Some((event, position)) = self.events.pop_front() else { return Ok(None) };
-        let brick = self.brick.name.clone();
-        self.position = position;
-        Ok(Some(match event {
-            Event::Piece(piece) => TailEvent::Piece(OwnedPiece::from(piece).into_piece(brick)),
-            Event::Rolled => TailEvent::Rolled,
-            Event::Gap { from, to, cause } => {
-                let cause = match cause {
-                    Cause::ClockWentBack => GapCause::ClockWentBack,
-                    Cause::IndexReplaced => GapCause::IndexReplaced,
-                    Cause::Other(what) => GapCause::Reported { what: sanitized(&what) },
-                };
-                TailEvent::Gap(Gap { brick, from, to, cause })
-            }
-        }))
-    }
-
-    fn position(&self) -> &Position {
-        &self.position
-    }
-
-    fn last_closed_piece(&mut self) -> Result<Option<Piece>, JournalError> {
-        let piece = self.brick.call::<Option<v1::Piece>>(BrickCall::LastClosed);
-        let piece = piece.map_err(JournalError::at(&self.brick.name))?;
-        Ok(piece.map(|piece| OwnedPiece::from(piece).into_piece(self.brick.name.clone())))
-    }
-
-    fn backlog(&self) -> Backlog {
-        self.backlog
-    }
-
-    fn folder(&self) -> Option<&Path> {
-        None
     }
 }

@@ -3,6 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::num::NonZeroU64;
+use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -41,18 +42,24 @@ pub(in crate::backends) struct Link {
 struct Shared {
     host: String,
     /// The calls that wait for an answer, or why none will come.
-    calls: Mutex<Result<HashMap<u64, Sender<Reply>>, String>>,
+    calls: Mutex<Result<Callers, String>>,
     ssh: Mutex<Option<Child>>,
     version: AtomicU32,
     /// How many writes ssh has accepted.
     writes: AtomicU64,
+    /// The least that a call has taken.
+    quickest_micros: AtomicU64,
 }
 
+/// By the number of the call: when it began, and where its reply goes.
+type Callers = HashMap<u64, (Instant, Sender<Reply>)>;
+
 /// A call that has been sent.
-pub(super) struct Call<'a> {
-    link: &'a Link,
+pub(super) struct Call<L: Deref<Target = Link>> {
+    link: L,
     number: u64,
     reply: Receiver<Reply>,
+    wait: Wait,
 }
 
 /// The pipe to ssh, which counts its writes.
@@ -69,20 +76,24 @@ impl<W: Write> Write for Counted<W> {
 }
 
 /// One call's wait, for room to send or for its reply.
-struct Wait<'a> {
-    link: &'a Link,
+struct Wait {
     seconds: u64,
     seen_writes: u64,
+    ticked_at: Instant,
 }
 
-impl<'a> Wait<'a> {
-    fn on(link: &'a Link) -> Self {
-        Wait { link, seconds: 0, seen_writes: link.shared.writes.load(Ordering::Relaxed) }
+impl Wait {
+    fn on(link: &Link) -> Self {
+        let seen_writes = link.shared.writes.load(Ordering::Relaxed);
+        Wait { seconds: 0, seen_writes, ticked_at: Instant::now() }
     }
 
-    /// Counts another second, and ends the link once the deadline has passed.
-    fn tick(&mut self) {
-        let Link { outgoing, shared, deadline, .. } = self.link;
+    /// Counts another second if one has gone by, and ends the link once the deadline has passed.
+    fn tick(&mut self, Link { outgoing, shared, deadline, .. }: &Link) {
+        if self.ticked_at.elapsed() < TICK {
+            return;
+        }
+        self.ticked_at = Instant::now();
         let writes = shared.writes.load(Ordering::Relaxed);
         // On a slow or throttled link, a request can queue for long behind other files' content.
         if std::mem::replace(&mut self.seen_writes, writes) != writes && !outgoing.is_empty() {
@@ -99,7 +110,7 @@ impl<'a> Wait<'a> {
 }
 
 impl Shared {
-    fn calls(&self) -> MutexGuard<'_, Result<HashMap<u64, Sender<Reply>>, String>> {
+    fn calls(&self) -> MutexGuard<'_, Result<Callers, String>> {
         self.calls.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -121,7 +132,11 @@ impl Shared {
         self.version.store(reader.version, Ordering::SeqCst);
         while let Some((number, reply)) = reader.receive::<(u64, Reply)>()? {
             let caller = self.calls().as_mut().ok().and_then(|calls| calls.remove(&number));
-            caller.map(|caller| caller.send(reply));
+            if let Some((began, caller)) = caller {
+                let micros = began.elapsed().as_micros() as u64;
+                self.quickest_micros.fetch_min(micros, Ordering::Relaxed);
+                caller.send(reply).ok();
+            }
         }
         Err(io::Error::other("the link has closed"))
     }
@@ -192,6 +207,7 @@ impl Link {
             ssh: child.into(),
             version: 1.into(),
             writes: 0.into(),
+            quickest_micros: u64::MAX.into(),
         });
         let ((outgoing, messages), (stderr_done, stderr_text)) =
             (bounded(QUEUED_MESSAGES), bounded(1));
@@ -222,6 +238,24 @@ impl Link {
         self.shared.version.load(Ordering::SeqCst)
     }
 
+    pub(super) fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.shared.quickest_micros.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.shared.calls().is_err()
+    }
+
+    /// An error that the far end has reported.
+    pub(super) fn error(&self, error: RemoteError) -> io::Error {
+        let say = |text: String| format!("{}: {}", self.shared.host, sanitized(&text));
+        match error {
+            RemoteError::Errno(errno) => io::Error::from_raw_os_error(errno),
+            RemoteError::Raced(why) => io::Error::new(io::ErrorKind::ResourceBusy, say(why)),
+            RemoteError::Other(why) => io::Error::other(say(why)),
+        }
+    }
+
     /// Ends it, so that the far end releases the mirror, though this is not yet dropped.
     pub(super) fn close(&self) {
         self.shared.fail("the link has been replaced".into());
@@ -229,54 +263,70 @@ impl Link {
     }
 
     pub(super) fn call<T: Payload>(&self, request: &Request) -> io::Result<T> {
-        self.begin(request)?.finish()
+        Call::begin(self, request)?.finish()
     }
+}
 
-    pub(super) fn begin(&self, request: &Request) -> io::Result<Call<'_>> {
+impl<L: Deref<Target = Link>> Call<L> {
+    pub fn begin(link: L, request: &Request) -> io::Result<Self> {
         let (number, (answer, reply)) =
-            (self.next_number.fetch_add(1, Ordering::Relaxed), bounded(1));
-        self.shared.calls().iter_mut().for_each(|calls| _ = calls.insert(number, answer.clone()));
+            (link.next_number.fetch_add(1, Ordering::Relaxed), bounded(1));
+        if let Ok(calls) = &mut *link.shared.calls() {
+            calls.insert(number, (Instant::now(), answer.clone()));
+        }
         drop(answer);
-        let call = Call { link: self, number, reply };
+        let mut call = Call { wait: Wait::on(&link), link, number, reply };
         match call.send(request)? {
             None => Ok(call),
             Some(_) => Err(protocol_error("an answer came before its call")),
         }
     }
-}
 
-impl Call<'_> {
     /// Queues `request`. If the call is answered while the queue is full, it returns that reply.
-    fn send(&self, request: &Request) -> io::Result<Option<Reply>> {
+    fn send(&mut self, request: &Request) -> io::Result<Option<Reply>> {
         let message = postcard::to_stdvec(&(self.number, request)).map_err(io::Error::other)?;
         if message.len() > MAX_REQUEST_BYTES {
             return Err(rustix::io::Errno::TOOBIG.into());
         }
-        let mut wait = Wait::on(self.link);
+        self.wait = Wait::on(&self.link);
         loop {
             select! {
-                send(self.link.outgoing, message) -> sent => return match sent {
-                    Ok(()) => Ok(None),
-                    // The pipe has closed, and the thread that reads replies is about to learn why.
-                    Err(_) => self.receive().map(Some),
+                send(self.link.outgoing, message) -> sent => match sent {
+                    Ok(()) => return Ok(None),
+                    Err(_) => break,
                 },
                 recv(self.reply) -> reply => {
                     return reply.map(Some).map_err(|_| self.link.shared.failure());
                 }
-                default(TICK) => wait.tick(),
+                default(TICK) => self.wait.tick(&self.link),
+            }
+        }
+        // The pipe has closed, and the thread that reads replies is about to learn why.
+        self.receive().map(Some)
+    }
+
+    fn receive_within(&mut self, patience: Duration) -> Option<io::Result<Reply>> {
+        match self.reply.recv_timeout(patience) {
+            Ok(reply) => Some(Ok(reply)),
+            Err(RecvTimeoutError::Disconnected) => Some(Err(self.link.shared.failure())),
+            Err(RecvTimeoutError::Timeout) => {
+                self.wait.tick(&self.link);
+                None
             }
         }
     }
 
-    fn receive(&self) -> io::Result<Reply> {
-        let mut wait = Wait::on(self.link);
+    fn receive(&mut self) -> io::Result<Reply> {
         loop {
-            match self.reply.recv_timeout(TICK) {
-                Ok(reply) => return Ok(reply),
-                Err(RecvTimeoutError::Timeout) => wait.tick(),
-                Err(RecvTimeoutError::Disconnected) => return Err(self.link.shared.failure()),
+            if let Some(reply) = self.receive_within(TICK) {
+                return reply;
             }
         }
+    }
+
+    fn decode<T: Payload>(&self, reply: io::Result<Reply>) -> io::Result<T> {
+        let bytes = reply?.map_err(|error| self.link.error(error))?;
+        postcard::from_bytes(&bytes).map_err(protocol_error)
     }
 
     /// Returns whether to send more. The far end can reply before the last chunk, because it has
@@ -289,16 +339,14 @@ impl Call<'_> {
         Ok(false)
     }
 
-    pub fn finish<T: Payload>(self) -> io::Result<T> {
-        let say = |text: String| format!("{}: {}", self.link.shared.host, sanitized(&text));
-        match self.receive()? {
-            Ok(bytes) => postcard::from_bytes(&bytes).map_err(protocol_error),
-            Err(RemoteError::Errno(errno)) => Err(io::Error::from_raw_os_error(errno)),
-            Err(RemoteError::Raced(why)) => {
-                Err(io::Error::new(io::ErrorKind::ResourceBusy, say(why)))
-            }
-            Err(RemoteError::Other(why)) => Err(io::Error::other(say(why))),
-        }
+    /// The result, if it comes within `patience`. It is given only once.
+    pub fn poll<T: Payload>(&mut self, patience: Duration) -> Option<io::Result<T>> {
+        self.receive_within(patience).map(|reply| self.decode(reply))
+    }
+
+    pub fn finish<T: Payload>(mut self) -> io::Result<T> {
+        let reply = self.receive();
+        self.decode(reply)
     }
 }
 
@@ -308,7 +356,7 @@ pub(super) fn sanitized(text: &str) -> String {
     text.chars().take(2000).map(|it| if Escaped::is_hidden(it) { '?' } else { it }).collect()
 }
 
-impl Drop for Call<'_> {
+impl<L: Deref<Target = Link>> Drop for Call<L> {
     fn drop(&mut self) {
         self.link.shared.calls().iter_mut().for_each(|calls| _ = calls.remove(&self.number));
     }

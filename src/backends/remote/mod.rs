@@ -8,6 +8,7 @@ mod deadline_tests;
 mod destination;
 mod host;
 mod link;
+mod log;
 #[cfg(test)]
 mod recorded;
 mod serve;

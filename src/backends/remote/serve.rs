@@ -173,6 +173,10 @@ fn answer_tree_call(
         TreeCall::Link(from, to) => encoded(tree.link(&from.unpack(), &to.unpack())),
         TreeCall::Remove(route, kind) => encoded(tree.remove(&route.unpack(), kind.unpack())),
         TreeCall::Sync => encoded(tree.sync()),
+        TreeCall::Clone(from, stamp, to) => {
+            let cloned = tree.clone_file(&from.unpack(), stamp.unpack(), &to.unpack());
+            packed::<Option<v1::Stamp>>(cloned)
+        }
     }
 }
 

@@ -11,16 +11,22 @@ use super::serve::{encoded, limit_to_version, packed};
 use super::wire::messages::{BrickCall, Cause, Event, Events, Reply, Request};
 use super::wire::{protocol_error, v1, v2};
 use crate::backends::VolumeName;
-use crate::backends::gluster::brick::{Brick, CopyMetadata, DirectoryReply, Disk, marked_bad};
+use crate::backends::gluster::brick::{
+    self, Batch, Brick, CopyMetadata, DirectoryReply, Disk, Question, Spares, marked_bad,
+};
 use crate::backends::gluster::georep::gsyncd_runs_here;
 use crate::backends::gluster::glusterd::{Description, Store};
 use crate::backends::posix::refusal;
 use crate::format::brick::is_migration_mode;
 use crate::journal::{GapCause, Live, OwnedPiece, TailEvent};
-use crate::mirror::{Node, raced};
+use crate::mirror::{Content, Node, raced};
 use crate::schema::Layout;
 
 const READ_BYTES: u64 = 1 << 20;
+/// A file up to this size can come with the reply that describes it.
+const SMALL_FILE_BYTES: u64 = 64 << 10;
+/// What one batch may bring along in all.
+const BATCH_CONTENT_BYTES: u64 = 4 << 20;
 const EVENT_BYTES: usize = 2 << 20;
 /// Counted for each event, so that a run of empty ones cannot make a reply of any size.
 const EVENT_OVERHEAD_BYTES: usize = 128;
@@ -112,8 +118,12 @@ impl ServedBricks {
             BrickCall::Probe => packed::<v1::ProbeReply>(disk.probe()),
             BrickCall::LookIn(gfid, places, want) => {
                 let mut inside = disk.look_in(gfid, &places.unpack(), &want.unpack())?;
-                if let DirectoryReply::CopyMetadata(facts) = &mut inside {
-                    limit_to_version(&mut facts.attributes, version);
+                match &mut inside {
+                    DirectoryReply::CopyMetadata(facts) => {
+                        limit_to_version(&mut facts.attributes, version);
+                    }
+                    DirectoryReply::LinkFile if version < 2 => inside = DirectoryReply::Entry(None),
+                    _ => {}
                 }
                 packed::<v1::DirectoryReply>(Ok(inside))
             }
@@ -125,7 +135,7 @@ impl ServedBricks {
                 encoded(read(disk, node.unpack(), from, had_migration_mode))
             }
             BrickCall::Follow(position) => encoded(Ok(v1::Position::pack(
-                log().insert(disk.log(position.unpack())?).position(),
+                log().insert(disk.log(position.unpack(), Spares::default())?).position(),
             ))),
             BrickCall::LastClosed => {
                 let piece = log().as_mut().ok_or_else(unopened)?.last_closed_piece();
@@ -134,6 +144,10 @@ impl ServedBricks {
             }
             BrickCall::Events => encoded(events(&mut **log().as_mut().ok_or_else(unopened)?)),
             BrickCall::MayBlame(gfid) => encoded(disk.may_blame(gfid)),
+            BrickCall::Batch { batch, with_content } => {
+                encoded(answer_batch(disk, &batch.unpack(), with_content))
+            }
+            BrickCall::Mount => encoded(Ok(disk.mount())),
             BrickCall::GeorepMark(secondary) => encoded(disk.georep_mark(secondary)),
             BrickCall::SetGeorepMark(secondary, time) if self.sets_marks => {
                 encoded(disk.set_georep_mark(secondary, time))
@@ -144,6 +158,37 @@ impl ServedBricks {
             }
         }
     }
+}
+
+/// The worker may go on without a brick's next probe, so the batch is vouched for by one of its own.
+fn answer_batch(disk: &dyn Brick, batch: &Batch, with_content: bool) -> io::Result<v2::Replies> {
+    let mut room_bytes = if with_content { BATCH_CONTENT_BYTES } else { 0 };
+    let mut pack = |question: &Question, reply: io::Result<brick::Reply>| {
+        Ok(match reply? {
+            brick::Reply::Probe(vitals) => v2::Reply::Probe(Layout::pack(&vitals)),
+            brick::Reply::LookIn(inside) => v2::Reply::LookIn(Layout::pack(&inside)),
+            brick::Reply::Trace(trace) => v2::Reply::Trace(Layout::pack(&trace)),
+            brick::Reply::Open(None) => v2::Reply::Open(None, None),
+            brick::Reply::Open(Some(copy)) => {
+                let CopyMetadata { size, version, is_bad, .. } = copy.facts;
+                let is_wanted = matches!(question, Question::Open(it)
+                    if it.needs_content && (version.is_none() || version != it.copied));
+                let fits = (1..=SMALL_FILE_BYTES.min(room_bytes)).contains(&size);
+                // If this fails, so will the worker's own read, which can then try another replica.
+                let content = copy.content.filter(|_| is_wanted && fits && !is_bad);
+                let data = content.and_then(|content| first_data(&*content, 0).ok()?);
+                room_bytes -= data.as_ref().map_or(0, |_| size);
+                v2::Reply::Open(Some(v2::CopyMetadata::pack(&copy.facts).into()), data)
+            }
+        })
+    };
+    // An opened copy holds a descriptor, so a batch of those is answered one at a time.
+    let replies = if batch.questions.iter().any(|it| matches!(it, Question::Open(_))) {
+        batch.questions.iter().map(|it| pack(it, batch.put(it, disk))).collect()
+    } else {
+        batch.questions.iter().zip(disk.answer(batch)).map(|(it, reply)| pack(it, reply)).collect()
+    };
+    disk.probe().map(|_| replies)
 }
 
 fn reply_to_open(facts: Option<CopyMetadata>, version: u32) -> Reply {
@@ -171,6 +216,11 @@ fn read(
     let copy = copy.filter(|it| had_migration_mode || !is_migration_mode(it.facts.attributes.mode));
     let content =
         copy.and_then(|copy| copy.content).ok_or_else(|| raced("it has left its brick"))?;
+    first_data(&*content, from)
+}
+
+/// The offset and the bytes of the first data at or after `from`, once the copy has been confirmed.
+fn first_data(content: &dyn Content, from: u64) -> io::Result<Option<(u64, ByteBuf)>> {
     let mut found = None;
     if let Some(data) = content.next_data(from)? {
         let mut bytes = vec![0; data.end.saturating_sub(data.start).clamp(1, READ_BYTES) as usize];

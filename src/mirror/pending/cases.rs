@@ -112,7 +112,7 @@ fn only_failures_that_are_the_tasks_own_lead_to_parking() {
         // These tries come before their time, for the sake of another task.
         (&[(Passing, 100), (Passing, 101), (Passing, 102), (Passing, 103)], 110, false),
         (&[(Premature, 100), (Premature, 200), (Premature, 300), (Premature, 400)], 410, false),
-        (&[(Full, 100), (Full, 2000), (Full, 4000), (Full, 6000)], 7000, false),
+        (&[(Blocked, 100), (Blocked, 2000), (Blocked, 4000), (Blocked, 6000)], 7000, false),
         (&[(Lasting, 100)], 140, true),
     ];
     for (failures, due_ms, is_parked) in cases {

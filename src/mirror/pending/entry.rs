@@ -18,6 +18,8 @@ pub(crate) enum Task {
     Listing(Uuid),
     /// Look at every inode in the index, because the logs may lack changes.
     Comparison,
+    /// Look at what the bricks have changed from this entry's `since` on, for the same reason.
+    Scan,
     /// Learn what a destination already holds, before anything in it is changed.
     Survey,
     /// Read the logs past the end of a walk. An old directory that was renamed while the walk ran
@@ -38,12 +40,12 @@ impl Task {
     /// The others follow from what else is stored, or do not matter after a restart.
     pub(super) fn is_stored(&self) -> bool {
         use Task::*;
-        matches!(self, Name(_) | Inode(_) | Listing(_) | Comparison | LateRenames)
+        matches!(self, Name(_) | Inode(_) | Listing(_) | Comparison | Scan | LateRenames)
     }
 }
 
 /// How much a task takes in. Each level includes those before it, so two demands merge into the
-/// greater. The names are those for an inode; listings and comparisons have their own, below.
+/// greater. The names are those for an inode, or for the one at a name; listings and comparisons have their own, below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Needs {
     /// An inode's names and metadata.

@@ -25,8 +25,8 @@ pub(crate) use entry::{Cause, Demand, Due, Entry, Needs, Task, Trouble};
 
 use crate::engine::Backoff;
 
-/// How long a task waits after it has met a full destination.
-const FULL_DISK_WAIT: Duration = Duration::from_secs(1);
+/// How long a task waits after it has been [blocked](Setback::Blocked).
+const BLOCKED_WAIT: Duration = Duration::from_secs(1);
 /// A recently written file is looked at again after these waits, for as long as it keeps changing.
 const REVISITS: Backoff =
     Backoff { first: Duration::from_millis(250), longest: Duration::MAX, retries: 5 };
@@ -45,11 +45,11 @@ pub(crate) struct Marks {
 /// Entries by what they mean for the marks and the status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Group {
-    /// Names, inodes and listings that are being retried or copied.
+    /// Names, inodes and listings that are being retried or copied, or wait for their turn.
     Item,
     /// Those that keep failing. They hold back only [`Marks::complete`].
     Parked,
-    /// The survey, the comparison, and listings that have not failed.
+    /// The survey, the comparison, the scan, and listings that have not failed.
     Walk,
     /// Waits for records that are still to be read.
     Unread,
@@ -77,8 +77,8 @@ pub(crate) enum Setback {
     Lasting,
     /// Records or listings that are still to come may explain it, so it does not count.
     Premature,
-    /// The destination is full, which is not the task's fault either.
-    Full,
+    /// The destination is full, or is moving the task's directory. That is not its fault either.
+    Blocked,
 }
 
 #[derive(Debug, Default)]
@@ -103,7 +103,7 @@ fn group_of(task: &Task, entry: &Entry) -> Group {
         _ if entry.is_parked() => Group::Parked,
         Task::Listing(_) if entry.trouble.is_none() => Group::Walk,
         Task::Name(_) | Task::Inode(_) | Task::Listing(_) => Group::Item,
-        Task::Comparison | Task::Survey => Group::Walk,
+        Task::Comparison | Task::Scan | Task::Survey => Group::Walk,
         Task::Revisit(_) => Group::Revisit,
         Task::Hole(_) => Group::Hole,
         Task::Drain | Task::LateRenames => Group::Unread,
@@ -281,6 +281,13 @@ impl Pending {
         }
     }
 
+    /// Lets a task wait, with no failure counted against it.
+    pub fn postpone(&mut self, task: &Task, due_ms: u64) {
+        self.edit(task, |entry| {
+            (entry.demand, entry.next, entry.due) = (entry.whole_demand(), None, Due::At(due_ms));
+        });
+    }
+
     pub fn hurry_all(&mut self) {
         let failed = self.of(Group::Item).chain(self.of(Group::Parked));
         let tasks: Vec<Task> = failed.map(|(task, _)| task.clone()).collect();
@@ -299,7 +306,7 @@ impl Pending {
         self.edit(task, |entry| {
             let mut wait = backoff.wait(entry.attempts);
             match entry.due {
-                _ if setback == Setback::Full => wait = FULL_DISK_WAIT.min(backoff.longest),
+                _ if setback == Setback::Blocked => wait = BLOCKED_WAIT.min(backoff.longest),
                 // It was tried early, for the sake of another task. That must not use up its tries.
                 Due::At(due_ms) if due_ms > now_ms => wait = Duration::from_millis(due_ms - now_ms),
                 _ if setback == Setback::Premature => {}

@@ -141,6 +141,12 @@ impl<'m> Round<'m> {
         self.mirror.copies.reserve(gfid, names);
     }
 
+    /// Leaves a file as it is until then.
+    pub fn postpone(&mut self, gfid: Uuid, due_ms: u64) {
+        self.put_off(&Task::Inode(gfid));
+        self.mirror.store.pending.postpone(&Task::Inode(gfid), due_ms);
+    }
+
     /// Leaves a task pending, to be tried again.
     pub fn fail(&mut self, task: Task, error: &io::Error) -> Result<(), Halt> {
         // It counts once in a round, but may have come to need more since its first failure.
@@ -174,6 +180,9 @@ impl<'m> Round<'m> {
     /// Ends the entries of all that this round has done.
     pub fn finish(&mut self) -> Result<(), Halt> {
         self.mirror.store.take_moves()?;
+        if let Some(long_move) = &self.mirror.long_move {
+            self.mirror.store.announce_move(long_move.directory, &long_move.to)?;
+        }
         self.pass_on_ages();
         let Work { names, inodes, .. } = std::mem::take(&mut self.work);
         for task in names.into_keys().map(Task::Name).chain(inodes.into_keys().map(Task::Inode)) {

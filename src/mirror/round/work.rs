@@ -28,6 +28,8 @@ pub(crate) struct Work {
 pub(super) struct AskedName {
     /// `None` where it is looked at only for the sake of something else.
     pub cause: Option<Arc<Cause>>,
+    /// For the inodes that the source and the mirror have there.
+    pub needs: Needs,
     /// `None` until it is answered, and if that fails.
     pub answer: Option<Answer>,
 }
@@ -62,7 +64,11 @@ impl Work {
     pub fn touch(&mut self, task: Task, Demand { needs, cause }: &Demand) {
         keep_older(&mut self.oldest, cause);
         match task {
-            Task::Name(name) => keep_older(&mut self.names.entry(name).or_default().cause, cause),
+            Task::Name(name) => {
+                let asked = self.names.entry(name).or_default();
+                asked.needs = asked.needs.max(*needs);
+                keep_older(&mut asked.cause, cause);
+            }
             Task::Inode(gfid) | Task::Revisit(gfid) => {
                 let inode = self.inodes.entry(gfid).or_default();
                 inode.needs = inode.needs.max(*needs);
@@ -119,7 +125,7 @@ impl Work {
         };
         let inode = gfid.or(named).and_then(|gfid| self.inodes.get(&gfid));
         let (needs, cause) = match (name, inode) {
-            (Some(name), _) => (Needs::Metadata, name.cause.clone()),
+            (Some(name), _) => (name.needs, name.cause.clone()),
             (None, Some(inode)) => (inode.needs, inode.cause.clone()),
             (None, None) => (Needs::Metadata, None),
         };

@@ -4,13 +4,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use redb::{Database, ReadableDatabase, WriteTransaction};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use super::error::{StoreError, guarded};
 use super::table::{AnyTable, Note, Table};
-use super::v1::{self, COMPARISON, LATE_RENAMES, NEXT_COMPARISON};
+use super::v1::{self, COMPARISON, LATE_RENAMES, NEXT_COMPARISON, SCAN, SCANNED_TO};
 use crate::mirror::pending::{Demand, Entry, Needs, Pending, Task};
 use crate::schema::Layout;
 
@@ -27,6 +28,9 @@ pub(crate) struct Store {
     pub(super) names: Table<Uuid>,
     /// Inode, parent and name: the same the other way round.
     pub(super) places: Table<()>,
+    /// For inodes that have lost one of several names since the last commit: a key in `places` from
+    /// which on the others lay.
+    pub(super) next_places: HashMap<Uuid, Vec<u8>>,
     pub(super) inodes: Table<v1::Record>,
     pub(super) stamps: Table<Uuid>,
     /// The versions of the parts that were copied, for files that have parts.
@@ -52,6 +56,7 @@ impl Store {
             pending: Pending::default(),
             names: Table::new("names"),
             places: Table::new("places"),
+            next_places: HashMap::new(),
             inodes: Table::new("inodes"),
             stamps: Table::new("stamps"),
             parts: Table::new("parts"),
@@ -91,6 +96,7 @@ impl Store {
     pub fn commit(&mut self) -> Result<(), StoreError> {
         let _span = tracing::debug_span!("commit", rows = self.changed_rows()).entered();
         self.save_pending()?;
+        self.next_places.clear();
         let flush = self.flush.clone();
         if self.changed_rows() == 0 {
             return flush().map_err(StoreError::Flush);
@@ -166,6 +172,15 @@ impl Store {
         if let Some(since) = self.note(&NEXT_COMPARISON)?.flatten() {
             self.pending.add(Task::Comparison, Demand::since(Needs::EVERYTHING, since));
         }
+        if let Some((since, next)) = self.note(&SCAN)?.flatten() {
+            self.pending.add(Task::Scan, Demand::since(Needs::Content, since));
+            if self.note(&SCANNED_TO)?.is_some() {
+                self.pending.start(&Task::Scan);
+            }
+            if let Some(next) = next {
+                self.pending.add(Task::Scan, Demand::since(Needs::Content, next));
+            }
+        }
         self.pending.hold_since(Task::LateRenames, self.note(&LATE_RENAMES)?.flatten());
         self.pending.take_changed();
         Ok(())
@@ -179,6 +194,9 @@ impl Store {
                 let next = entry.as_ref().and_then(|it| Some(it.next.as_ref()?.cause.since));
                 self.set_note(&COMPARISON, &open)?;
                 self.set_note(&NEXT_COMPARISON, &next)?;
+            } else if task == Task::Scan {
+                let next = |it: &Entry| it.next.as_ref().map(|next| next.cause.since);
+                self.set_note(&SCAN, &entry.as_ref().map(|it| (it.demand.cause.since, next(it))))?;
             } else if task == Task::LateRenames {
                 self.set_note(&LATE_RENAMES, &entry.as_ref().map(Entry::since))?;
             }

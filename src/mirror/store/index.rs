@@ -145,8 +145,23 @@ impl Store {
         self.places.remove(&place_key(gfid, dirent));
     }
 
+    /// A search passes over each name that was removed since the last commit. So it begins where the
+    /// last one ended, or removing a file's many links would take the square of their number.
+    fn has_name(&mut self, gfid: Uuid) -> Result<bool, StoreError> {
+        let mut found = None;
+        for start in self.next_places.get(&gfid).map(Vec::as_slice).into_iter().chain([&[][..]]) {
+            if found.is_none() {
+                self.places.scan(gfid.as_bytes(), start, |key, ()| {
+                    found = Some(key.to_vec());
+                    false
+                })?;
+            }
+        }
+        Ok(found.map(|key| self.next_places.insert(gfid, key)).is_some())
+    }
+
     pub fn forget_if_nameless(&mut self, gfid: Uuid) -> Result<(), StoreError> {
-        if self.place_of(gfid)?.is_none() { self.forget(gfid) } else { Ok(()) }
+        if self.has_name(gfid)? { Ok(()) } else { self.forget(gfid) }
     }
 
     /// Forgets an inode, its names, and whatever has no name outside it. A tree can have more rows
@@ -177,7 +192,7 @@ impl Store {
             directories.extend((children.len() == FORGOTTEN_AT_ONCE).then_some(directory));
             for (name, child) in children {
                 self.detach(&Dirent::new(directory, name), child);
-                if self.place_of(child)?.is_none() && self.forget_inode(child)? {
+                if !self.has_name(child)? && self.forget_inode(child)? {
                     directories.push(child);
                 }
             }

@@ -58,26 +58,33 @@ impl<V: Clone, L: Layout<Value = V>> Table<L> {
         self.changes.insert(key.into(), None);
     }
 
-    /// Visits the rows from `start` on, in order, while `visit` returns true.
+    /// Visits the rows whose keys begin with `prefix`, in order, while `visit` returns true. Here and
+    /// in `start`, which is the first key to visit, the prefix is left off.
     pub fn scan(
         &self,
+        prefix: &[u8],
         start: &[u8],
-        visit: impl FnMut(&[u8], V) -> bool,
+        mut visit: impl FnMut(&[u8], V) -> bool,
     ) -> Result<(), StoreError> {
-        guarded(|| self.merge_from(start, visit))
+        let visit = |key: &[u8], value| visit(&key[prefix.len()..], value);
+        guarded(|| self.merge_from(prefix, &[prefix, start].concat(), visit))
     }
 
     fn merge_from(
         &self,
+        prefix: &[u8],
         start: &[u8],
         mut visit: impl FnMut(&[u8], V) -> bool,
     ) -> Result<(), StoreError> {
-        let range = (Bound::Included(start), Bound::Unbounded);
-        let mut changes = self.changes.range::<[u8], _>(range).peekable();
+        let changes = self.changes.range::<[u8], _>((Bound::Included(start), Bound::Unbounded));
+        let mut changes = changes.take_while(|(key, _)| key.starts_with(prefix)).peekable();
         let stored = self.stored.as_ref().map(|stored| stored.range(start..)).transpose()?;
         for row in stored.into_iter().flatten() {
             let (key, value) = row?;
             let (key, mut is_changed) = (key.value(), false);
+            if !key.starts_with(prefix) {
+                break;
+            }
             while let Some((changed, value)) = changes.next_if(|(changed, _)| &changed[..] <= key) {
                 is_changed = changed == key;
                 if value.clone().is_some_and(|value| !visit(changed, value)) {
@@ -95,7 +102,7 @@ impl<V: Clone, L: Layout<Value = V>> Table<L> {
     /// At most `limit` rows of a table keyed by GFID, from the one after `cursor` on.
     pub fn after(&self, cursor: Uuid, limit: usize) -> Result<Vec<(Uuid, V)>, StoreError> {
         let mut rows = Vec::new();
-        self.scan(&[cursor.as_bytes(), &[0][..]].concat(), |key, value| {
+        self.scan(b"", &[cursor.as_bytes(), &[0][..]].concat(), |key, value| {
             rows.push(gfid_at(key).map(|gfid| (gfid, value)));
             rows.len() < limit
         })?;
@@ -105,10 +112,9 @@ impl<V: Clone, L: Layout<Value = V>> Table<L> {
     /// At most `limit` rows whose keys start with `prefix`, which is cut off.
     pub fn under(&self, prefix: &[u8], limit: usize) -> Result<Vec<(Vec<u8>, V)>, StoreError> {
         let mut rows = Vec::new();
-        self.scan(prefix, |key, value| {
-            let rest = key.strip_prefix(prefix);
-            rows.extend(rest.map(|rest| (rest.to_vec(), value)));
-            rest.is_some() && rows.len() < limit
+        self.scan(prefix, b"", |key, value| {
+            rows.push((key.to_vec(), value));
+            rows.len() < limit
         })?;
         Ok(rows)
     }

@@ -15,6 +15,16 @@ use crate::schema::{Layout, layouts};
 pub(super) const COMPARISON: Note<Option<(Uuid, ComparisonDepth)>> = Note::named("sweep");
 /// The time from which another comparison is owed, once the open one has ended.
 pub(super) const NEXT_COMPARISON: Note<Option<u64>> = Note::named("next sweep");
+/// The `since` of the open [`Task::Scan`], and of the one that is owed after it.
+pub(super) const SCAN: Note<Option<(u64, Option<u64>)>> = Note::named("scan");
+/// The last inode that it has got to, once it has begun.
+pub(crate) const SCANNED_TO: Note<Uuid> = Note::named("scanned to");
+pub(crate) const SCAN_ENDED_AT: Note<u64> = Note::named("scan ended at");
+/// From when on the open rescan looks for changes.
+pub(crate) const RESCAN: Note<u64> = Note::named("rescan");
+pub(crate) const RESCANNED_TO: Note<Uuid> = Note::named("rescanned to");
+/// When the latest rescan began, or else the first sync.
+pub(crate) const RESCANNED_AT: Note<u64> = Note::named("rescanned at");
 /// The `since` of [`Task::LateRenames`], while that is pending.
 pub(super) const LATE_RENAMES: Note<Option<u64>> = Note::named("late renames");
 /// Directories that are out of the index, and whose children are still to be taken out.

@@ -15,9 +15,9 @@ use crate::calls::Calls;
 use crate::events::{Event, Outlet, Receipt, Resumed};
 use crate::journal::{Backlog, JournalError, Live, Piece, Position, TailEvent};
 use crate::mirror::{
-    Abilities, Answer, Attributes, Body, Condition, Content, Destination, Dirent, Held, Hints,
-    Inode, Kind, LogSettings, NewInode, Node, Owner, Part, Properties, ReplicaSet, Route, Source,
-    Stamp, Tenancy,
+    Abilities, Answer, Attributes, Body, Changes, Condition, Content, Destination, Dirent, Held,
+    Hints, Inode, Kind, LogSettings, NewInode, Node, Opener, Opening, Owner, Part, Properties,
+    ReplicaSet, Route, Source, Stamp, Tenancy,
 };
 
 pub(super) struct Watched<T> {
@@ -29,6 +29,15 @@ pub(super) struct Watched<T> {
 impl<T> Watched<T> {
     pub fn new(inner: T, end: End, calls: &Arc<Calls<Call>>) -> Self {
         Watched { inner, end, calls: calls.clone() }
+    }
+
+    /// The same inode, with the reading of its content watched.
+    fn with_content(&self, mut inode: Inode) -> Inode {
+        if let Body::File { size, version, content } = inode.body {
+            let content = Box::new(Watched::new(content, self.end, &self.calls));
+            inode.body = Body::File { size, version, content };
+        }
+        inode
     }
 }
 
@@ -67,6 +76,14 @@ impl Source for Watched<Arc<dyn Source>> {
         quick fn lookup(dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer>;
         quick fn claims(gfid: Uuid) -> io::Result<Option<Vec<Dirent>>>;
         slow fn list(directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>>;
+        quick fn lookup_all(dirents: &[&Dirent], hints: Hints<'_>) -> Vec<io::Result<Answer>>;
+        quick fn claims_all(gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>>;
+        slow fn list_all(
+            directories: &[Uuid], hints: Hints<'_>
+        ) -> Vec<io::Result<Option<Vec<Vec<u8>>>>>;
+        slow fn changes(
+            directories: &[Uuid], since: u64, hints: Hints<'_>
+        ) -> Vec<io::Result<Option<Changes>>>;
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
@@ -75,13 +92,15 @@ impl Source for Watched<Arc<dyn Source>> {
     }
 
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
-        Ok(pass_on!(quick, self, open(node, hints))?.map(|mut inode| {
-            if let Body::File { size, version, content } = inode.body {
-                let content = Box::new(Watched::new(content, self.end, &self.calls));
-                inode.body = Body::File { size, version, content };
-            }
-            inode
-        }))
+        Ok(pass_on!(quick, self, open(node, hints))?.map(|inode| self.with_content(inode)))
+    }
+
+    fn open_all<'a>(&'a self, openings: &'a [Opening], hints: Hints<'a>) -> Opener<'a> {
+        let open = pass_on!(quick, self, open_all(openings, hints));
+        let call = Call { end: self.end, name: "open", limit_seconds: QUICK_SECONDS };
+        Box::new(move |at| {
+            Ok(self.calls.during(call, || open(at))?.map(|it| self.with_content(it)))
+        })
     }
 }
 
@@ -100,6 +119,10 @@ impl Live for Watched<Box<dyn Live>> {
         direct fn position() -> &Position;
         direct fn backlog() -> Backlog;
         direct fn folder() -> Option<&Path>;
+    }
+
+    fn begin_refresh(&mut self) {
+        pass_on!(quick, self, begin_refresh())
     }
 
     fn refresh(&mut self) -> Result<(), JournalError> {
@@ -135,6 +158,7 @@ impl Destination for Watched<Arc<dyn Destination>> {
         ) -> io::Result<()>;
         slow fn set_attributes(route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()>;
         slow fn rename(from: &Route, to: &Route) -> io::Result<()>;
+        slow fn clone_file(from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>>;
         slow fn link(from: &Route, to: &Route) -> io::Result<()>;
         slow fn remove(route: &Route, kind: Kind) -> io::Result<()>;
         slow fn sync() -> io::Result<()>;

@@ -9,7 +9,7 @@ read_back() {
   diff -r --no-dereference -x odd . "$LAB/back"
   diff <(listing . | grep -av ^odd) <(listing "$LAB/back")
 }
-uploaded() { http_get 9100/metrics | sed -n 's/^bricklog_bytes_total //p'; }
+uploaded() { metric bytes_total; }
 
 TO=s3://nothing says 2 'bucket does not exist' sync_ --once
 AWS_SECRET_ACCESS_KEY=wrong says 2 'refuses the credentials' sync_ --once

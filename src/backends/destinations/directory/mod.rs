@@ -370,6 +370,10 @@ impl Destination for Directory {
         self.update(route, stamp, &from.body, within, Some(&from.attributes))
     }
 
+    fn clone_file(&self, from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>> {
+        self.share_blocks(from, stamp, to)
+    }
+
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
         let (handle, stat) = self.open(route, Some(stamp))?;
         if has_attributes(&handle.attributes(&stat, &handle.xattr_names()?)?, to) {

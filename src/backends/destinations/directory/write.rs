@@ -85,6 +85,28 @@ impl Directory {
         })
     }
 
+    pub(super) fn share_blocks(
+        &self,
+        from: &Route,
+        stamp: Stamp,
+        to: &Route,
+    ) -> io::Result<Option<Stamp>> {
+        let ((old, stat), (parent, name)) = (self.open(from, Some(stamp))?, self.parent(to)?);
+        if kind_of(stat.stx_mode.into()) != Kind::File || self.has_failed_to_flush(stamp) {
+            return Ok(None);
+        }
+        let old = reopen_copy(&old, OFlags::RDONLY)?;
+        self.writing(|| {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+            let new = Handle::open(parent.handle(), name, flags)?;
+            // File systems that cannot do this give many different errors.
+            if fs::ioctl_ficlone(&new, &old).is_err() {
+                return Ok(fs::unlinkat(parent.handle(), name, AtFlags::empty()).map(|()| None)?);
+            }
+            Ok(Some(stamp_of(&new.stat()?)))
+        })
+    }
+
     /// Makes an inode, or leaves nothing.
     fn make_in(&self, parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Stamp> {
         let (mut is_made, flushes) = (false, self.claimed()?.flushes_each_file);

@@ -46,7 +46,7 @@ impl S3Destination {
             let top = Metadata { stamp: Some(Stamp(Uuid::new_v4().as_u128())), ..<_>::default() };
             self.client.put(&self.own_key(TOP), Some(&top), &[])?;
         }
-        self.finish_move()?;
+        self.finish_moves()?;
         self.free_names.clear();
         *self.claimed.lock().unwrap_or_else(PoisonError::into_inner) =
             Some(BucketClaim { owner, checked_at: Instant::now() });

@@ -29,7 +29,7 @@ use claim::BucketClaim;
 use client::S3Client;
 use free_names::FreeNames;
 use metadata::{Metadata, Xattrs, parse_xattrs, xattrs_text};
-use moves::RefusedKeys;
+use moves::{RECORDS, RefusedKeys};
 use objects::Object;
 
 use crate::backends::BucketPath;
@@ -53,8 +53,10 @@ pub struct S3Destination {
     /// Empty, or ending with a slash.
     prefix: String,
     claimed: Mutex<Option<BucketClaim>>,
-    /// Whether it is claimed, and no move is unfinished.
+    /// Whether it is claimed, and no move has broken off.
     is_writable: AtomicBool,
+    /// Each is locked while a move has that one of the [`RECORDS`].
+    moves: [Mutex<()>; RECORDS.len()],
     refused_keys: RefusedKeys,
     free_names: FreeNames,
 }
@@ -86,6 +88,7 @@ impl S3Destination {
             prefix: keys::inside(path.prefix()),
             claimed: Mutex::default(),
             is_writable: false.into(),
+            moves: Default::default(),
             refused_keys: RefusedKeys::default(),
             free_names: FreeNames::default(),
         })
@@ -207,7 +210,8 @@ impl Destination for S3Destination {
 
     /// Metadata goes into headers, so there is no file system whose abilities need testing.
     fn abilities(&self) -> io::Result<Abilities> {
-        Ok(Abilities { capabilities: true, security_xattrs: true, ..Abilities::default() })
+        let (capabilities, security_xattrs, quick_moves) = (true, true, false);
+        Ok(Abilities { capabilities, security_xattrs, quick_moves, ..Abilities::default() })
     }
 
     fn probe(&self) -> io::Result<()> {

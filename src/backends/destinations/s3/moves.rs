@@ -14,8 +14,10 @@ use super::S3Destination;
 use super::keys::require_short;
 use crate::engine::Pool;
 use crate::format::Escaped;
+use crate::mirror::raced;
 
-const MOVE: &str = "move";
+/// Two moves can be under way: a long one, and beside it one of a small directory.
+pub(super) const RECORDS: [&str; 2] = ["move", "move-2"];
 /// Ends the record of a move that undoes another. Such a move is never undone itself.
 const BACK: &str = "\0back";
 const AT_ONCE: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -60,29 +62,36 @@ fn is_refusal(error: &io::Error) -> bool {
 impl S3Destination {
     /// `from` and `to` end with a slash, and no key begins with `to`.
     pub(super) fn move_directory(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut records = RECORDS.into_iter().zip(&self.moves);
+        let free = records.find_map(|(record, lock)| Some((record, lock.try_lock().ok()?)));
+        let (record, _in_use) = free.ok_or_else(|| raced("other directories are being moved"))?;
         self.require_movable(from, to)?;
-        self.is_writable.store(false, Ordering::SeqCst);
         self.free_names.clear();
-        self.record_move(&format!("{from}\0{to}"))?;
-        let ended = self.run_move(from, to, true)?;
-        self.is_writable.store(true, Ordering::SeqCst);
-        match ended {
+        let recorded = self.record_move(record, &format!("{from}\0{to}"));
+        let ended = recorded.and_then(|()| self.run_move(record, from, to, true));
+        self.free_names.clear();
+        match ended.inspect_err(|_| self.is_writable.store(false, Ordering::SeqCst))? {
             Ended::Moved => Ok(()),
             Ended::Undone(error) => Err(error),
         }
     }
 
-    /// Finishes or undoes a move that was interrupted. The caller is not told which, since the
-    /// mirror looks up where the directory is.
-    pub(super) fn finish_move(&self) -> io::Result<()> {
-        let Some(text) = self.client.get_text(&self.own_key(MOVE))? else { return Ok(()) };
+    /// Finishes or undoes the moves that were interrupted. The caller is not told which, since the
+    /// mirror looks up where each directory is.
+    pub(super) fn finish_moves(&self) -> io::Result<()> {
+        RECORDS.into_iter().try_for_each(|record| self.finish_move(record))
+    }
+
+    fn finish_move(&self, record: &str) -> io::Result<()> {
+        let Some(text) = self.client.get_text(&self.own_key(record))? else { return Ok(()) };
         let is_ours = |key: &str| key.starts_with(&self.prefix) && key.ends_with('/');
         let back = text.strip_suffix(BACK);
         let valid = back.unwrap_or(&text).split_once('\0').filter(|(from, to)| {
             is_ours(from) && is_ours(to) && !to.starts_with(from) && !from.starts_with(to)
         });
-        let (from, to) = valid.ok_or_else(|| io::Error::other("its .bricklog/move is damaged"))?;
-        self.run_move(from, to, back.is_none()).map(drop)
+        let (from, to) =
+            valid.ok_or_else(|| io::Error::other(format!("its .bricklog/{record} is damaged")))?;
+        self.run_move(record, from, to, back.is_none()).map(drop)
     }
 
     /// Finds what is sure to fail before anything is copied.
@@ -116,23 +125,23 @@ impl S3Destination {
         })
     }
 
-    fn record_move(&self, note: &str) -> io::Result<()> {
-        self.client.put(&self.own_key(MOVE), None, note.as_bytes())
+    fn record_move(&self, record: &str, note: &str) -> io::Result<()> {
+        self.client.put(&self.own_key(record), None, note.as_bytes())
     }
 
     /// Moves the objects and deletes the record of the move. After an error the record stays, and
     /// objects may be in both places.
-    fn run_move(&self, from: &str, to: &str, may_undo: bool) -> io::Result<Ended> {
+    fn run_move(&self, record: &str, from: &str, to: &str, may_undo: bool) -> io::Result<Ended> {
         let ended = match self.move_objects(from, to) {
             Ok(()) => Ended::Moved,
             Err(error) if may_undo && is_refusal(&error) => {
-                self.record_move(&format!("{to}\0{from}{BACK}"))?;
+                self.record_move(record, &format!("{to}\0{from}{BACK}"))?;
                 self.move_objects(to, from)?;
                 Ended::Undone(error)
             }
             Err(error) => return Err(error),
         };
-        self.client.delete(&self.own_key(MOVE)).map(|()| ended)
+        self.client.delete(&self.own_key(record)).map(|()| ended)
     }
 
     fn move_objects(&self, from: &str, to: &str) -> io::Result<()> {

@@ -6,14 +6,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use uuid::Uuid;
 
 use super::{
-    Brick, Copy, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places, ProbeReply, xattrs,
+    Batch, Brick, Copy, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places, ProbeReply,
+    Question, Reply, Spares, xattrs,
 };
 use crate::backends::gluster::georep;
 use crate::backends::posix::{FileContent, at, kind_of, refusal};
+use crate::calls::progress;
 use crate::disk::brick::{HandleContents, gfid_of, is_link_file, open_handle, read_handle};
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::ROOT_GFID;
@@ -32,24 +34,66 @@ pub(crate) struct Disk {
     pub path: PathBuf,
     pub volume: Uuid,
     pub(in crate::backends) top: Handle,
+    mount: Option<u128>,
+}
+
+/// A directory, or what [`DirectoryReply::Lost`] says of it.
+type Found = Result<Handle, Vec<Uuid>>;
+
+/// This boot of the host, and the mount that `top` is on. Before Linux 6.8, a file system that is
+/// mounted again can get the number that it had.
+fn mount_of(top: &Handle) -> Option<u128> {
+    const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let stat = fs::statx(top, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | UNIQUE_MOUNT_ID);
+    Some(Uuid::parse_str(boot.trim()).ok()?.as_u128() ^ u128::from(stat.ok()?.stx_mnt_id))
 }
 
 fn if_gfid_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
     Ok((gfid_of(&handle)? == Some(gfid)).then_some(handle))
 }
 
-fn entry(parent: &Handle, name: &[u8]) -> io::Result<Option<Entry>> {
+fn entry(parent: &Handle, name: &[u8]) -> io::Result<DirectoryReply> {
     let opened = match plain(name).and_then(|name| Handle::open(parent, name, OFlags::PATH)) {
         Err(rustix::io::Errno::NAMETOOLONG) => None,
         opened => if_there(opened)?,
     };
-    let Some(handle) = opened else { return Ok(None) };
+    let Some(handle) = opened else { return Ok(DirectoryReply::Entry(None)) };
     let stat = handle.stat()?;
     if is_link_file(&handle, &stat)? {
-        return Ok(None);
+        return Ok(DirectoryReply::LinkFile);
     }
     let (gfid, mode) = (gfid_of(&handle)?, stat.stx_mode.into());
-    Ok(Some(Entry { gfid, kind: kind_of(mode), has_migration_mode: is_migration_mode(mode) }))
+    let (kind, has_migration_mode) = (kind_of(mode), is_migration_mode(mode));
+    Ok(DirectoryReply::Entry(Some(Entry { gfid, kind, has_migration_mode })))
+}
+
+/// The directory itself is looked at last, so that it counts as changed if a name has left meanwhile.
+fn changes(directory: &Handle, since: u64) -> io::Result<DirectoryReply> {
+    let is_changed = |name: &[u8]| {
+        progress();
+        let stat = if_there(stat_at(directory, name))?;
+        io::Result::Ok(stat.is_some_and(|it| i128::from(it.stx_ctime.tv_sec) >= since.into()))
+    };
+    let mut names = Vec::new();
+    for name in directory.names()? {
+        if is_changed(&name)? {
+            names.push(name);
+        }
+    }
+    Ok(DirectoryReply::Changed(is_changed(b"")?, names))
+}
+
+fn reply_about(found: &Found, want: &DirectoryQuery) -> io::Result<DirectoryReply> {
+    match (found, want) {
+        (Err(lost), _) => Ok(DirectoryReply::Lost(lost.clone())),
+        (Ok(directory), DirectoryQuery::Entry(name)) => entry(directory, name),
+        (Ok(directory), DirectoryQuery::Names) => directory.names().map(DirectoryReply::Names),
+        (Ok(directory), DirectoryQuery::CopyMetadata) => {
+            Ok(DirectoryReply::CopyMetadata(xattrs::facts(directory)?.into()))
+        }
+        (Ok(directory), DirectoryQuery::ChangedSince(since)) => changes(directory, *since),
+    }
 }
 
 impl Disk {
@@ -66,7 +110,7 @@ impl Disk {
             };
             return Err(refusal(path, why));
         };
-        let brick = Disk { path: path.into(), volume, top };
+        let brick = Disk { path: path.into(), volume, mount: mount_of(&top), top };
         brick.probe().map(|_| brick)
     }
 
@@ -87,13 +131,13 @@ impl Disk {
                 continue;
             };
             match entry(parent, &name)? {
-                Some(entry) if entry.kind != Kind::Directory => return Ok(true),
-                Some(_) => {
+                DirectoryReply::Entry(Some(it)) if it.kind != Kind::Directory => return Ok(true),
+                DirectoryReply::Entry(Some(_)) => {
                     let directory = Handle::open(&*parent, &name, LISTABLE)?;
                     let names = directory.names()?;
                     stack.push((directory, names));
                 }
-                None => {}
+                _ => {}
             }
         }
         Ok(false)
@@ -124,6 +168,12 @@ impl Disk {
         let (path, flags) = (handle_path(gfid), LISTABLE | OFlags::CLOEXEC);
         let opened = fs::openat2(&self.top, path, flags, Mode::empty(), ResolveFlags::BENEATH);
         opened.ok().map_or(Ok(None), |fd| if_gfid_is(Handle::opened(fd), gfid))
+    }
+
+    fn find(&self, directory: Uuid, places: &Places) -> io::Result<Found> {
+        let mut tried = HashSet::new();
+        let found = self.directory(directory, places, &mut tried)?;
+        Ok(found.ok_or_else(|| tried.into_iter().collect()))
     }
 
     /// Finds a directory by its handle, or else by a name in a parent that is found in the same way.
@@ -161,6 +211,25 @@ impl Disk {
 }
 
 impl Brick for Disk {
+    fn mount(&self) -> Option<u128> {
+        self.mount
+    }
+
+    /// Neighbouring questions tend to be about one directory, which is then found only once.
+    fn answer(&self, batch: &Batch) -> Vec<io::Result<Reply>> {
+        let mut last: Option<(Uuid, Found)> = None;
+        let mut answer = |question: &Question| {
+            let Question::LookIn(gfid, want) = question else { return batch.put(question, self) };
+            progress();
+            let found = match last.take().filter(|(last, _)| last == gfid) {
+                Some((_, found)) => found,
+                None => self.find(*gfid, &batch.places)?,
+            };
+            reply_about(&last.insert((*gfid, found)).1, want).map(Reply::LookIn)
+        };
+        batch.questions.iter().map(&mut answer).collect()
+    }
+
     /// An emptied or unmounted brick would say that everything has been deleted.
     fn probe(&self) -> io::Result<ProbeReply> {
         let now = fs::stat(&self.path).map_err(at(&self.path))?;
@@ -187,17 +256,7 @@ impl Brick for Disk {
         places: &Places,
         want: &DirectoryQuery,
     ) -> io::Result<DirectoryReply> {
-        let mut tried = HashSet::new();
-        let Some(handle) = self.directory(directory, places, &mut tried)? else {
-            return Ok(DirectoryReply::Lost(tried.into_iter().collect()));
-        };
-        Ok(match want {
-            DirectoryQuery::Entry(name) => DirectoryReply::Entry(entry(&handle, name)?),
-            DirectoryQuery::Names => DirectoryReply::Names(handle.names()?),
-            DirectoryQuery::CopyMetadata => {
-                DirectoryReply::CopyMetadata(xattrs::facts(&handle)?.into())
-            }
-        })
+        reply_about(&self.find(directory, places)?, want)
     }
 
     fn trace(&self, gfid: Uuid) -> io::Result<Option<HandleInfo>> {
@@ -226,7 +285,7 @@ impl Brick for Disk {
         Ok(if_there(stat_at(&self.top, in_heal_index.as_bytes()))?.is_some())
     }
 
-    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+    fn log(&self, position: Option<Position>, _: Spares) -> io::Result<Box<dyn Live>> {
         Ok(Box::new(local_tail(&self.path, position)?.watch_for_failed_writes()))
     }
 

@@ -1,19 +1,27 @@
 //! What one brick can be asked, on this host or another. One brick's reply proves little: it may
 //! have missed a change, or the file may have moved to another.
 
+mod batch;
 mod disk;
+mod spares;
 pub(in crate::backends) mod xattrs;
 
 use std::io;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use uuid::Uuid;
 
+pub(crate) use batch::{Awaited, Batch, Question, Reply};
 pub(in crate::backends) use disk::Disk;
+pub(crate) use spares::{Spare, Spares};
 
 use crate::format::brick::{is_link_mode, may_be_link_mode};
 use crate::journal::{Live, Position};
 use crate::mirror::{Attributes, Content, Dirent, Kind, Node};
+
+/// How long the work waits for a brick on another host, if it can go on without that one.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Names to try for directories that a brick cannot find by their handles in `.glusterfs`.
 pub(crate) type Places = [(Uuid, Dirent)];
@@ -22,6 +30,28 @@ pub(crate) trait Brick: Send + Sync {
     /// Whether its host runs a bricklog too old to report `security.*` xattrs and bitrot marks.
     fn is_outdated(&self) -> bool {
         false
+    }
+
+    /// The shortest round trip to its host so far; `None` on this host.
+    fn round_trip(&self) -> Option<Duration> {
+        None
+    }
+
+    /// As [`Condition::mount`](crate::mirror::Condition::mount).
+    fn mount(&self) -> Option<u128> {
+        None
+    }
+
+    /// Sends a batch to the brick's host, and does not wait. `None` means that it is to be asked
+    /// with [`answer`](Self::answer). With `with_content`, small files come with their replies.
+    fn send(&self, batch: &Batch, with_content: bool) -> Option<Box<dyn Awaited>> {
+        let _ = (batch, with_content);
+        None
+    }
+
+    /// One reply for each question.
+    fn answer(&self, batch: &Batch) -> Vec<io::Result<Reply>> {
+        batch.questions.iter().map(|question| batch.put(question, self)).collect()
     }
 
     /// Fails if the brick has been emptied, unmounted or cut off.
@@ -45,8 +75,9 @@ pub(crate) trait Brick: Send + Sync {
     /// [`CopyMetadata::blames`], this comes from the heal index, so it works when the inode cannot be read.
     fn may_blame(&self, gfid: Uuid) -> io::Result<bool>;
 
-    /// Its log, from `position` or else from the file that is open now.
-    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>>;
+    /// Its log, from `position` or else from the file that is open now. While its host is slow, the
+    /// log seems to have nothing new, provided that it can take one of `spares`.
+    fn log(&self, position: Option<Position>, spares: Spares) -> io::Result<Box<dyn Live>>;
 
     /// The time up to which stock geo-replication has synced this brick to this secondary.
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>>;
@@ -72,6 +103,8 @@ pub(crate) enum DirectoryQuery {
     Entry(Vec<u8>),
     Names,
     CopyMetadata,
+    /// What has a ctime at or after this second.
+    ChangedSince(u64),
 }
 
 /// The reply to a [`DirectoryQuery`].
@@ -83,9 +116,13 @@ pub(crate) enum DirectoryReply {
     /// The directory was not found. It might be, given a name for one of these: itself, and the
     /// directories above it that were not found either.
     Lost(Vec<Uuid>),
+    /// In place of an entry: the name is only a link file, which points to another set.
+    LinkFile,
+    /// Whether the directory itself has changed, and the names of the inodes in it that have.
+    Changed(bool, Vec<Vec<u8>>),
 }
 
-/// What is at a name. Link files do not count.
+/// What is at a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     /// `None` for a moment after a create: a brick makes the name first.

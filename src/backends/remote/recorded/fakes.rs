@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -11,7 +12,7 @@ use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::backends::destinations::directory::Readable;
 use crate::backends::gluster::brick::{
     Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places,
-    ProbeReply, Sharding,
+    ProbeReply, Sharding, Spares,
 };
 use crate::backends::gluster::glusterd::{Description, ListedBrick, Shape};
 use crate::backends::remote::serve_bricks::LocalVolume;
@@ -180,6 +181,10 @@ impl Destination for FakeTree {
         take(&from.body)
     }
 
+    fn clone_file(&self, _: &Route, _: Stamp, _: &Route) -> io::Result<Option<Stamp>> {
+        Ok(Some(Stamp(7)))
+    }
+
     fn set_attributes(&self, _: &Route, _: Stamp, _: &Attributes) -> io::Result<()> {
         Ok(())
     }
@@ -213,11 +218,14 @@ impl LocalVolume for FakeVolume {
     }
 
     fn brick(&self, _: &OsStr) -> io::Result<Box<dyn Brick>> {
-        Ok(Box::new(FakeBrick))
+        Ok(Box::new(FakeBrick::default()))
     }
 }
 
-pub struct FakeBrick;
+#[derive(Default)]
+pub struct FakeBrick {
+    pub round_trip_ms: Option<u64>,
+}
 
 fn facts() -> CopyMetadata {
     CopyMetadata {
@@ -237,6 +245,14 @@ fn facts() -> CopyMetadata {
 }
 
 impl Brick for FakeBrick {
+    fn round_trip(&self) -> Option<Duration> {
+        self.round_trip_ms.map(Duration::from_millis)
+    }
+
+    fn mount(&self) -> Option<u128> {
+        Some(14)
+    }
+
     fn probe(&self) -> io::Result<ProbeReply> {
         Ok(ProbeReply { is_full: true, now_ms: 1_700_000_000_123, layout: Some(Some(16..=32)) })
     }
@@ -250,6 +266,8 @@ impl Brick for FakeBrick {
         let entry = Entry { gfid: Some(gfid(3)), kind: Kind::Symlink, has_migration_mode: true };
         Ok(match want {
             _ if directory.is_nil() => DirectoryReply::Lost(vec![gfid(4)]),
+            DirectoryQuery::Entry(name) if name == b"link" => DirectoryReply::LinkFile,
+            DirectoryQuery::ChangedSince(_) => DirectoryReply::Changed(true, vec![b"a".into()]),
             DirectoryQuery::Entry(_) => DirectoryReply::Entry(Some(entry)),
             DirectoryQuery::Names => DirectoryReply::Names(vec![b"a".into(), b"\xff".into()]),
             DirectoryQuery::CopyMetadata => DirectoryReply::CopyMetadata(facts().into()),
@@ -270,7 +288,7 @@ impl Brick for FakeBrick {
         Ok(false)
     }
 
-    fn log(&self, position: Option<Position>) -> io::Result<Box<dyn Live>> {
+    fn log(&self, position: Option<Position>, _: Spares) -> io::Result<Box<dyn Live>> {
         let brick = Path::new("testdata/save/brick-1");
         let tail = Tail::of_brick(brick, 0, position.unwrap_or_default());
         let why = GapCause::Reported { what: "why".into() };

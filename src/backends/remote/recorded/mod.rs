@@ -20,10 +20,13 @@ use super::wire::frames::MessageReader;
 use super::wire::messages::Request;
 use super::wire::{VERSION, v1};
 use super::{Host, Link, RemoteDestination};
-use crate::backends::gluster::brick::{Copy, DirectoryQuery, DirectoryReply};
+use crate::backends::gluster::brick::{
+    Batch, Brick, Copy, DirectoryQuery, DirectoryReply, Question, Reply, Spares,
+};
 use crate::journal::{GapCause, TailEvent};
 use crate::mirror::{
-    Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Route, Stamp, Tenancy, is_raced,
+    Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Opening, Route, Stamp, Tenancy,
+    is_raced,
 };
 use crate::schema::Layout;
 use fakes::{Bytes, FakeTree, FakeVolume, OWNER, attributes, attributes_in, gfid};
@@ -115,6 +118,8 @@ fn use_directory(link: Link, version: u32) {
     to.rewrite(&at("old"), Stamp(5), &from, std::slice::from_ref(&whole)).unwrap();
     let broken = Bytes { is_sound: false, ..Bytes::large(2) }.body();
     to.make(&at("new"), NewInode::bare(gfid(3), 0, &broken)).unwrap_err();
+    let clone = to.clone_file(&at("old"), Stamp(5), &at("new")).unwrap();
+    assert_eq!(clone, (version >= 2).then_some(Stamp(7)));
 }
 
 fn use_volume(link: Link) {
@@ -152,7 +157,8 @@ fn use_bricks(link: Link, version: u32) {
     assert_eq!(brick.georep_mark(gfid(9)).unwrap(), Some(1_700_000_000));
     brick.set_georep_mark(gfid(9), 1_700_000_015).unwrap();
 
-    let (mut log, mut records, mut causes) = (brick.log(None).unwrap(), 0, Vec::new());
+    let (mut log, mut records, mut causes) =
+        (brick.log(None, Spares::default()).unwrap(), 0, Vec::new());
     log.refresh().unwrap();
     while let Some(event) = log.next_event().unwrap() {
         match event {
@@ -165,8 +171,40 @@ fn use_bricks(link: Link, version: u32) {
     assert_eq!(causes[..2], [GapCause::ClockWentBack, GapCause::IndexReplaced]);
     assert_eq!(causes[2], GapCause::Reported { what: "why".into() });
     assert!(log.last_closed_piece().unwrap().is_none());
-    let resumed = brick.log(Some(log.position().clone())).unwrap();
+    let resumed = brick.log(Some(log.position().clone()), Spares::default()).unwrap();
     assert_eq!(resumed.position(), log.position());
+    assert_eq!(brick.mount(), (version >= 2).then_some(14));
+    use_batch(&*brick, version);
+}
+
+/// The recording also shows that the content which came along is not asked for again.
+fn use_batch(brick: &dyn Brick, version: u32) {
+    let file =
+        Opening { needs_content: true, ..Opening::of(Node { gfid: gfid(3), kind: Kind::File }) };
+    let batch = Batch::of([
+        Question::Probe,
+        Question::LookIn(gfid(2), DirectoryQuery::Entry(b"link".into())),
+        Question::LookIn(gfid(2), DirectoryQuery::ChangedSince(1_700_000_000)),
+        Question::Trace(gfid(3)),
+        Question::Open(file),
+        Question::Open(Opening { copied: Some(1 << 64 | 9), ..file }),
+    ]);
+    let Some(mut sent) = brick.send(&batch, true) else { return assert_eq!(version, 1) };
+    let replies = sent.wait(std::time::Duration::from_secs(60)).unwrap().unwrap();
+    let [
+        Ok(Reply::Probe(_)),
+        Ok(Reply::LookIn(DirectoryReply::LinkFile)),
+        Ok(Reply::LookIn(DirectoryReply::Changed(true, _))),
+        Ok(Reply::Trace(Some(_))),
+        Ok(Reply::Open(Some(copy))),
+        Ok(Reply::Open(Some(_))),
+    ] = &replies[..]
+    else {
+        panic!("the replies do not fit");
+    };
+    let mut bytes = [0; 4];
+    copy.content.as_ref().unwrap().read_at(&mut bytes, 0).unwrap();
+    assert_eq!(&bytes, b"text");
 }
 
 fn compare_with_recording(version: u32) {
@@ -209,6 +247,15 @@ fn no_version_passes_a_bad_copy_off_as_sound() {
             assert!(error.to_string().contains("marked bad"));
         });
     }
+}
+
+#[test]
+fn version_1_is_not_told_of_link_files() {
+    record("", 1, |link| {
+        let brick = Host::over(link, "data").unwrap().brick("/brick".as_ref(), "far".as_ref());
+        let reply = brick.unwrap().look_in(gfid(2), &[], &DirectoryQuery::Entry(b"link".into()));
+        assert!(matches!(reply, Ok(DirectoryReply::Entry(None))));
+    });
 }
 
 #[test]

@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::v1::{
     Attributes, Backlog, DirectoryQuery, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp,
 };
+use super::v2;
 use crate::schema::Layout;
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -74,6 +75,8 @@ pub(crate) enum TreeCall {
     Link(Route, Route),
     Remove(Route, Kind),
     Sync,
+    /// `Option<Stamp>`. Since version 2.
+    Clone(Route, Stamp, Route),
 }
 
 /// The methods of `Brick`. A reply holds what the method returns, unless noted.
@@ -98,8 +101,14 @@ pub(crate) enum BrickCall {
     Events,
     GeorepMark(Uuid),
     SetGeorepMark(Uuid, u64),
-    /// Since version 2.
+    /// Since version 2, like those below.
     MayBlame(Uuid),
+    /// `v2::Replies`. It fails as a whole unless the brick passes a probe after the last question.
+    Batch {
+        batch: v2::Batch,
+        with_content: bool,
+    },
+    Mount,
 }
 
 /// A `Body` without a file's content.
@@ -167,6 +176,7 @@ pub(crate) trait Payload: Serialize + DeserializeOwned {}
 impl<L: Layout> Payload for L {}
 impl Payload for Digests {}
 impl Payload for Events {}
+impl Payload for v2::Replies {}
 impl Payload for Option<Piece> {}
 
 /// An encoded [`Payload`], or why the call has failed.

@@ -56,12 +56,21 @@ layouts! {
         now_ms: i64,
         layout: Option<Option<RangeInclusive<u32>>>,
     }
-    enum DirectoryQuery for brick::DirectoryQuery { Entry(name: Vec<u8>), Names, CopyMetadata }
+    /// `ChangedSince` is only for version 2.
+    enum DirectoryQuery for brick::DirectoryQuery {
+        Entry(name: Vec<u8>),
+        Names,
+        CopyMetadata,
+        ChangedSince(time: u64),
+    }
+    /// `LinkFile` and `Changed` are only for version 2.
     enum DirectoryReply for brick::DirectoryReply {
         Entry(entry: Option<Entry>),
         Names(names: Vec<Vec<u8>>),
         CopyMetadata(facts: BoxedFacts),
         Lost(directories: Vec<Uuid>),
+        LinkFile,
+        Changed(is_changed: bool, names: Vec<Vec<u8>>),
     }
     struct Entry for brick::Entry { gfid: Option<Uuid>, kind: Kind, has_migration_mode: bool }
     struct HandleInfo for brick::HandleInfo { names: Vec<Dirent>, is_alive: bool }

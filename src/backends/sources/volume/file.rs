@@ -2,19 +2,38 @@
 //! the mount otherwise.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use super::asking::{Row, Sets, misfit, only};
 use super::replicas::ReplicatedContent;
 use super::seams::Client;
-use super::set::{Member, Replies, Set};
+use super::set::{Member, Replies};
 use super::verdict::file::{FileVerdict, judge, latest};
 use super::verdict::{is_blamed, passes};
 use super::{Volume, shards};
-use crate::backends::gluster::brick::{Copy, CopyMetadata, Sharding, marked_bad};
-use crate::mirror::{Body, Content, Inode, Kind, Node, raced};
+use crate::backends::gluster::brick::{
+    Batch, Brick, Copy, CopyMetadata, Question, Reply, Sharding, marked_bad,
+};
+use crate::mirror::{Body, Content, Inode, Kind, Node, Opening, raced};
 
 /// How many names of a file that two sets have are tried. Each is held open while they are compared.
 const MAX_DUPLICATE_NAMES: usize = 16;
+
+/// Where the destination is slow, a file's turn can come long after the other hosts were asked. They
+/// are then asked again, so that its metadata is not much older than its content.
+const AHEAD_LIFE_MS: u64 = 2000;
+
+/// What the other hosts have replied about files that are about to be opened.
+#[derive(Default)]
+pub(super) struct Ahead {
+    rows: Mutex<HashMap<Uuid, Row>>,
+    /// The indexes of the bricks that are still to be asked.
+    direct: Vec<usize>,
+    answered_ms: i64,
+}
 
 /// An inode, and the size of a shard if it is the first shard of a file.
 type Unsharded = (Inode, Option<u64>);
@@ -32,29 +51,62 @@ pub(super) fn joint_version(versions: impl Iterator<Item = Option<u128>>) -> Opt
 }
 
 impl Volume {
-    fn copies_in<'a>(&self, set: &'a Set, node: Node) -> io::Result<Replies<'a, Copy>> {
-        set.ask(|brick| {
-            Ok(brick.open(node)?.map(|mut copy| {
+    pub(super) fn ask_ahead(&self, files: &[Opening]) -> Ahead {
+        let is_remote = |member: &Member| member.brick().and_then(Brick::round_trip).is_some();
+        if files.is_empty() || !self.members().any(is_remote) {
+            return Ahead::default();
+        }
+        let batch = Batch::of(files.iter().copied().map(Question::Open));
+        let (rows, direct) = self.send(&batch).remote_rows();
+        let rows = Mutex::new(files.iter().map(|it| it.node.gfid).zip(rows).collect());
+        Ahead { rows, direct, answered_ms: self.clock.now_ms() }
+    }
+
+    /// Every brick's reply about a file, if the other hosts have given theirs ahead.
+    fn take_row(&self, node: Node, ahead: &Ahead) -> Option<Row> {
+        let row = ahead.rows.lock().unwrap_or_else(PoisonError::into_inner).remove(&node.gfid);
+        let mut row =
+            row.filter(|_| self.clock.now_ms().abs_diff(ahead.answered_ms) < AHEAD_LIFE_MS)?;
+        for (at, member) in self.members().enumerate().filter(|(at, _)| ahead.direct.contains(at)) {
+            row[at] = member.brick().map(|it| Ok(Reply::Open(it.open(node)?.map(Box::new))));
+        }
+        Some(row)
+    }
+
+    fn copies_in(&self, row: Row) -> io::Result<Sets<'_, Copy>> {
+        self.by_set(row, |member, reply| {
+            let Reply::Open(copy) = reply else { return Err(misfit()) };
+            Ok(copy.map(|mut copy| {
                 self.use_client_time(&mut copy.facts);
                 // An outdated host does not report bitrot marks. Calling its copy dirty sends the
                 // read through the mount, which avoids bad copies by itself.
-                copy.facts.is_dirty |= brick.is_outdated() && self.health.has_bitrot();
-                copy
+                let is_outdated = member.brick().is_some_and(Brick::is_outdated);
+                copy.facts.is_dirty |= is_outdated && self.health.has_bitrot();
+                *copy
             }))
         })
     }
 
     /// Opens one inode as the bricks store it. Of a sharded file, the content is right only for the
     /// first shard.
-    pub(super) fn open_unsharded(&self, node: Node) -> io::Result<Option<Unsharded>> {
+    pub(super) fn open_unsharded(
+        &self,
+        node: Node,
+        ahead: &Ahead,
+    ) -> io::Result<Option<Unsharded>> {
+        // Replies from different times need not fit together, so they count only if they do.
+        if let Some(Ok(sets)) = self.take_row(node, ahead).map(|row| self.copies_in(row))
+            && let FileVerdict::Latest { set, copies } = judge(node.kind, &sets)
+        {
+            return from_bricks(node.kind, sets, set, &copies);
+        }
+        let batch = Batch::of([Question::Open(Opening::of(node))]);
         for _ in 0..passes(self.sets.len()) {
-            let sets = self.sets.iter().map(|set| self.copies_in(set, node));
-            let mut sets = sets.collect::<io::Result<Vec<_>>>()?;
+            let sets = self.copies_in(only(self.send(&batch).rows(|_, _| {})))?;
             match judge(node.kind, &sets) {
                 FileVerdict::Nothing => {}
                 FileVerdict::Latest { set, copies } => {
-                    let mut all: Vec<_> = sets.swap_remove(set).into_values().map(Some).collect();
-                    return from_bricks(node.kind, copies.iter().filter_map(|&at| all[at].take()));
+                    return from_bricks(node.kind, sets, set, &copies);
                 }
                 FileVerdict::Bad => return Err(marked_bad()),
                 FileVerdict::OnlyLink => {
@@ -119,8 +171,12 @@ impl Volume {
         Ok(Some((only, shard_bytes)))
     }
 
-    pub(super) fn open_file(self: &Arc<Self>, node: Node) -> io::Result<Option<Inode>> {
-        match self.open_unsharded(node)? {
+    pub(super) fn open_file(
+        self: &Arc<Self>,
+        node: Node,
+        ahead: &Ahead,
+    ) -> io::Result<Option<Inode>> {
+        match self.open_unsharded(node, ahead)? {
             Some((base, Some(shard_bytes))) => {
                 shards::assemble(self, node.gfid, base, shard_bytes).map(Some)
             }
@@ -144,8 +200,15 @@ fn require_current_replica(client: &dyn Client, copies: &Replies<'_, Copy>) -> i
     Err(raced("no running replica is known to have its latest version"))
 }
 
-/// `copies` are equal, and the best comes first.
-fn from_bricks(kind: Kind, copies: impl Iterator<Item = Copy>) -> io::Result<Option<Unsharded>> {
+/// Opens what a [`FileVerdict::Latest`] has chosen.
+fn from_bricks(
+    kind: Kind,
+    mut sets: Sets<'_, Copy>,
+    set: usize,
+    chosen: &[usize],
+) -> io::Result<Option<Unsharded>> {
+    let mut all: Vec<_> = sets.swap_remove(set).into_values().map(Some).collect();
+    let copies = chosen.iter().filter_map(|&at| all[at].take());
     let (facts, contents): (Vec<_>, Vec<_>) = copies.map(|it| (it.facts, it.content)).unzip();
     let Some(facts) = facts.into_iter().next() else { return Ok(None) };
     let body = match (kind, ReplicatedContent::of(contents.into_iter().flatten().collect())) {

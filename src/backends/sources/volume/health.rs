@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::asking::misfit;
 use super::given::GivenBricks;
-use super::set::{Member, Set};
+use super::set::Member;
 use super::{Glusterd, Volume, covers_all};
-use crate::backends::gluster::brick::{Brick, ProbeReply};
+use crate::backends::gluster::brick::{Batch, Brick, Question, Reply};
 use crate::backends::gluster::glusterd::{Description, Shape, Store};
 use crate::format::Escaped;
 use crate::format::brick::TRASH_GFID;
@@ -43,7 +45,7 @@ struct Observed {
     bricks: BTreeMap<PathBuf, Condition>,
     /// The bricks that the mount is not connected to, or why it cannot tell.
     down: Option<Result<Vec<PathBuf>, String>>,
-    /// A brick that could not be opened, and now can.
+    /// A brick that was out of reach, and can now be opened.
     returned: Option<PathBuf>,
     has_unknown_brick: bool,
 }
@@ -99,39 +101,49 @@ fn clock_lead(asked_ms: i64, answered_ms: i64, brick_ms: i64, known: i64) -> i64
 }
 
 impl Volume {
-    /// Probes one brick, and notes its condition.
-    fn probe_brick(&self, member: &Member, brick: &dyn Brick) -> io::Result<ProbeReply> {
-        let (asked_ms, reply, answered_ms) =
-            (self.clock.now_ms(), brick.probe(), self.clock.now_ms());
-        let mut observed = self.health.observed();
+    fn note_probe(&self, member: &Member, reply: Option<&io::Result<Reply>>, asked_ms: i64) {
+        let (answered_ms, mut observed) = (self.clock.now_ms(), self.health.observed());
         let known = observed.bricks.entry(member.name.clone()).or_default();
-        known.outage = reply.as_ref().err().map(io::Error::to_string);
-        if let Ok(vitals) = &reply {
+        known.outage = reply.and_then(|it| it.as_ref().err()).map(io::Error::to_string);
+        if let Some(Ok(Reply::Probe(vitals))) = reply {
             known.is_full = vitals.is_full;
             known.clock_lead = clock_lead(asked_ms, answered_ms, vitals.now_ms, known.clock_lead);
         }
-        reply
+    }
+
+    /// Probes the bricks, notes their conditions, and returns their layouts.
+    fn probe_bricks(&self) -> io::Result<Vec<Option<RangeInclusive<u32>>>> {
+        let trash = (!self.health.has_trash()).then_some(Question::Trace(TRASH_GFID));
+        let batch = Batch::of([Question::Probe].into_iter().chain(trash));
+        let (asked_ms, mut layouts) = (self.clock.now_ms(), Vec::new());
+        let note =
+            |member: &Member, replies: &[_]| self.note_probe(member, replies.first(), asked_ms);
+        let mut rows = self.send(&batch).rows(note).into_iter();
+        for reply in rows.next().into_iter().flatten().flatten() {
+            let Reply::Probe(vitals) = reply? else { return Err(misfit()) };
+            layouts.extend(vitals.layout);
+        }
+        if rows.flatten().any(|reply| matches!(reply, Some(Ok(Reply::Trace(Some(_)))))) {
+            self.health.has_trash.store(true, Ordering::Relaxed);
+        }
+        Ok(layouts)
+    }
+
+    /// How many seconds one brick's clock can be behind another's.
+    pub(super) fn clock_spread(&self) -> u64 {
+        let observed = self.health.observed();
+        let leads = observed.bricks.values().map(|brick| brick.clock_lead).chain([0]);
+        leads.clone().max().unwrap_or(0).abs_diff(leads.min().unwrap_or(0))
     }
 
     pub(super) fn probe(&self) -> io::Result<()> {
         self.client.iter().try_for_each(|client| client.probe())?;
-        let mut layouts = Vec::new();
-        for (member, brick) in self.sets.iter().flat_map(Set::readable) {
-            layouts.extend(self.probe_brick(member, brick)?.layout);
-        }
+        let layouts = self.probe_bricks()?;
         let description = self.check_brick_list()?.map(Description::if_supported).transpose()?;
         if let Some(description) = &description {
             self.health.has_client_times.store(description.has_client_times, Ordering::Relaxed);
             self.health.has_bitrot.store(description.has_bitrot, Ordering::Relaxed);
             self.health.is_sharded.store(description.is_sharded, Ordering::Relaxed);
-        }
-        // Every brick makes the trash folder, so one is enough to ask. One on this host is cheapest.
-        let readable = self.sets.iter().flat_map(Set::readable);
-        if !self.health.has_trash()
-            && let Some((_, brick)) = readable.min_by_key(|(member, _)| !member.name.is_absolute())
-            && brick.trace(TRASH_GFID).is_ok_and(|trace| trace.is_some())
-        {
-            self.health.has_trash.store(true, Ordering::Relaxed);
         }
         let mut observed = self.health.observed();
         observed.revision = description.as_ref().map(|it| it.revision);
@@ -140,9 +152,8 @@ impl Volume {
             return Err(io::Error::other(format!("{} is back", Escaped::path(brick))));
         }
         drop(observed);
-        for set in self.sets.iter().filter(|set| set.readable().count() < set.needed) {
-            let mut reasons = set.members.iter().filter_map(|it| it.brick.clone().err());
-            reasons.next().map_or(Ok(()), |why| Err(io::Error::other(why)))?;
+        if let Some(set) = self.sets.iter().find(|set| set.readable().count() < set.needed) {
+            return Err(set.outage());
         }
         if self.client.is_none() {
             return Ok(());
@@ -217,8 +228,8 @@ impl Volume {
         self.find_down_bricks();
         let has_unknown_brick = self.has_unknown_brick().unwrap_or(false);
         self.health.observed().has_unknown_brick = has_unknown_brick;
-        let unopened = self.members().filter(|member| member.brick.is_err());
-        let returned = any_of(&unopened.map(|member| &*member.name).collect::<Vec<_>>());
+        let lost = self.members().filter(|member| member.outage().is_some());
+        let returned = any_of(&lost.map(|member| &*member.name).collect::<Vec<_>>());
         self.health.observed().returned = returned;
     }
 
@@ -241,10 +252,10 @@ impl Volume {
         let member = self.members().find(|member| member.name == brick);
         let observed = self.health.observed();
         let is_down = observed.down.iter().flatten().flatten().any(|name| name == brick);
-        let unreadable = member.and_then(|member| member.brick.clone().err());
+        let unreadable = member.and_then(Member::outage).cloned();
         let known = observed.bricks.get(brick).cloned().unwrap_or_default();
         let outage = unreadable.or(known.outage).or_else(|| is_down.then(|| "it is down".into()));
-        Condition { outage, ..known }
+        Condition { outage, mount: member.and_then(Member::brick).and_then(Brick::mount), ..known }
     }
 }
 

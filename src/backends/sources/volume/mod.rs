@@ -1,12 +1,15 @@
 //! A GlusterFS volume as a source.
 //!
-//! Each [`Brick`] of each replica [`set`] is asked what is on its disk, and [`verdict`] decides what
-//! the replies prove. What they cannot prove is asked of the mount.
+//! Each [`Brick`] of each replica [`set`] is [asked](asking) what is on its disk, and [`verdict`]
+//! decides what the replies prove. What they cannot prove is asked of the mount.
 
+mod asking;
 mod client;
+mod directories;
 mod file;
 mod given;
 mod health;
+mod member;
 mod names;
 mod open;
 mod pair;
@@ -21,26 +24,29 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use uuid::Uuid;
 
+use asking::only;
 use health::Health;
 pub(crate) use pair::Pair;
 pub(crate) use seams::{Client, Clock, Glusterd};
 use set::{Member, Set};
 
-use crate::backends::gluster::brick::{Brick, CopyMetadata, Disk};
+use crate::backends::gluster::brick::{Brick, CopyMetadata, Disk, Spares};
 use crate::backends::remote::Host;
 use crate::backends::{Ssh, VolumeName};
 use crate::disk::Handle;
 use crate::format::brick::{SHARD_GFID, sharded_file};
 use crate::journal::{Live, Position};
 use crate::mirror::{
-    Answer, Body, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, ReplicaSet, Source,
+    Answer, Body, Changes, Condition, Dirent, Hints, Inode, Kind, LogSettings, Node, Opener,
+    Opening, ReplicaSet, Source, same_error,
 };
 
 /// A volume with the bricks that it had when it was opened. It needs root.
 ///
-/// Once its bricks change, or one comes into or goes out of reach, it must be
+/// Once its bricks change, one comes back into reach, or a set has too few within reach, it must be
 /// [opened again](Source::reopen).
 pub struct GlusterSource(Arc<Volume>);
 
@@ -82,8 +88,10 @@ impl Volume {
     /// would serve the stale copy.
     fn can_spare_a_replica(&self, gfid: Uuid) -> bool {
         let replicated = self.sets.iter().filter(|set| set.members.len() > 1 && !set.is_dispersed);
-        let mut bricks = replicated.flat_map(Set::readable);
-        self.client.is_some() && bricks.all(|(_, brick)| matches!(brick.may_blame(gfid), Ok(false)))
+        let blames_none = |(member, brick): (&Member, &dyn Brick)| {
+            !member.is_late(self.clock.now_ms()) && matches!(brick.may_blame(gfid), Ok(false))
+        };
+        self.client.is_some() && replicated.flat_map(Set::readable).all(blames_none)
     }
 
     /// With `features.ctime`, clients see the mtime in an xattr, and not that of the brick's file.
@@ -99,6 +107,13 @@ impl GlusterSource {
     pub(crate) fn outdated_bricks(&self) -> impl Iterator<Item = &Path> {
         let bricks = self.0.sets.iter().flat_map(Set::readable);
         bricks.filter(|(_, brick)| brick.is_outdated()).map(|(member, _)| &*member.name)
+    }
+
+    /// An outdated host takes a round trip for each question. In a batch, its replies would be so far
+    /// apart from the other hosts' that they no longer fit together.
+    fn in_batches<I, O>(&self, items: &[I], ask: impl FnMut(&[I]) -> Vec<O>) -> Vec<O> {
+        let length = if self.outdated_bricks().next().is_some() { 1 } else { items.len().max(1) };
+        items.chunks(length).flat_map(ask).collect()
     }
 
     /// Whether `path` lies on a mount of this volume, where a mirror would copy its own copies.
@@ -158,13 +173,16 @@ impl Source for GlusterSource {
     }
 
     fn log(&self, brick: &Path, position: Option<Position>) -> io::Result<Option<Box<dyn Live>>> {
-        match self.0.members().find(|member| member.name == brick) {
-            Some(member) => member.brick.as_ref().ok().map(|it| it.log(position)).transpose(),
+        let place_in = |set: &Set| set.members.iter().position(|it| it.name == brick);
+        match self.0.sets.iter().find_map(|set| Some((place_in(set)?, set))) {
+            Some((at, Set { members, spare_logs, .. })) => {
+                members[at].brick().map(|it| it.log(position, spare_logs.clone())).transpose()
+            }
             None => {
                 // It has left the volume. If files left with it, its log does not tell of their loss.
                 let disk = Disk::open_of(self.0.id, brick).ok().filter(|_| brick.is_absolute());
                 let emptied = disk.filter(|disk| matches!(disk.holds_files(), Ok(false)));
-                Ok(emptied.and_then(|disk| disk.log(position).ok()))
+                Ok(emptied.and_then(|disk| disk.log(position, Spares::default()).ok()))
             }
         }
     }
@@ -187,7 +205,7 @@ impl Source for GlusterSource {
     }
 
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
-        self.0.lookup(dirent, hints, &[])
+        only(self.lookup_all(&[dirent], hints))
     }
 
     fn whole_of(&self, dirent: &Dirent) -> Option<Uuid> {
@@ -196,18 +214,56 @@ impl Source for GlusterSource {
     }
 
     fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        self.0.claims(gfid)
+        only(self.claims_all(&[gfid]))
     }
 
     fn list(&self, directory: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
-        self.0.list(directory, hints)
+        only(self.list_all(&[directory], hints))
     }
 
     fn open(&self, node: Node, hints: Hints<'_>) -> io::Result<Option<Inode>> {
-        if node.kind != Kind::Directory {
-            return self.0.open_file(node);
-        }
-        let attributes = self.0.directory_attributes(node.gfid, hints)?;
-        Ok(attributes.map(|attributes| Inode { attributes, body: Body::Directory }))
+        self.open_all(&[Opening::of(node)], hints)(0)
+    }
+
+    fn lookup_all(&self, dirents: &[&Dirent], hints: Hints<'_>) -> Vec<io::Result<Answer>> {
+        self.in_batches(dirents, |some| self.0.lookup(some, hints, &[]))
+    }
+
+    fn claims_all(&self, gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>> {
+        self.in_batches(gfids, |some| self.0.claims(some))
+    }
+
+    fn list_all(
+        &self,
+        directories: &[Uuid],
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Vec<Vec<u8>>>>> {
+        self.in_batches(directories, |some| self.0.list(some, hints))
+    }
+
+    fn open_all<'a>(&'a self, openings: &'a [Opening], hints: Hints<'a>) -> Opener<'a> {
+        let (directories, files): (Vec<Opening>, Vec<_>) =
+            openings.iter().partition(|it| it.node.kind == Kind::Directory);
+        let directories: Vec<Uuid> = directories.iter().map(|it| it.node.gfid).collect();
+        let all = self.in_batches(&directories, |some| self.0.directory_attributes(some, hints));
+        let attributes: HashMap<Uuid, _> = directories.into_iter().zip(all).collect();
+        let ahead = self.0.ask_ahead(&files);
+        Box::new(move |at| {
+            let node = openings[at].node;
+            if node.kind != Kind::Directory {
+                return self.0.open_file(node, &ahead);
+            }
+            let found = attributes[&node.gfid].as_ref().map_err(same_error)?;
+            Ok(found.clone().map(|attributes| Inode { attributes, body: Body::Directory }))
+        })
+    }
+
+    fn changes(
+        &self,
+        directories: &[Uuid],
+        since: u64,
+        hints: Hints<'_>,
+    ) -> Vec<io::Result<Option<Changes>>> {
+        self.0.changes(directories, since, hints)
     }
 }

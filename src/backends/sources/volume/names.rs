@@ -1,82 +1,52 @@
-//! Names and directories: gathering the replies of every set's bricks, for [`verdict`] to judge.
+//! What is at a name, and which names an inode has: gathering the replies for [`verdict`] to judge.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use uuid::Uuid;
 
 use super::Volume;
+use super::asking::{Sets, in_passes, misfit, only};
+use super::directories::{Inside, parts};
 use super::set::{Replies, is_disk_error};
-use super::verdict::name::NameVerdict;
-use super::verdict::{self, Presence, directory, name, presence};
-use crate::backends::gluster::brick::{Brick, CopyMetadata, DirectoryQuery, DirectoryReply};
+use super::verdict::name::{self, NameVerdict, Pass};
+use super::verdict::{self, Presence, presence};
+use crate::backends::gluster::brick::{
+    Batch, CopyMetadata, DirectoryQuery, DirectoryReply, HandleInfo, Question, Reply,
+};
 use crate::format::ROOT_GFID;
 use crate::format::brick::is_heal_folder;
-use crate::mirror::{Answer, Attributes, Dirent, Hints, raced};
+use crate::mirror::{Answer, Dirent, Hints, raced, same_error};
 
-/// A directory is made, renamed and removed on one set after another. If only some sets have it, the
-/// second pass waits this long, so that it does not meet the same operation half done.
-const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(20);
+/// Directories' copies, which tell who is blamed. Each is fetched once a pass, if replicas differ.
+type Blame<'a> = HashMap<Uuid, io::Result<Sets<'a, CopyMetadata>>>;
 
 impl Volume {
-    /// Asks every brick about a directory, and fails unless a quorum of each set replies. `unpack`
-    /// takes what was wanted out of a reply.
-    ///
-    /// A brick cannot find a directory if that, or one above it, has lost its handle. It is then told
-    /// where the other bricks and `hints` say that it is, and all are asked again.
-    fn ask_directory<T>(
-        &self,
-        directory: Uuid,
-        hints: Hints<'_>,
-        want: &DirectoryQuery,
-        unpack: impl Fn(DirectoryReply) -> Option<T>,
-    ) -> io::Result<Vec<Replies<'_, T>>> {
-        let (mut places, mut traced) = (Vec::new(), HashSet::new());
-        loop {
-            let mut lost = Vec::new();
-            let mut ask = |brick: &dyn Brick| match brick.look_in(directory, &places, want)? {
-                DirectoryReply::Lost(gfids) => {
-                    lost.extend(gfids);
-                    Ok(None)
-                }
-                reply => unpack(reply)
-                    .map(Some)
-                    .ok_or_else(|| io::Error::other("a brick has answered another question")),
-            };
-            let sets = self.sets.iter().map(|set| set.ask(&mut ask)?.require_quorum());
-            let sets = sets.collect::<io::Result<_>>()?;
-            let count = places.len();
-            for gfid in lost.into_iter().filter(|&gfid| traced.insert(gfid)) {
-                places.extend(self.places_of(gfid, hints)?.into_iter().map(|it| (gfid, it)));
-            }
-            if places.len() == count {
-                return Ok(sets);
-            }
-        }
+    fn traces(&self, gfids: impl Iterator<Item = Uuid>) -> Vec<io::Result<Sets<'_, HandleInfo>>> {
+        let unpack = |_, reply| if let Reply::Trace(it) = reply { Ok(it) } else { Err(misfit()) };
+        self.ask(&Batch::of(gfids.map(Question::Trace)), unpack)
     }
 
-    fn directory_copies(
+    /// Every name that a brick or a hint gives each inode. Any of them may be stale.
+    pub(super) fn places_of_all(
         &self,
-        directory: Uuid,
+        gfids: &[Uuid],
         hints: Hints<'_>,
-    ) -> io::Result<Vec<Replies<'_, CopyMetadata>>> {
-        self.ask_directory(directory, hints, &DirectoryQuery::CopyMetadata, |reply| {
-            let DirectoryReply::CopyMetadata(mut facts) = reply else { return None };
-            self.use_client_time(&mut facts);
-            Some(*facts)
-        })
+    ) -> Vec<io::Result<BTreeSet<Dirent>>> {
+        let traces = self.traces(gfids.iter().copied()).into_iter().zip(gfids);
+        let places = traces.map(|(sets, &gfid)| {
+            let mut places = BTreeSet::from_iter(hints(gfid));
+            for traces in sets? {
+                places.extend(traces.require_quorum()?.into_values().flat_map(|it| it.names));
+            }
+            Ok(places)
+        });
+        places.collect()
     }
 
-    /// Every name that a brick or a hint gives an inode. Any of them may be stale.
     pub(super) fn places_of(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<BTreeSet<Dirent>> {
-        let mut places = BTreeSet::from_iter(hints(gfid));
-        for set in &self.sets {
-            let traces = set.ask(|brick| brick.trace(gfid))?.require_quorum()?;
-            places.extend(traces.into_values().flat_map(|trace| trace.names));
-        }
-        Ok(places)
+        only(self.places_of_all(&[gfid], hints))
     }
 
     /// Whether an inode exists. Where too few bricks have it to tell, it does if one of its names
@@ -84,7 +54,7 @@ impl Volume {
     ///
     /// `checking` has the directories for which this is already being asked further up the stack.
     /// Stale replicas can put two directories inside each other, and it would never end.
-    fn exists(
+    pub(super) fn exists(
         &self,
         gfid: Uuid,
         presence: Presence,
@@ -100,24 +70,12 @@ impl Volume {
         }
         let checking = [checking, &[gfid]].concat();
         for place in self.places_of(gfid, hints)? {
-            let answer = self.lookup(&place, hints, &checking)?;
+            let answer = only(self.lookup(&[&place], hints, &checking))?;
             if matches!(answer, Answer::Present(node) if node.gfid == gfid) {
                 return Ok(true);
             }
         }
         Ok(false)
-    }
-
-    /// `None` if the directory that `sets` replied about does not exist. Replicas that have missed
-    /// its removal still have it, with all of its old names.
-    fn if_exists<'a, T>(
-        &self,
-        directory: Uuid,
-        sets: Vec<Replies<'a, T>>,
-        hints: Hints<'_>,
-        checking: &[Uuid],
-    ) -> io::Result<Option<Vec<Replies<'a, T>>>> {
-        Ok(self.exists(directory, presence(&sets, |_| true), hints, checking)?.then_some(sets))
     }
 
     /// Whether this is the folder where self-heal puts inodes aside, or a name in it. Each replica
@@ -129,126 +87,116 @@ impl Volume {
             || (dirent.parent == ROOT_GFID && is_heal_folder(&dirent.name))
     }
 
-    /// What is at a name. `checking` is empty unless [`Self::exists`] asks.
+    /// What is at each name. `checking` is empty unless [`Self::exists`] asks.
     pub(super) fn lookup(
         &self,
-        dirent: &Dirent,
+        dirents: &[&Dirent],
         hints: Hints<'_>,
         checking: &[Uuid],
-    ) -> io::Result<Answer> {
-        let parent = dirent.parent;
-        if self.belongs_to_self_heal(dirent) {
-            return Ok(if parent == ROOT_GFID { Answer::Absent } else { Answer::NoParent });
+    ) -> Vec<io::Result<Answer>> {
+        let mut must_pause = HashSet::new();
+        in_passes(dirents, |pass, dirents| {
+            let wants =
+                dirents.iter().map(|it| (it.parent, DirectoryQuery::Entry(it.name.clone())));
+            let replies = self.look_inside(wants, hints, checking, &mut must_pause);
+            let mut blame = Blame::new();
+            let answers = replies.into_iter().zip(dirents).map(|(sets, dirent)| match sets {
+                _ if self.belongs_to_self_heal(dirent) && dirent.parent == ROOT_GFID => {
+                    Ok(Some(Answer::Absent))
+                }
+                _ if self.belongs_to_self_heal(dirent) => Ok(Some(Answer::NoParent)),
+                Ok(None) => Ok(Some(Answer::NoParent)),
+                Ok(Some(sets)) => self.judge_name(dirent, pass, sets, hints, &mut blame),
+                Err(error) if is_disk_error(&error) && self.can_spare_a_replica(dirent.parent) => {
+                    self.lookup_through_mount(dirent, error).map(Some)
+                }
+                Err(error) => Err(error),
+            });
+            answers.map(Result::transpose).collect()
+        })
+    }
+
+    /// `None` if it takes another pass.
+    fn judge_name<'a>(
+        &'a self,
+        dirent: &Dirent,
+        pass: usize,
+        sets: Inside<'a>,
+        hints: Hints<'_>,
+        blame: &mut Blame<'a>,
+    ) -> io::Result<Option<Answer>> {
+        let mut pass = Pass { number: pass, sees_link_file: false };
+        let sets = parts(sets, |reply| match reply {
+            DirectoryReply::Entry(entry) => Some(entry),
+            DirectoryReply::LinkFile => {
+                pass.sees_link_file = true;
+                Some(None)
+            }
+            _ => None,
+        })?;
+        let mut verdict = name::judge(dirent, pass, &sets, &[]);
+        if verdict == NameVerdict::ReplicasDiffer {
+            let fetch = || self.directory_copies(dirent.parent, hints);
+            let copies = blame.entry(dirent.parent).or_insert_with(fetch);
+            verdict = name::judge(dirent, pass, &sets, copies.as_ref().map_err(same_error)?);
         }
-        let (want, mut pass) = (DirectoryQuery::Entry(dirent.name.clone()), 1);
-        let unpack =
-            |reply| if let DirectoryReply::Entry(entry) = reply { Some(entry) } else { None };
-        let doubt = loop {
-            let sets = self.ask_directory(parent, hints, &want, unpack);
-            let sets = match sets.and_then(|sets| self.if_exists(parent, sets, hints, checking)) {
-                Ok(Some(sets)) => sets,
-                Ok(None) => return Ok(Answer::NoParent),
-                Err(error) if is_disk_error(&error) && self.can_spare_a_replica(parent) => {
-                    break error;
-                }
-                Err(error) => return Err(error),
-            };
-            let mut verdict = name::judge(dirent, pass, &sets, &[]);
-            if verdict == NameVerdict::ReplicasDiffer {
-                verdict = name::judge(dirent, pass, &sets, &self.directory_copies(parent, hints)?);
-            }
-            match verdict {
-                NameVerdict::Present(node) => return Ok(Answer::Present(node)),
-                NameVerdict::Absent => return Ok(Answer::Absent),
-                NameVerdict::AskAgain => pass += 1,
-                NameVerdict::ReplicasDiffer => {
-                    break raced("its replicas differ, and no heal has settled it");
-                }
-                NameVerdict::SetsDiffer => {
-                    break raced("the bricks have different files under this name");
-                }
-                NameVerdict::NoGfid => {
-                    return Err(raced("it has no GFID yet; `stat` it through a mount"));
-                }
-            }
-            if is_on_some_sets_only(&sets) {
-                self.clock.sleep(PAUSE_BETWEEN_PASSES);
+        let doubt = match verdict {
+            NameVerdict::Present(node) => return Ok(Some(Answer::Present(node))),
+            NameVerdict::Absent => return Ok(Some(Answer::Absent)),
+            NameVerdict::AskAgain => return Ok(None),
+            NameVerdict::ReplicasDiffer => "its replicas differ, and no heal has settled it",
+            NameVerdict::SetsDiffer => "the bricks have different files under this name",
+            NameVerdict::NoGfid => {
+                return Err(raced("it has no GFID yet; `stat` it through a mount"));
             }
         };
-        // The mount can show that a name is there, but not that it is gone: it also says ENOENT for
-        // the names on a brick that is down.
+        self.lookup_through_mount(dirent, raced(doubt)).map(Some)
+    }
+
+    /// The mount can show that a name is there, but not that it is gone: it also says ENOENT for
+    /// the names on a brick that is down. The result is then `doubt`.
+    fn lookup_through_mount(&self, dirent: &Dirent, doubt: io::Error) -> io::Result<Answer> {
         let node = self.client.as_ref().map_or(Ok(None), |client| client.lookup(dirent))?;
         node.map(Answer::Present).ok_or(doubt)
     }
 
-    /// The names that an inode claims, or `None` if it is gone.
-    pub(super) fn claims(&self, gfid: Uuid) -> io::Result<Option<Vec<Dirent>>> {
-        for _ in 0..verdict::passes(self.sets.len()) {
-            let sets = self.sets.iter().map(|set| set.ask(|brick| brick.trace(gfid)));
-            let mut sets = sets.collect::<io::Result<Vec<_>>>()?;
-            let presence = presence(&sets, |trace| trace.is_alive);
-            let is_found = presence != Presence::Missing;
-            let failure = sets.iter_mut().find_map(|traces| traces.failure.take());
-            let traces = sets.into_iter().flat_map(Replies::into_values);
-            let mut names: BTreeSet<_> = traces.flat_map(|trace| trace.names).collect();
-            // Without a quorum, nothing proves that it is gone. Names that were found can be passed
-            // on all the same, since the caller looks each of them up.
-            if let Some(failure) = failure {
-                return is_found.then(|| Some(names.into_iter().collect())).ok_or(failure);
-            }
-            if !names.is_empty() && names.iter().all(|name| self.belongs_to_self_heal(name)) {
-                return Ok(None);
-            }
-            if is_found && names.is_empty() {
-                names.extend(self.shard_with(gfid)?);
-            }
-            // A file that lives can claim no name, or only stale ones, or one in a directory that has
-            // lost its handle. To say that it is gone would let the mirror drop its last copy.
-            let must_keep = presence == Presence::Undecided || (is_found && names.is_empty());
-            if must_keep || self.exists(gfid, presence, &|_| None, &[])? {
-                return Ok(Some(names.into_iter().collect()));
-            }
-        }
-        Ok(None)
+    /// The names that each inode claims, or `None` if it is gone.
+    pub(super) fn claims(&self, gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>> {
+        in_passes(gfids, |pass, gfids| {
+            let traces = self.traces(gfids.iter().map(|&&gfid| gfid)).into_iter().zip(gfids);
+            let claims = traces.map(|(sets, &&gfid)| self.claims_in(gfid, sets?));
+            let is_last = pass >= verdict::passes(self.sets.len());
+            claims
+                .map(|claims| Some(claims).filter(|it| is_last || !matches!(it, Ok(None))))
+                .collect()
+        })
     }
 
-    /// The names in a directory, or `None` if it cannot be found.
-    pub(super) fn list(&self, gfid: Uuid, hints: Hints<'_>) -> io::Result<Option<Vec<Vec<u8>>>> {
-        let (mut names, mut must_pause) = (BTreeSet::new(), false);
-        let unpack =
-            |reply| if let DirectoryReply::Names(names) = reply { Some(names) } else { None };
-        for _ in 0..verdict::passes(self.sets.len()) {
-            if must_pause {
-                self.clock.sleep(PAUSE_BETWEEN_PASSES);
-            }
-            let sets = self.ask_directory(gfid, hints, &DirectoryQuery::Names, unpack)?;
-            let Some(sets) = self.if_exists(gfid, sets, hints, &[])? else { return Ok(None) };
-            must_pause = is_on_some_sets_only(&sets);
-            names.extend(directory::names(gfid, sets));
-        }
-        Ok(Some(names.into_iter().collect()))
-    }
-
-    pub(super) fn directory_attributes(
+    fn claims_in(
         &self,
         gfid: Uuid,
-        hints: Hints<'_>,
-    ) -> io::Result<Option<Attributes>> {
-        let ask_mount = || self.client()?.directory_attributes(gfid);
-        let sets = self.directory_copies(gfid, hints);
-        match sets.and_then(|sets| self.if_exists(gfid, sets, hints, &[])) {
-            Ok(Some(sets)) => {
-                directory::attributes(&sets).map_or_else(ask_mount, |it| Ok(Some(it)))
-            }
-            Ok(None) => Ok(None),
-            Err(error) if is_disk_error(&error) && self.can_spare_a_replica(gfid) => {
-                ask_mount()?.map(Some).ok_or(error)
-            }
-            Err(error) => Err(error),
+        mut sets: Sets<'_, HandleInfo>,
+    ) -> io::Result<Option<Vec<Dirent>>> {
+        let presence = presence(&sets, |trace| trace.is_alive);
+        let is_found = presence != Presence::Missing;
+        let failure = sets.iter_mut().find_map(|traces| traces.failure.take());
+        let traces = sets.into_iter().flat_map(Replies::into_values);
+        let mut names: BTreeSet<_> = traces.flat_map(|trace| trace.names).collect();
+        // Without a quorum, nothing proves that it is gone. Names that were found can be passed
+        // on all the same, since the caller looks each of them up.
+        if let Some(failure) = failure {
+            return is_found.then(|| Some(names.into_iter().collect())).ok_or(failure);
         }
+        if !names.is_empty() && names.iter().all(|name| self.belongs_to_self_heal(name)) {
+            return Ok(None);
+        }
+        if is_found && names.is_empty() {
+            names.extend(self.shard_with(gfid)?);
+        }
+        // A file that lives can claim no name, or only stale ones, or one in a directory that has
+        // lost its handle. To say that it is gone would let the mirror drop its last copy.
+        let must_keep = presence == Presence::Undecided || (is_found && names.is_empty());
+        let lives = must_keep || self.exists(gfid, presence, &|_| None, &[])?;
+        Ok(lives.then(|| names.into_iter().collect()))
     }
-}
-
-fn is_on_some_sets_only<T>(directory: &[Replies<'_, T>]) -> bool {
-    directory.iter().any(|replies| replies.bricks.is_empty())
 }

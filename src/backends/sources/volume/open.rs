@@ -77,17 +77,15 @@ fn sets_of(
     open: impl Fn(&ListedBrick) -> Result<Arc<dyn Brick>, String>,
 ) -> Vec<Set> {
     let Shape { set_size, has_arbiter, is_dispersed, write_quorum, .. } = *shape;
-    let member = |(at, brick): (usize, &ListedBrick)| Member {
-        name: name_of(brick),
-        id: brick.id.clone(),
-        is_arbiter: has_arbiter && at + 1 == set_size,
-        brick: open(brick),
+    let member = |(at, brick): (usize, &ListedBrick)| {
+        let is_arbiter = has_arbiter && at + 1 == set_size;
+        Member::new(name_of(brick), brick.id.clone(), is_arbiter, open(brick))
     };
     // The fewest bricks that are sure to include one of every write quorum.
     let needed = set_size.saturating_sub(write_quorum) + 1;
     let set = |bricks: &[ListedBrick]| {
         let members = bricks.iter().enumerate().map(member).collect();
-        Set { members, needed, is_dispersed }
+        Set::new(members, needed, is_dispersed)
     };
     shape.bricks.chunks(set_size.max(1)).map(set).collect()
 }
@@ -167,7 +165,7 @@ impl GlusterSource {
             ..Volume::new(shape, sets, glusterd, client, SystemClock)
         });
         volume.probe()?;
-        volume.watch_in_background(move |unopened| connector.any_of(unopened))?;
+        volume.watch_in_background(move |lost| connector.any_of(lost))?;
         Ok(GlusterSource(volume))
     }
 
@@ -196,9 +194,8 @@ impl GlusterSource {
     pub fn of_bricks(paths: &[impl AsRef<Path>]) -> io::Result<Self> {
         let given = GivenBricks::open(paths)?;
         let set = |disk: &Arc<Disk>| {
-            let (name, brick) = (disk.path.clone(), Ok(disk.clone() as _));
-            let members = vec![Member { name, id: String::new(), is_arbiter: false, brick }];
-            Set { members, needed: 1, is_dispersed: false }
+            let member = Member::new(disk.path.clone(), String::new(), false, Ok(disk.clone()));
+            Set::new(vec![member], 1, false)
         };
         let (id, sets) = (given.disks[0].volume, given.disks.iter().map(set).collect());
         let name = Store::name_of(id);

@@ -11,12 +11,14 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Volume;
-use super::file::joint_version;
+use super::asking::only;
+use super::file::{Ahead, joint_version};
 use crate::format::brick::{SHARD_GFID, parse_shard_name};
-use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Part, raced};
+use crate::mirror::{Answer, Body, Content, Dirent, Inode, Node, Opening, Part, raced};
 
 /// For a file of more shards, listing those that exist is quicker than asking for each.
 const MAX_ASKED_SHARDS: u64 = 1 << 14;
+const SHARDS_AT_ONCE: usize = 128;
 
 struct Sharded {
     volume: Arc<Volume>,
@@ -29,8 +31,12 @@ struct Sharded {
     open: RefCell<Option<(u64, Box<dyn Content>)>>,
 }
 
-fn open_shard(volume: &Volume, node: Node) -> io::Result<(Option<u128>, Box<dyn Content>)> {
-    match volume.open_unsharded(node)? {
+fn open_shard(
+    volume: &Volume,
+    node: Node,
+    ahead: &Ahead,
+) -> io::Result<(Option<u128>, Box<dyn Content>)> {
+    match volume.open_unsharded(node, ahead)? {
         Some((Inode { body: Body::File { version, content, .. }, .. }, _)) => {
             Ok((version, content))
         }
@@ -53,16 +59,19 @@ pub(super) fn assemble(
     let numbers: Vec<u64> = if count <= MAX_ASKED_SHARDS {
         (1..count).collect()
     } else {
-        let names = volume.list(SHARD_GFID, &|_| None)?.unwrap_or_default();
+        let names = volume.shard_names()?;
         let own =
             names.iter().filter_map(|name| parse_shard_name(name)).filter(|(of, _)| *of == gfid);
         own.map(|(_, number)| number).filter(|number| (1..count).contains(number)).collect()
     };
     let (mut shards, mut versions) = (BTreeMap::new(), BTreeMap::from([(0, version)]));
-    for number in numbers {
-        let name = Dirent::new(SHARD_GFID, format!("{gfid}.{number}"));
-        if let Answer::Present(node) = volume.lookup(&name, &|_| None, &[])? {
-            versions.insert(number, open_shard(volume, node)?.0);
+    for some in numbers.chunks(SHARDS_AT_ONCE) {
+        let names = some.iter().map(|number| format!("{gfid}.{number}").into());
+        let nodes = some.iter().zip(volume.shards_at(names)?);
+        let nodes: Vec<_> = nodes.filter_map(|(&number, node)| Some((number, node?))).collect();
+        let ahead = volume.ask_ahead(&Vec::from_iter(nodes.iter().map(|it| Opening::of(it.1))));
+        for (number, node) in nodes {
+            versions.insert(number, open_shard(volume, node, &ahead)?.0);
             shards.insert(number, node);
         }
     }
@@ -81,14 +90,24 @@ pub(super) fn assemble(
 }
 
 impl Volume {
+    fn shard_names(&self) -> io::Result<Vec<Vec<u8>>> {
+        Ok(only(self.list(&[SHARD_GFID], &|_| None))?.unwrap_or_default())
+    }
+
+    fn shards_at(&self, names: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<Option<Node>>> {
+        let names: Vec<_> = names.map(|name| Dirent::new(SHARD_GFID, name)).collect();
+        let answers = self.lookup(&Vec::from_iter(&names), &|_| None, &[]).into_iter();
+        let node = |answer| if let Answer::Present(node) = answer { Some(node) } else { None };
+        answers.map(|answer| answer.map(node)).collect()
+    }
+
     /// The name of the shard that has this GFID, if one does. Without `storage.gfid2path` a shard does
     /// not know its name, and only that tells which file it is a part of.
     pub(super) fn shard_with(&self, gfid: Uuid) -> io::Result<Option<Dirent>> {
-        for name in self.list(SHARD_GFID, &|_| None)?.unwrap_or_default() {
-            let name = Dirent::new(SHARD_GFID, name);
-            if matches!(self.lookup(&name, &|_| None, &[])?, Answer::Present(it) if it.gfid == gfid)
-            {
-                return Ok(Some(name));
+        for names in self.shard_names()?.chunks(SHARDS_AT_ONCE) {
+            let nodes = self.shards_at(names.iter().cloned())?;
+            if let Some(at) = nodes.iter().position(|it| it.is_some_and(|it| it.gfid == gfid)) {
+                return Ok(Some(Dirent::new(SHARD_GFID, &names[at][..])));
             }
         }
         Ok(None)
@@ -111,7 +130,7 @@ impl Sharded {
         }
         let (_, content) = match &mut *open {
             Some(open) => open,
-            none => none.insert((number, open_shard(&self.volume, node)?.1)),
+            none => none.insert((number, open_shard(&self.volume, node, &Ahead::default())?.1)),
         };
         visit(&**content).map(Some)
     }

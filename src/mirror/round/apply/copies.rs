@@ -6,9 +6,11 @@ use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{HOLDING, Held, Inode, Kind, Route, Transferred};
 use crate::mirror::pending::{Needs, Task};
+use crate::mirror::round::observe::originals::Originals;
 use crate::mirror::round::plan::copies::{self, ContentStep, CopyPlan, FileFacts, FileName};
 use crate::mirror::round::plan::names::Unnamed;
 use crate::mirror::round::tasks::{Round, StepError};
+use crate::mirror::source::Opening;
 use crate::mirror::store::StoreError;
 use crate::mirror::transfer::{self, Transfer};
 
@@ -37,19 +39,9 @@ pub fn apply(
     files: Vec<FileFacts>,
     plans: Vec<CopyPlan>,
 ) -> Result<Copied, Halt> {
-    let (mirror, knows_all_copies) = (&*round.mirror, round.knows_all_copies);
-    let steps: Vec<_> = files.iter().zip(plans).collect();
-    let updates = mirror.rules.map_wide(&steps, |(file, plan)| {
-        let mut update = Update {
-            file,
-            plan: plan.clone(),
-            emptied: Vec::new(),
-            transferred: None,
-            long_copy: None,
-        };
-        let result = if plan.is_updated { update.run(mirror, knows_all_copies) } else { Ok(()) };
-        (update, result)
-    });
+    let (due, idle): (Vec<_>, Vec<_>) = files.iter().zip(plans).partition(|it| it.1.is_updated);
+    let mut updates = run_all(round, &due);
+    updates.extend(idle.into_iter().map(|(file, plan)| (Update::new(file, plan), Ok(()))));
     let (mut copied, mut recorded) = (Copied::default(), Vec::new());
     for (mut update, result) in updates {
         let gfid = update.file.node.gfid;
@@ -66,6 +58,10 @@ pub fn apply(
                 copied.failed.extend(is_indexed.then_some((Task::Inode(gfid), error)));
             }
         }
+        if let Some(due_ms) = update.next_turn_ms(round.mirror) {
+            update.long_copy = None;
+            round.postpone(gfid, due_ms);
+        }
         if update.long_copy.is_some() || update.file.is_being_copied {
             let names = update.wanted().filter(|_| update.plan.copy.is_none());
             round.await_long_copy(gfid, names.map(|it| it.name.clone()).collect());
@@ -77,6 +73,29 @@ pub fn apply(
         copied.unnamed.extend(unnamed(round, &update)?);
     }
     Ok(copied)
+}
+
+fn run_all<'a>(
+    round: &Round<'_>,
+    files: &[(&'a FileFacts, CopyPlan)],
+) -> Vec<(Update<'a>, Result<(), StepError>)> {
+    let opening = |(file, plan): &(&FileFacts, CopyPlan)| {
+        let known = plan.copy.filter(|_| !plan.is_adopted && file.needs != Needs::Reread);
+        let needs_content = known.is_none() || file.needs >= Needs::Content;
+        Opening { node: file.node, needs_content, copied: known.and_then(|it| it.version) }
+    };
+    let (mirror, knows_all_copies) = (&*round.mirror, round.knows_all_copies);
+    let openings = Vec::from_iter(files.iter().map(opening));
+    let originals = Originals::new(&*mirror.ends.source, &openings, &|_| None);
+    mirror.rules.map_wide(&Vec::from_iter(files.iter().enumerate()), |&(at, (file, plan))| {
+        let mut update = Update::new(file, plan.clone());
+        let inode = transfer::open(&mirror.rules, file.node.kind, &mirror.rules.stop, || {
+            originals.open(at)
+        });
+        let result =
+            inode.map_err(Into::into).and_then(|it| update.run(mirror, it, knows_all_copies));
+        (update, result)
+    })
 }
 
 /// Brings the index up to what was found and done.
@@ -101,7 +120,8 @@ fn update_index(round: &mut Round<'_>, update: &Update<'_>) -> Result<(), Halt> 
         }
         return Ok(());
     };
-    let is_found = |(at, it): (usize, &FileName)| !it.is_wanted || plan.found_at.contains(&at);
+    let is_found =
+        |(at, it): (usize, &FileName)| !it.is_wanted || plan.found_at.binary_search(&at).is_ok();
     if done.new_name.is_some() && !file.names.iter().enumerate().all(is_found) {
         round.renamed.extend(plan.found_at.first().map(|&at| file.names[at].name.clone()));
     }
@@ -136,6 +156,18 @@ pub fn start_long_copies(round: &mut Round<'_>, transfers: Vec<Transfer>) -> Res
 }
 
 impl<'a> Update<'a> {
+    fn new(file: &'a FileFacts, plan: CopyPlan) -> Self {
+        Update { file, plan, emptied: Vec::new(), transferred: None, long_copy: None }
+    }
+
+    /// When its long copy may begin, if not now. The log names no range, so each copy reads all of
+    /// the file, and one that never rests would be read without a pause.
+    fn next_turn_ms(&self, mirror: &Mirror) -> Option<u64> {
+        let has_copy = self.plan.copy.is_some() && !self.plan.is_adopted;
+        let can_wait = self.long_copy.is_some() && has_copy && self.file.needs != Needs::Reread;
+        can_wait.then(|| mirror.copies.next_turn_ms(self.file.node.gfid)).flatten()
+    }
+
     fn wanted(&self) -> impl Iterator<Item = &'a FileName> + use<'a> {
         self.file.names.iter().filter(|it| it.is_wanted)
     }
@@ -146,11 +178,15 @@ impl<'a> Update<'a> {
         names.filter_map(|it| Some((&it.route, it.held?)))
     }
 
-    fn run(&mut self, mirror: &Mirror, knows_all_copies: bool) -> Result<(), StepError> {
+    fn run(
+        &mut self,
+        mirror: &Mirror,
+        mut inode: Inode,
+        knows_all_copies: bool,
+    ) -> Result<(), StepError> {
         let (Mirror { ends, rules, store, .. }, &FileFacts { node, needs, .. }) =
             (mirror, self.file);
         let (destination, copies_links) = (&*ends.destination, rules.destination.copies_links);
-        let mut inode = transfer::open(ends, rules, node, &rules.stop)?;
         if copies_links && needs == Needs::Reread {
             self.disown_wrong_copies(mirror, &inode)?;
         }

@@ -10,9 +10,11 @@ use crate::mirror::ends::Halt;
 use crate::mirror::model::{Body, Indexed, Kind, Node, Stamp, raced};
 use crate::mirror::pending::{Needs, Task};
 use crate::mirror::round::observe::destination::FailedLook;
+use crate::mirror::round::observe::originals::Originals;
 use crate::mirror::round::plan::directories::{Action, DirectoryStep, Standing};
 use crate::mirror::round::plan::removals::Reason;
 use crate::mirror::round::tasks::{Round, StepError};
+use crate::mirror::source::Opening;
 
 pub fn apply(
     round: &mut Round<'_>,
@@ -143,12 +145,16 @@ pub fn set_metadata(round: &mut Round<'_>) -> Result<(), Halt> {
         copies.extend(copy.map(|(record, route)| (gfid, record.stamp, route)));
     }
     let hints = |gfid: Uuid| store.place_of(gfid).ok().flatten();
-    let results = rules.map_wide(&copies, |(gfid, stamp, route)| {
-        let inode = ends.source.open(Node { gfid: *gfid, kind: Kind::Directory }, &hints)?;
-        let mut inode = inode.ok_or_else(|| raced("it has moved"))?;
+    let opening = |&(gfid, ..): &(Uuid, _, _)| Opening::of(Node { gfid, kind: Kind::Directory });
+    let openings = Vec::from_iter(copies.iter().map(opening));
+    let originals = Originals::new(&*ends.source, &openings, &hints);
+    let results = rules.map_wide(&Vec::from_iter(copies.iter().enumerate()), |&(at, copy)| {
+        let (_, stamp, route) = copy;
+        let mut inode = originals.open(at)?.ok_or_else(|| raced("it has moved"))?;
         rules.limit_to_scope(Kind::Directory, &mut inode.attributes);
         rules.set_attributes(&*ends.destination, (route, *stamp), &inode.attributes)
     });
+    drop(originals);
     for ((gfid, ..), result) in copies.into_iter().zip(results) {
         round.or_fail(Task::Inode(gfid), result.map_err(StepError::Own))?;
     }

@@ -4,10 +4,11 @@
 use uuid::Uuid;
 
 use crate::mirror::ends::Halt;
-use crate::mirror::model::{Dirent, raced};
+use crate::mirror::long_move::fenced;
+use crate::mirror::model::{Dirent, HOLDING, raced};
 use crate::mirror::round::tasks::{Round, StepError};
 
-/// `to` must be free.
+/// `to` must be free. A long move only begins here.
 pub fn move_directory(
     round: &mut Round<'_>,
     directory: Uuid,
@@ -25,8 +26,18 @@ pub fn move_directory(
     if round.mirror.ends.destination.look(&old_route)?.is_none_or(|it| it.stamp != record.stamp) {
         return Err(raced("it has moved").into());
     }
+    // Where the directory only makes way, the step that needs its name cannot wait for a later round.
+    let is_long = to.parent != HOLDING && round.mirror.is_long_move(directory)?;
+    if is_long && round.mirror.long_move.is_some() {
+        return Err(fenced().into());
+    }
     round.has_announced |= round.mirror.store.announce_move(directory, to)?;
     round.commit_announcements()?;
+    if is_long {
+        round.await_long_copy(directory, vec![to.clone()]);
+        round.mirror.start_long_move((directory, record), to, [old_route, new_route]);
+        return Ok(());
+    }
     round.mirror.ends.destination.rename(&old_route, &new_route)?;
     round.mirror.store.detach(&from, directory);
     Ok(round.mirror.store.add_name(to, directory)?)

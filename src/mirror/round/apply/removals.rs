@@ -12,6 +12,7 @@ use crate::format::ROOT_GFID;
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Area, Dirent, HOLDING, Kind, Route, raced};
+use crate::mirror::partial;
 use crate::mirror::pending::{Demand, Group, Needs, Task};
 use crate::mirror::round::observe::destination::{self, Routes};
 use crate::mirror::round::plan::Occupant;
@@ -93,6 +94,13 @@ pub fn clear_holding(round: &mut Round<'_>) -> Result<(), Halt> {
     let names = round.mirror.ends.destination.list(&top).map_err(Halt::Destination)?;
     let spot =
         |name: Vec<u8>| Spot { route: top.join(&name), name: Some(Dirent::new(HOLDING, name)) };
+    // A copy that has broken off goes on with its file, unless it has failed for good.
+    let is_awaited = |name: &Vec<u8>| {
+        let task = partial::gfid_in(name).map(Task::Inode);
+        task.and_then(|task| round.mirror.store.pending.get(&task))
+            .is_some_and(|it| !it.is_parked())
+    };
+    let (awaited, names): (Vec<_>, Vec<_>) = names.into_iter().partition(is_awaited);
     let spots: Vec<Spot> = names.into_iter().map(spot).collect();
     let occupants = destination::occupants(round, &spots)?;
     let is_indexed =
@@ -104,7 +112,7 @@ pub fn clear_holding(round: &mut Round<'_>) -> Result<(), Halt> {
     failures
         .iter()
         .for_each(|(_, error)| tracing::debug!(%error, "a leftover cannot be removed yet"));
-    round.mirror.has_leftovers = has_failed || !failures.is_empty();
+    round.mirror.has_leftovers = has_failed || !failures.is_empty() || !awaited.is_empty();
     round
         .mirror
         .store

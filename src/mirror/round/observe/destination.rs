@@ -51,9 +51,6 @@ pub fn occupants(
     spots: &[Spot],
 ) -> Result<Vec<io::Result<Option<Occupant>>>, Halt> {
     let (Mirror { ends, store, rules, .. }, work) = (&*round.mirror, &round.work);
-    // An inode that the round has not asked about may have been moved out of a removed directory.
-    let lives =
-        |gfid| work.lives(gfid).unwrap_or_else(|| !matches!(ends.source.claims(gfid), Ok(None)));
     let looks = rules.map_wide(spots, |Spot { name, route }| -> Result<_, StoreError> {
         let held = match ends.destination.look(route) {
             Ok(held) => held,
@@ -61,7 +58,8 @@ pub fn occupants(
         };
         let indexed = name.as_ref().map_or(Ok(None), |name| indexed_at(store, name, held))?;
         let gfid = indexed.and_then(|(gfid, is_right)| is_right.then_some(gfid));
-        let occupant = held.map(|held| Occupant { held, gfid, lives: gfid.is_some_and(lives) });
+        let lives = gfid.is_some_and(|gfid| work.lives(gfid) != Some(false));
+        let occupant = held.map(|held| Occupant { held, gfid, lives });
         Ok((Ok(occupant), indexed.is_some() && gfid.is_none()))
     });
     let (mut occupants, mut has_corrected) = (Vec::new(), false);
@@ -73,6 +71,7 @@ pub fn occupants(
         }
         occupants.push(occupant);
     }
+    ask_whether_they_live(round, occupants.iter_mut().flatten().flatten());
     // If a directory was not where the index had it, what was seen below it belongs to another.
     for (spot, occupant) in spots.iter().zip(&mut occupants).filter(|_| has_corrected) {
         if let Some(name) = &spot.name
@@ -82,6 +81,18 @@ pub fn occupants(
         }
     }
     Ok(occupants)
+}
+
+/// An inode that the round has not asked about may have been moved out of a removed directory.
+fn ask_whether_they_live<'a>(round: &Round<'_>, occupants: impl Iterator<Item = &'a mut Occupant>) {
+    let unasked = |it: &Occupant| it.gfid.filter(|&gfid| round.work.lives(gfid).is_none());
+    let (gfids, occupants): (Vec<_>, Vec<_>) =
+        occupants.filter_map(|it| Some((unasked(it)?, it))).unzip();
+    let Mirror { ends, rules, .. } = &*round.mirror;
+    let claims = rules.map_batches(&gfids, |gfids| ends.source.claims_all(gfids));
+    for (occupant, claims) in occupants.into_iter().zip(claims) {
+        occupant.lives = !matches!(claims, Ok(None));
+    }
 }
 
 /// A look that failed. It matters only if its directory is not excluded, which the plan will show.

@@ -15,6 +15,7 @@ use crate::mirror::model::{Dirent, HOLDING, Kind};
 use crate::mirror::pending::{Demand, Needs, Task};
 use crate::mirror::round::tasks::Round;
 use crate::mirror::round::work::AskedInode;
+use crate::mirror::scan::doubts_content;
 use crate::mirror::source::Answer;
 use crate::mirror::store::StoreError;
 
@@ -23,6 +24,9 @@ pub fn ask(round: &mut Round<'_>) -> Result<(), Halt> {
     while names < round.work.names.len() || inodes < round.work.inodes.len() {
         inodes = ask_inodes(round, inodes)?;
         names = ask_names(round, names)?;
+    }
+    if doubts_content(round.mirror, round.listings_since)? {
+        round.work.inodes.values_mut().for_each(|it| it.needs = it.needs.max(Needs::Content));
     }
     if let Some(top) = round.work.inodes.get_mut(&ROOT_GFID) {
         top.kind = Some(Kind::Directory);
@@ -56,13 +60,26 @@ fn note_pending_age(round: &mut Round<'_>, task: &Task) {
     }
 }
 
+/// Asks about those of `items` that are `worth_asking` about. The others get `None`.
+fn ask_about<'a, I: Copy, O: 'a>(
+    items: &'a [I],
+    worth_asking: impl Fn(&I) -> bool + 'a,
+    ask: impl FnOnce(&[I]) -> Vec<O>,
+) -> impl Iterator<Item = Option<O>> + 'a {
+    let asked: Vec<I> = items.iter().copied().filter(&worth_asking).collect();
+    let mut replies = ask(&asked).into_iter();
+    assert_eq!(replies.len(), asked.len(), "a source must give one result for each input");
+    items.iter().map(move |item| worth_asking(item).then(|| replies.next()).flatten())
+}
+
 /// Asks about the inodes from index `first` on, and returns the next index.
 fn ask_inodes(round: &mut Round<'_>, first: usize) -> Result<usize, Halt> {
     let gfids: Vec<Uuid> = round.work.inodes.keys().skip(first).copied().collect();
     let Mirror { ends, store, rules, .. } = &*round.mirror;
-    let replies = rules.map(&gfids, |&gfid| {
-        let claims = if gfid == ROOT_GFID { Ok(None) } else { ends.source.claims(gfid) };
-        (claims, store.names_of(gfid, usize::MAX))
+    let replies = rules.map_batches(&gfids, |gfids| {
+        let claims = ask_about(gfids, |&it| it != ROOT_GFID, |it| ends.source.claims_all(it));
+        let indexed = gfids.iter().map(|&gfid| store.names_of(gfid, usize::MAX));
+        claims.map(|claims| claims.unwrap_or(Ok(None))).zip(indexed).collect()
     });
     for (at, (&gfid, (claims, indexed))) in (first..).zip(gfids.iter().zip(replies)) {
         let task = Task::Inode(gfid);
@@ -93,11 +110,14 @@ fn ask_names(round: &mut Round<'_>, first: usize) -> Result<usize, Halt> {
     let names: Vec<&Dirent> = round.work.names.keys().skip(first).collect();
     let (Mirror { ends, store, rules, .. }, work) = (&*round.mirror, &round.work);
     let hints = |gfid| work.place_of(gfid).cloned().or_else(|| store.place_of(gfid).ok().flatten());
-    let replies = rules.map(&names, |&name| -> Result<_, StoreError> {
-        if name.parent == HOLDING || ends.source.whole_of(name).is_some() {
-            return Ok((Ok(Answer::NoParent), None));
-        }
-        Ok((ends.source.lookup(name, &hints), store.child(name)?))
+    let is_real = |name: &&Dirent| name.parent != HOLDING && ends.source.whole_of(name).is_none();
+    let replies = rules.map_batches(&names, |names| {
+        let answers = ask_about(names, is_real, |it| ends.source.lookup_all(it, &hints));
+        let replies = answers.zip(names).map(|(answer, name)| -> Result<_, StoreError> {
+            let Some(answer) = answer else { return Ok((Ok(Answer::NoParent), None)) };
+            Ok((answer, store.child(name)?))
+        });
+        replies.collect()
     });
     let next = first + replies.len();
     for (at, reply) in (first..).zip(replies) {
@@ -107,11 +127,21 @@ fn ask_names(round: &mut Round<'_>, first: usize) -> Result<usize, Halt> {
             let demand = Demand { needs: Needs::Content, cause: round.work.oldest() };
             round.work.touch(Task::Inode(whole), &demand);
         }
-        for gfid in Some(name.parent).filter(|&it| it != HOLDING).into_iter().chain(indexed) {
-            round.work.inodes.entry(gfid).or_default();
+        if name.parent != HOLDING {
+            round.work.inodes.entry(name.parent).or_default();
         }
         let task = Task::Name(name);
         note_pending_age(round, &task);
+        let asked = &mut round.work.names[at];
+        if let Some(entry) = round.mirror.store.pending.get(&task) {
+            asked.needs = asked.needs.max(entry.whole_demand().needs);
+        }
+        let present = if let Ok(Answer::Present(node)) = answer { Some(node.gfid) } else { None };
+        for gfid in indexed.into_iter().chain(present) {
+            let inode = round.work.inodes.entry(gfid).or_default();
+            // `Reread` is for the one inode that was asked for by its GFID.
+            inode.needs = inode.needs.max(asked.needs.min(Needs::Content));
+        }
         round.work.names[at].answer = round.or_fail(task, answer.map_err(Into::into))?;
         if let Some(Answer::Present(node)) = round.work.names[at].answer {
             let inode = round.work.inodes.entry(node.gfid).or_default();

@@ -1,5 +1,6 @@
 //! Giving files the names that they lack. What has such a name now keeps it until it is replaced.
 
+use hashbrown::HashSet;
 use uuid::Uuid;
 
 use crate::mirror::model::{Dirent, Held};
@@ -63,7 +64,8 @@ pub fn plan(
             serves: serves.clone(),
         };
         let mut spares = file.leaving.clone();
-        let safe = file.staying.iter().find(|name| !file.contested.contains(name));
+        let contested: HashSet<&Dirent> = file.contested.iter().collect();
+        let safe = file.staying.iter().find(|name| !contested.contains(name));
         if let (None, true, Some(last)) = (safe, spares.is_empty(), file.contested.first()) {
             spares.push(holding_name());
             plan.rescues.push(step(last, &spares[0], false, last));

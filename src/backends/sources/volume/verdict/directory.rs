@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use super::super::set::Replies;
-use super::vote;
+use super::{are_alike, vote};
 use crate::backends::gluster::brick::CopyMetadata;
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
@@ -27,7 +27,11 @@ pub fn attributes(sets: &[Replies<'_, CopyMetadata>]) -> Option<Attributes> {
     let believed = sets
         .iter()
         .filter(|copies| !copies.bricks.is_empty())
-        .map(|copies| vote(copies, copies, |one, other| one.attributes == other.attributes))
+        .map(|copies| {
+            vote(copies, copies, |one, other| one.attributes == other.attributes).or_else(|| {
+                vote(copies, copies, |one, other| are_alike(&one.attributes, &other.attributes))
+            })
+        })
         .collect::<Option<Vec<_>>>()?;
     // Each set has its own mtime, and a client shows the newest. It starts that search from 1970, so
     // with several sets it never shows an earlier time.
@@ -66,6 +70,7 @@ mod tests {
             ("700, 755 blames=0, eio", Some((0o755, 0))),
             ("755 mtime=1, 755 mtime=5, 755 mtime=5", Some((0o755, 5))),
             ("755 mtime=1, 755 mtime=5, eio", None),
+            ("755 mtime=5 nanos=1, 755 mtime=5 nanos=3000000, 755 mtime=5", Some((0o755, 5))),
             ("700 blames=1, 755 blames=0", None),
             ("755, 755 | 700, 755", None),
             ("700 mtime=9 | 755 authority mtime=5", Some((0o755, 9))),

@@ -1,10 +1,10 @@
 //! Which brick's copy of an inode other than a directory is the one that clients see.
 
 use super::super::set::Replies;
-use super::is_blamed;
+use super::{are_alike, is_blamed};
 use crate::backends::gluster::brick::{Copy, CopyMetadata};
 use crate::format::brick::is_migration_mode;
-use crate::mirror::Kind;
+use crate::mirror::{Attributes, Kind};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum FileVerdict {
@@ -29,7 +29,7 @@ impl Replies<'_, Copy> {
     }
 }
 
-/// Which of one set's copies are provably the latest, those on this host first. The list is empty if
+/// Which of one set's copies are provably the latest, the nearest first. The list is empty if
 /// all of them are marked bad.
 pub fn latest(copies: &Replies<'_, Copy>) -> Option<Vec<usize>> {
     let is_unblamed = |member| !is_blamed(member, copies.facts());
@@ -37,13 +37,20 @@ pub fn latest(copies: &Replies<'_, Copy>) -> Option<Vec<usize>> {
     let unblamed = unblamed.map(|(at, (member, copy))| (at, *member, &copy.facts));
     // A brick that lacks the inode counts here: it may have seen it deleted, or moved to another set.
     let voters = copies.set.readable().filter(|(member, _)| is_unblamed(member)).count();
-    let mut with_data: Vec<_> = unblamed.clone().filter(|(_, it, _)| !it.is_arbiter).collect();
-    with_data.sort_by_key(|(_, member, facts)| (facts.is_bad, !member.name.is_absolute()));
+    let with_data = unblamed.clone().filter(|(_, it, _)| !it.is_arbiter);
+    let mut with_data = copies.set.nearest_first(with_data, |(_, member, _)| member);
+    with_data.sort_by_key(|(_, _, facts)| facts.is_bad);
     let (_, _, best) = with_data.first()?;
     // A bad copy still counts towards the quorum: its xattrs would blame a stale replica.
     let all_agree = unblamed.clone().all(|(_, member, other)| {
-        let is_alike = (&best.attributes, best.shards) == (&other.attributes, other.shards)
-            && (member.is_arbiter || best.size == other.size);
+        let is_alike = if member.is_arbiter {
+            // No write reaches its disk, so its mtime can stay behind.
+            best.attributes
+                == Attributes { mtime: best.attributes.mtime, ..other.attributes.clone() }
+        } else {
+            are_alike(&best.attributes, &other.attributes)
+                && (best.size, best.shards) == (other.size, other.shards)
+        };
         (is_alike || other.is_bad || best.is_bad) && !other.is_dirty
     });
     let usable = with_data.iter().filter(|(_, _, facts)| !facts.is_bad).map(|(at, ..)| *at);
@@ -125,7 +132,14 @@ mod tests {
             ("none | none", Nothing),
             ("644, 644, 644", latest(0, &[0, 1, 2])),
             ("644, 644 dirty, 644", Unsure),
-            ("644 remote, 644, 644 remote", latest(0, &[1, 0, 2])),
+            ("644, 644, late", latest(0, &[0, 1])),
+            ("644, 644 blames=0, late", Unsure),
+            // The nearest first. A small difference does not change the order.
+            ("644 1ms, 644, 644 0ms", latest(0, &[1, 0, 2])),
+            ("644 20ms, 644 2ms, 644 1ms", latest(0, &[1, 2, 0])),
+            // Each replica's own clock.
+            ("644 mtime=4 nanos=999000000, 644 mtime=5 nanos=2000000", latest(0, &[0, 1])),
+            ("644 mtime=4, 644 mtime=5", Unsure),
             // Replicas that have missed a change.
             ("600, 644 blames=0, 644 blames=0", latest(0, &[1, 2])),
             ("600, 644, 644", Unsure),
@@ -133,6 +147,8 @@ mod tests {
             ("644 blames=1, 644 blames=0", Unsure),
             // An arbiter has the metadata and no content.
             ("644, 644, 644 empty arbiter", latest(0, &[0, 1])),
+            ("644 mtime=9, 644 mtime=9, 644 empty arbiter mtime=1", latest(0, &[0, 1])),
+            ("644, 644, 600 empty arbiter", Unsure),
             ("644, eio, 644 empty arbiter blames=0", Unsure),
             // Bitrot.
             ("644 bad, 644, 644", latest(0, &[1, 2])),

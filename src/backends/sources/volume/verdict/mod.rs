@@ -11,17 +11,28 @@ mod table;
 
 use super::set::{Member, Replies};
 use crate::backends::gluster::brick::CopyMetadata;
+use crate::mirror::Attributes;
+
+/// Each replica can stamp a write with its own clock. What tells a stale one is the blame.
+const MTIME_TOLERANCE_NANOSECONDS: u128 = 500_000_000;
+
+/// Whether two replicas' metadata are those of one version of an inode.
+fn are_alike(one: &Attributes, other: &Attributes) -> bool {
+    let time = |it: &Attributes| i128::from(it.mtime.0) * 1_000_000_000 + i128::from(it.mtime.1);
+    (one.mode, one.uid, one.gid, &one.xattrs) == (other.mode, other.uid, other.gid, &other.xattrs)
+        && time(one).abs_diff(time(other)) < MTIME_TOLERANCE_NANOSECONDS
+}
 
 /// How many times all sets must be asked before something counts as not being there.
 ///
-/// The sets are asked in turn, so a file that moves from a later one to an earlier one is missed on
-/// both. The second pass finds it in its new place.
+/// The sets do not look at the same instant, so a file that moves from a later one to an earlier one
+/// is missed on both. The second pass begins when the first has ended, and finds it in its new place.
 pub(super) fn passes(sets: usize) -> usize {
     sets.min(2)
 }
 
 /// Whether an inode exists, by the number of bricks that have it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Presence {
     /// A quorum of some set has it.
     Proven,
@@ -84,6 +95,7 @@ mod tests {
             ("live, live, none", Presence::Proven),
             ("live, none, none", Presence::Disputed),
             ("live, link, eio", Presence::Undecided),
+            ("live, none, late", Presence::Undecided),
             ("none, none, eio", Presence::Missing),
             ("live, none, none | none, none, eio", Presence::Disputed),
             ("live, none, none | none, live, none", Presence::Disputed),
@@ -101,6 +113,8 @@ mod tests {
             ("eio", false),
             ("eio, none, none", true),
             ("eio, live, none", true),
+            ("late, live, none", true),
+            ("eio, late, live", false),
             ("eio, eio, live", false),
             ("eio, live", false),
         ] {

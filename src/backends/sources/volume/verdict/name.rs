@@ -25,13 +25,26 @@ pub enum NameVerdict {
     NoGfid,
 }
 
-/// Judges one pass, counted from 1, after all earlier ones ended in [`NameVerdict::AskAgain`].
+/// Saving a file again and again can move its name between sets during every pass. It then has a link
+/// file throughout, so where one is seen, absence takes this many times the passes.
+const PASSES_WITH_LINK_FILE: usize = 4;
+
+/// Which pass over the sets this is.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    /// Counted from 1.
+    pub number: usize,
+    /// Whether any brick has a link file at the name.
+    pub sees_link_file: bool,
+}
+
+/// Judges one pass, after all earlier ones ended in [`NameVerdict::AskAgain`].
 ///
 /// `sets` are the replies of the bricks that have the directory. `directory` is their copies of it,
 /// which tell who is blamed. It is needed only where replicas differ, and is empty until then.
 pub fn judge(
     dirent: &Dirent,
-    pass: usize,
+    pass: Pass,
     sets: &[Replies<'_, Option<Entry>>],
     directory: &[Replies<'_, CopyMetadata>],
 ) -> NameVerdict {
@@ -51,11 +64,12 @@ pub fn judge(
     entries.sort_by_key(|entry| (entry.kind == Kind::File, entry.has_migration_mode));
     let mut nodes = entries.iter().filter_map(|it| Some(Node { gfid: it.gfid?, kind: it.kind }));
     let is_brick_folder = dirent.parent == ROOT_GFID && BRICK_FOLDERS.contains(&&dirent.name[..]);
+    let passes = passes(sets.len()) * if pass.sees_link_file { PASSES_WITH_LINK_FILE } else { 1 };
     match nodes.next() {
         Some(node) if nodes.all(|other| other.gfid == node.gfid) => NameVerdict::Present(node),
         Some(_) => NameVerdict::SetsDiffer,
         None if !entries.is_empty() && !is_brick_folder => NameVerdict::NoGfid,
-        None if pass < passes(sets.len()) => NameVerdict::AskAgain,
+        None if pass.number < passes => NameVerdict::AskAgain,
         None => NameVerdict::Absent,
     }
 }
@@ -73,7 +87,7 @@ mod tests {
     use super::NameVerdict::*;
     use super::*;
 
-    /// `-` is no such name, a number is a GFID, and `?` is a name that has none yet.
+    /// `-` is no such name or `- link` a link file, a number is a GFID, and `?` is a name that has none yet.
     fn entry(cell: &str) -> Option<Entry> {
         let first = cell.split(' ').next().filter(|&word| word != "-")?;
         Some(Entry {
@@ -83,7 +97,8 @@ mod tests {
         })
     }
 
-    fn verdict(name: &str, pass: usize, volume: &'static str) -> NameVerdict {
+    fn verdict(name: &str, number: usize, volume: &'static str) -> NameVerdict {
+        let pass = Pass { number, sees_link_file: volume.contains("- link") };
         let table = Table::of(volume);
         let directory = table.replies(|cell| CopyMetadata {
             blames: cell.split(" blames=").skip(1).map(String::from).collect(),
@@ -137,6 +152,8 @@ mod tests {
             ("a", 2, "- | -", Absent),
             ("a", 1, "- | none | -", AskAgain),
             ("a", 2, "- | none | -", Absent),
+            ("a", 2, "- link | -", AskAgain),
+            ("a", 8, "- link | -", Absent),
             ("a", 2, "7 | -", present(7, Kind::File)),
             ("a", 2, "? | -", NoGfid),
             ("lost+found", 1, "? | -", AskAgain),
@@ -149,7 +166,8 @@ mod tests {
     #[test]
     fn a_majority_is_not_believed_before_the_blame_is_known() {
         let table = Table::of("-, -, 7");
-        let verdict = judge(&Dirent::new(ROOT_GFID, "a"), 1, &table.replies(entry), &[]);
+        let pass = Pass { number: 1, sees_link_file: false };
+        let verdict = judge(&Dirent::new(ROOT_GFID, "a"), pass, &table.replies(entry), &[]);
         assert_eq!(verdict, ReplicasDiffer);
     }
 }

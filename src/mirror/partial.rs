@@ -1,0 +1,81 @@
+//! A large file that is being filled in holding. Its name is its GFID, so that a copy which has
+//! broken off finds it again, compares it, and writes only what it lacks.
+
+use std::io;
+
+use uuid::Uuid;
+
+use super::destination::{Destination, NewInode};
+use super::model::{Area, Body, Content, Dirent, HOLDING, Inode, Kind, Route, Stamp};
+
+const PREFIX: &str = "partial-";
+
+pub(super) struct Partial<'a> {
+    to: &'a dyn Destination,
+    gfid: Uuid,
+    pub name: Dirent,
+    pub route: Route,
+}
+
+/// The inode for which a name in holding was a partial copy.
+pub(super) fn gfid_in(name: &[u8]) -> Option<Uuid> {
+    Uuid::try_parse_ascii(name.strip_prefix(PREFIX.as_bytes())?).ok()
+}
+
+struct Empty;
+
+impl Content for Empty {
+    fn next_data(&self, _: u64) -> io::Result<Option<std::ops::Range<u64>>> {
+        Ok(None)
+    }
+
+    fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
+        Ok(0)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<'a> Partial<'a> {
+    pub fn of(to: &'a dyn Destination, gfid: Uuid) -> Self {
+        let name = Dirent::new(HOLDING, format!("{PREFIX}{gfid}"));
+        Partial { to, gfid, route: Route::top(Area::Holding).join(&name.name), name }
+    }
+
+    /// What an earlier copy has left. If there is nothing to go on with, the name is then free.
+    pub fn find(&self) -> io::Result<Option<Stamp>> {
+        match self.to.look(&self.route)? {
+            Some(held) if held.kind == Kind::File && held.links == 1 => Ok(Some(held.stamp)),
+            // It had been given a name in the tree just before a crash, and readers can see it.
+            Some(held) => self.to.remove(&self.route, held.kind).map(|()| None),
+            None => Ok(None),
+        }
+    }
+
+    pub fn make_empty(&self, mode: u32, is_unheld: bool) -> io::Result<Stamp> {
+        let body = Body::File { size: 0, version: None, content: Box::new(Empty) };
+        self.to.make(&self.route, NewInode { is_unheld, ..NewInode::bare(self.gfid, mode, &body) })
+    }
+
+    /// Makes it equal to `from`. The inner error is one that has kept only the metadata from
+    /// following: a copy that lacks some is worth more than none.
+    pub fn fill(&self, stamp: Stamp, from: &mut Inode) -> io::Result<io::Result<()>> {
+        let wanted = std::mem::replace(&mut from.attributes, self.to.attributes(&self.route)?);
+        let whole = 0..from.body.size();
+        let filled = self.to.rewrite(&self.route, stamp, from, std::slice::from_ref(&whole));
+        from.attributes = wanted;
+        if let Err(error) = &filled
+            && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        {
+            // Smaller files need the room.
+            self.remove().ok();
+        }
+        filled.map(|()| self.to.set_attributes(&self.route, stamp, &from.attributes))
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        self.to.remove(&self.route, Kind::File)
+    }
+}
