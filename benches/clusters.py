@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measure import Word, row, seconds
 from measure import run as call
-from replicating import Layout, beside_gsyncd, once, volume
+from replicating import Layout, beside_gsyncd, new_mount, once, volume
 
 ROUNDS = 5
 WORKLOADS = ("create", 3000), ("fops", 150)
@@ -45,14 +45,14 @@ def directory(lab: Path) -> None:
             times[case].append(catch_up(sync(case, mirror)))
         hosts, far, local = (statistics.median(busy for busy, _ in times[case])
                              - statistics.median(idle for _, idle in times[case]) for case in cases)
-        copies = [lab / f"rsync-{name}-{number}" for number in range(3)]
-        rsync = statistics.median(seconds("rsync", "-aHAX", f"{lab}/mnt/spread/{name}/", it) for it in copies)
+        copies = []
+        for number in range(3):
+            with new_mount(lab, "spread") as mount:
+                copies.append(seconds("rsync", "-aHAX", f"{mount / name}/", lab / f"rsync-{name}-{number}"))
+        rsync = statistics.median(copies)
         for case, mirror in runs[:len(cases)]:
-            fresh = lab / f"mnt/fresh-{name}-{case}"
-            fresh.mkdir()
-            call("mount", "-t", "glusterfs", "-o", "acl", f"lab:/{cases[case][0]}", fresh)
-            call("tree-diff", fresh / name, lab / mirror / name)
-            call("umount", fresh)
+            with new_mount(lab, cases[case][0]) as mount:
+                call("tree-diff", mount / name, lab / mirror / name)
         for case, mirror in runs[len(cases):]:
             call("tree-diff", lab / f"{case}-0" / name, lab / mirror / name)
         row(f"`{name} {count}` on three hosts", f"{hosts:.2f} s", f"`rsync -aHAX` {rsync:.1f} s",

@@ -4,7 +4,8 @@ import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,17 @@ class Layout(NamedTuple):
 
 def volume(name: str, *options: Word, changelog: str = "on", rollover: int = 15) -> None:
     call("env", f"ROLLOVER={rollover}", f"CHANGELOG={changelog}", "gluster-lab", "volume", name, *options)
+
+
+@contextmanager
+def new_mount(lab: Path, name: str) -> Iterator[Path]:
+    """The mount that wrote has the files in its cache, and can go on showing an older mtime for a directory."""
+    (mount := lab / "mnt/new").mkdir(exist_ok=True)
+    call("mount", "-t", "glusterfs", "-o", "acl", f"lab:/{name}", mount)
+    try:
+        yield mount
+    finally:
+        call("umount", mount)
 
 
 def once(lab: Path, name: str, to: Word, state: str) -> list[Word]:
@@ -89,10 +101,8 @@ def beside_gsyncd(lab: Path, name: str, count: int, target: int, layout: Layout)
     theirs = gsyncd_span("\n".join(log.read_text(errors="replace") for log in logs))
     os.sync()
     ours = our_span(sync)
-    # The mount that wrote can go on showing an older mtime for a directory.
-    call("umount", mount)
-    call("mount", "-t", "glusterfs", "-o", "acl", f"lab:/{name}", mount)
-    call("tree-diff", "--gfids", mount, lab / "mnt" / own)
+    with new_mount(lab, name) as fresh:
+        call("tree-diff", "--gfids", fresh, lab / "mnt" / own)
     row(f"`{name} {count}`", f"{ours:.2f} s", f"gsyncd {theirs:.1f} s", f"{theirs / ours:.1f}x as fast",
         f"at least {target}x")
     if name != "create":

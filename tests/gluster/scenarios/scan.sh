@@ -29,11 +29,11 @@ if [ "$1" = unlogged ]; then
   eventually cmp busy/2 "$MIRROR/busy/2"
 else
   started && outlast_records && stop_worker
-  set_option changelog.changelog off
   for name in busy/{1..4}; do cp -p "$name" "$LAB/times" && printf x 1<>"$name" && touch -r "$LAB/times" "$name"; done
   mkdir busy/new && mv busy/1 busy/new && mv busy/2 busy/5 && chmod 600 busy/6 && ln busy/7 link && rm -r gone
   printf x | dd of=image bs=1 seek=13000000 conv=notrunc status=none
-  set_option changelog.changelog on
+  sleep 3
+  find "$LAB"/{,peer2/}bricks/v-1/.glusterfs/changelogs -name 'CHANGELOG.*' -newer "$STATE/status" -delete
   kill_brick 1 && start_bricks
   started
   says 0 'newer ctimes' cat "$LAB/worker.log"

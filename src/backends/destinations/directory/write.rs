@@ -17,12 +17,18 @@ use crate::mirror::{
 };
 
 impl Directory {
-    /// Makes an inode. Unless it is a directory, it is made in the holding area and then renamed
-    /// into the tree, so that no reader sees it half made.
+    /// Makes an inode. Unless it is a directory, it is made with no name or in the holding area, and
+    /// then put into the tree, so that no reader sees it half made.
     pub(super) fn make_whole(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let (parent, name) = self.parent(route)?;
         if route.area != Area::Tree || matches!(new.body, Body::Directory) {
             return self.make_in(parent.handle(), name, new);
+        }
+        if matches!(new.body, Body::File { .. })
+            && !self.claimed()?.flushes_each_file
+            && let Some(stamp) = self.writing(|| make_unnamed(parent.handle(), name, new))?
+        {
+            return Ok(stamp);
         }
         let (holding, hidden) = (&self.claimed()?.holding, fresh_holding_name().0.name);
         let stamp = self.make_in(holding, &hidden, new)?;
@@ -138,8 +144,28 @@ fn make_at(
         }
         Body::File { .. } => flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
     }
-    let mut handle = Handle::open(parent, name, flags)?;
+    let handle = Handle::open(parent, name, flags)?;
     *is_made = true;
+    let (handle, stamp) = complete(handle, new, flushes)?;
+    close(handle.fd).map(|()| stamp)
+}
+
+/// Makes a file with no name, and then links it. Unlike a rename out of holding, that takes no lock
+/// which all threads share. `None` if the file system cannot do it.
+fn make_unnamed(parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Option<Stamp>> {
+    let open = || match Handle::open(parent, b".", OFlags::WRONLY | OFlags::TMPFILE) {
+        Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::INVAL) => Ok(None),
+        opened => Ok(Some(opened?)),
+    };
+    let Some(handle) = with_write_permission(&[parent], open)? else { return Ok(None) };
+    let (handle, stamp) = complete(handle, new, false)?;
+    fs::linkat(fs::CWD, handle.proc_path(), parent, name, AtFlags::SYMLINK_FOLLOW)?;
+    let closed = close(handle.fd).inspect_err(|_| _ = fs::unlinkat(parent, name, AtFlags::empty()));
+    closed.map(|()| Some(stamp))
+}
+
+/// Gives an inode that has just been made its content and its metadata.
+fn complete(mut handle: Handle, new: NewInode<'_>, flushes: bool) -> io::Result<(Handle, Stamp)> {
     if let Body::File { size, content, .. } = new.body {
         let file = File::from(handle.fd);
         content::fill(&file, *size, &**content)?;
@@ -150,7 +176,7 @@ fn make_at(
     }
     let stat = handle.stat()?;
     new.attributes.map_or(Ok(()), |attributes| handle.set_attributes(&stat, attributes))?;
-    close(handle.fd).map(|()| stamp_of(&stat))
+    Ok((handle, stamp_of(&stat)))
 }
 
 fn rename_to_free(old: &Handle, from: &[u8], new: &Handle, to: &[u8]) -> rustix::io::Result<()> {
