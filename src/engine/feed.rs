@@ -233,7 +233,9 @@ impl Feed {
     fn end(&mut self) -> Event {
         for at in 0..self.readers.len() {
             if self.readers[at].expected.is_some()
-                && self.log(at).is_some_and(|log| log.backlog().open_bytes.is_some())
+                && self
+                    .log(at)
+                    .is_some_and(|log| log.is_current() && log.backlog().open_bytes.is_some())
                 && let Some(gap) = self.readers[at].lost_records(None)
             {
                 return self.report(at, gap);

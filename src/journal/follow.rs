@@ -21,6 +21,12 @@ pub trait Live: Send {
     /// As [`Tail::refresh`].
     fn refresh(&mut self) -> Result<(), JournalError>;
 
+    /// False if the last refresh has not waited for a slow host. The log may then have more events
+    /// than it gives.
+    fn is_current(&self) -> bool {
+        true
+    }
+
     /// As [`Tail::next_epoch`].
     fn next_epoch(&self) -> Option<u64>;
 

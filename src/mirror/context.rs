@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::ends::{Ends, Halt};
 use super::long_copies::LongCopies;
-use super::long_move::{LongMove, is_fenced};
+use super::long_move::LongMove;
 use super::model::{Area, HOLDING, Kind, Route, Transferred, is_raced};
 use super::pending::{Demand, Entry, Group, Needs, Setback, Task, Trouble};
 use super::rules::Rules;
@@ -153,7 +153,8 @@ impl Mirror {
         if self.rules.stop.is_requested() {
             return Err(Halt::Stopped);
         }
-        let setback = if is_fenced(error) {
+        // A task can also wait for a long move by way of another, as a file in holding does.
+        let setback = if is_raced(error) && self.long_move.is_some() {
             Setback::Blocked
         } else if is_raced(error) {
             let is_walking = self.store.pending.count(Group::Walk) > 0;

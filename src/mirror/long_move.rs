@@ -16,7 +16,7 @@ use super::context::Mirror;
 use super::destination::{Destination, NewInode, Owner, Properties, Tenancy};
 use super::ends::Halt;
 use super::model::{
-    Attributes, Body, Dirent, Held, Indexed, Inode, Kind, Route, Stamp, Transferred,
+    Attributes, Body, Dirent, Held, Indexed, Inode, Kind, Route, Stamp, Transferred, raced,
 };
 use super::scope::Abilities;
 
@@ -29,16 +29,8 @@ pub(super) struct LongMove {
     routes: [Route; 2],
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("it waits for the move of a large directory")]
-struct Fenced;
-
 pub(super) fn fenced() -> io::Error {
-    io::Error::new(io::ErrorKind::ResourceBusy, Fenced)
-}
-
-pub(super) fn is_fenced(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|it| it.is::<Fenced>())
+    raced("it waits for the move of a large directory")
 }
 
 /// Whether `inner` is `outer`, or lies below it.
@@ -79,7 +71,7 @@ impl Mirror {
     }
 
     /// Takes the fence away if the job that has ended for `gfid` was the move, and returns whether it
-    /// was. If that has succeeded, the index follows.
+    /// was. If it has succeeded, the directory is renamed in the index too.
     pub(super) fn end_long_move(&mut self, gfid: Uuid, has_moved: bool) -> Result<bool, Halt> {
         let Some(ended) = self.long_move.take_if(|it| it.directory == gfid) else {
             return Ok(false);

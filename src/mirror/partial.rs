@@ -6,12 +6,12 @@ use std::io;
 use uuid::Uuid;
 
 use super::destination::{Destination, NewInode};
-use super::model::{Area, Body, Content, Dirent, HOLDING, Inode, Kind, Route, Stamp};
+use super::model::{Area, Body, Content, Dirent, HOLDING, Kind, Route, Stamp};
 
 const PREFIX: &str = "partial-";
 
 pub(super) struct Partial<'a> {
-    to: &'a dyn Destination,
+    pub to: &'a dyn Destination,
     gfid: Uuid,
     pub name: Dirent,
     pub route: Route,
@@ -48,7 +48,7 @@ impl<'a> Partial<'a> {
     pub fn find(&self) -> io::Result<Option<Stamp>> {
         match self.to.look(&self.route)? {
             Some(held) if held.kind == Kind::File && held.links == 1 => Ok(Some(held.stamp)),
-            // It had been given a name in the tree just before a crash, and readers can see it.
+            // A second link is a name in the tree, made just before a crash. Readers could see writes.
             Some(held) => self.to.remove(&self.route, held.kind).map(|()| None),
             None => Ok(None),
         }
@@ -57,22 +57,6 @@ impl<'a> Partial<'a> {
     pub fn make_empty(&self, mode: u32, is_unheld: bool) -> io::Result<Stamp> {
         let body = Body::File { size: 0, version: None, content: Box::new(Empty) };
         self.to.make(&self.route, NewInode { is_unheld, ..NewInode::bare(self.gfid, mode, &body) })
-    }
-
-    /// Makes it equal to `from`. The inner error is one that has kept only the metadata from
-    /// following: a copy that lacks some is worth more than none.
-    pub fn fill(&self, stamp: Stamp, from: &mut Inode) -> io::Result<io::Result<()>> {
-        let wanted = std::mem::replace(&mut from.attributes, self.to.attributes(&self.route)?);
-        let whole = 0..from.body.size();
-        let filled = self.to.rewrite(&self.route, stamp, from, std::slice::from_ref(&whole));
-        from.attributes = wanted;
-        if let Err(error) = &filled
-            && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-        {
-            // Smaller files need the room.
-            self.remove().ok();
-        }
-        filled.map(|()| self.to.set_attributes(&self.route, stamp, &from.attributes))
     }
 
     pub fn remove(&self) -> io::Result<()> {

@@ -16,6 +16,7 @@ use super::round::{self, Work};
 use super::source::Changes;
 use super::store::Note;
 use super::store::v1::{RESCAN, RESCANNED_AT, RESCANNED_TO, SCAN_ENDED_AT, SCANNED_TO};
+use crate::format::ROOT_GFID;
 
 /// Goes through the index a part at a time. How far it has got is in a note, for a restart.
 #[derive(Default)]
@@ -27,6 +28,7 @@ pub(crate) struct Scanner {
 
 /// Whether a round that stands for changes from `since` on must check the content of every file
 /// that it meets. One that was written in a gap, and then moved, may be where no scan will find it.
+/// Work of unknown age counts as old enough, which at worst reads a renamed file once more.
 pub(super) fn doubts_content(mirror: &Mirror, since: u64) -> Result<bool, Halt> {
     Ok(mirror.store.pending.has(&Task::Scan) || Some(since) <= mirror.store.note(&SCAN_ENDED_AT)?)
 }
@@ -49,7 +51,8 @@ impl Scanner {
     }
 
     /// Goes on with a scan for what has changed since the last one began, or begins one if that was
-    /// `every` ago. It holds back no mark. Returns how much it looked at, unless none is open.
+    /// `every` ago. Only the work that it finds holds back marks. Returns how much it looked at, or
+    /// `None` if no rescan is under way.
     pub fn rescan(&mut self, mirror: &mut Mirror, every: Duration) -> Result<Option<usize>, Halt> {
         let since = match mirror.store.note(&RESCAN)? {
             Some(since) => since,
@@ -89,7 +92,12 @@ impl Scanner {
             };
             (self.found_to, count) = (last, inodes.len());
             let directories = inodes.iter().filter(|(_, record)| record.kind == Kind::Directory);
-            self.ask(mirror, &Vec::from_iter(directories.map(|(gfid, _)| *gfid)), since, age)?;
+            let directories = Vec::from_iter(directories.map(|(gfid, _)| *gfid));
+            if !self.ask(mirror, &directories, since, age)? {
+                tracing::warn!("the bricks cannot be scanned; comparing the trees");
+                mirror.compare_trees(age);
+                return Ok(mirror.store.remove_note(cursor).map(|()| None)?);
+            }
         }
         let (mut work, demand) = (Work::default(), Demand::since(Needs::Content, age));
         for name in self.names.drain(self.names.len().saturating_sub(limit)..) {
@@ -103,13 +111,14 @@ impl Scanner {
         Ok(Some(count))
     }
 
+    /// Returns false if the top has failed. Only its reply tells of shards, of files in any directory.
     fn ask(
         &mut self,
         mirror: &mut Mirror,
         directories: &[Uuid],
         since: u64,
         age: u64,
-    ) -> Result<(), Halt> {
+    ) -> Result<bool, Halt> {
         let Mirror { ends, store, rules, .. } = mirror;
         let hints = |gfid| store.place_of(gfid).ok().flatten();
         let replies = rules.map_batches(directories, |it| ends.source.changes(it, since, &hints));
@@ -121,6 +130,7 @@ impl Scanner {
                     self.names.extend(names);
                     is_changed.then_some(Needs::DIFFERING_NAMES)
                 }
+                Err(_) if directory == ROOT_GFID => return Ok(false),
                 // Then all of it is looked at, and what fails there is retried like any other work.
                 Ok(None) | Err(_) => {
                     let children = store.children(directory)?.into_iter();
@@ -132,6 +142,6 @@ impl Scanner {
                 store.pending.add(Task::Listing(directory), Demand::since(needs, age));
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -231,7 +231,8 @@ pub trait Source: Send + Sync {
     }
 
     /// What has changed in each directory since this time, whether or not it was logged. `None` for
-    /// one that cannot be found. Where this fails, all of the directory is looked at.
+    /// one that cannot be found. Where this fails, all of the directory is looked at, and for the top, all
+    /// of the tree.
     fn changes(
         &self,
         directories: &[Uuid],

@@ -8,8 +8,10 @@ use std::sync::{Arc, LazyLock};
 use rustix::io::Errno;
 use uuid::Uuid;
 
+use super::metadata::SETUID_AND_SETGID;
 use super::model::{HOLDING, Indexed, Transferred};
 use super::partial::Partial;
+use super::xattr::CAPABILITY;
 use super::{
     Area, Body, Content, Counters, Destination, Dirent, Inode, Kind, NewInode, Node, Part, Route,
     Rules, Stamp, raced,
@@ -61,6 +63,31 @@ pub(super) fn open(
     let content =
         Box::new(Stoppable { content, stop: stop.clone(), counters: rules.counters.clone() });
     Ok(Inode { attributes, body: Body::File { size, version, content } })
+}
+
+/// An archived object or a damaged file cannot be read, and a program that runs cannot be written
+/// to. But each can be replaced.
+fn is_worth_replacing(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::Unsupported
+        || matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::TXTBSY))
+}
+
+/// Like [`Destination::rewrite`], but an error that has kept only the metadata from following is
+/// returned apart. The retry then need not read the content again.
+fn rewrite_content_first(
+    to: &dyn Destination,
+    (route, stamp): (&Route, Stamp),
+    from: &mut Inode,
+    within: &[Range<u64>],
+) -> io::Result<Option<io::Error>> {
+    let mut unchanged = to.attributes(route)?;
+    // Neither of these may outlive a change to the content.
+    unchanged.xattrs.remove(CAPABILITY);
+    unchanged.mode &= !SETUID_AND_SETGID;
+    let wanted = std::mem::replace(&mut from.attributes, unchanged);
+    let rewritten = to.rewrite(route, stamp, from, within);
+    from.attributes = wanted;
+    rewritten.map(|()| to.set_attributes(route, stamp, &from.attributes).err())
 }
 
 struct Stoppable {
@@ -120,13 +147,12 @@ impl Transfer {
         rules: &Rules,
     ) -> io::Result<Transferred> {
         let can_rewrite = self.node.kind == Kind::File && !rules.destination.copies_links;
-        let (size, partial) = (inode.body.size(), || Partial::of(to, self.node.gfid));
-        let is_long = can_rewrite && size > rules.tuning.long_copy_bytes;
-        let Some((route, stamp)) = &self.copy else {
-            let stamp = is_long.then(|| self.begin_new(&partial(), inode, rules)).transpose()?;
-            return match stamp.flatten() {
-                Some(stamp) => self.fill(partial(), stamp, inode),
-                None => self.make(to, inode, rules),
+        let is_long = can_rewrite && inode.body.size() > rules.tuning.long_copy_bytes;
+        let Some(copy @ (route, _)) = &self.copy else {
+            return if is_long {
+                self.make_long(to, inode, rules)
+            } else {
+                self.make(to, inode, rules)
             };
         };
         inode.attributes = rules.with_kept_xattrs(to, route, &inode.attributes)?;
@@ -134,43 +160,84 @@ impl Transfer {
             || rules.destination.keeps_gfids
             || inode.body.parts().is_some()
             || route.area == Area::Holding;
-        if !can_rewrite || !(must_stay || size > rules.tuning.in_place_bytes) {
-            return match self.keep_if_equal(to, inode, rules)? {
-                Some(kept) => Ok(kept),
-                None => self.make(to, inode, rules),
-            };
-        }
-        if is_long && !must_stay {
-            let (partial, found) = (partial(), partial().find()?);
-            let clone = || to.clone_file(route, *stamp, &partial.route);
-            if let Some(clone) = found.map_or_else(clone, |found| Ok(Some(found)))? {
-                // After a heal or a rebalance nothing differs, and the copy keeps its inode.
-                if to.attributes(route)?.mtime == inode.attributes.mtime
-                    && let Some(kept) = self.keep_if_equal(to, inode, rules)?
-                {
-                    return partial.remove().map(|()| kept);
+        let updated = match can_rewrite {
+            true if must_stay => return self.rewrite(to, copy, inode, is_long),
+            true if inode.body.size() > rules.tuning.in_place_bytes => {
+                let cloned =
+                    if is_long { self.rewrite_clone(to, copy, inode, rules) } else { Ok(None) };
+                // A clone has the copy's damage too.
+                if cloned.as_ref().is_err_and(is_worth_replacing) {
+                    Partial::of(to, self.node.gfid).remove().ok();
                 }
-                return self.fill(partial, clone, inode);
+                cloned
+                    .transpose()
+                    .unwrap_or_else(|| self.rewrite(to, copy, inode, is_long))
+                    .map(Some)
             }
+            _ => self.keep_if_equal(to, copy, inode, rules),
+        };
+        match updated {
+            Ok(Some(done)) => Ok(done),
+            Err(error) if !is_worth_replacing(&error) => Err(error),
+            Ok(None) | Err(_) => self.make(to, inode, rules),
         }
-        to.rewrite(route, *stamp, inode, &self.ranges_in_doubt(&inode.body))?;
-        Ok(self.done(&inode.body, *stamp, None))
     }
 
-    /// The partial copy of a file that the index lacks. `None` if the destination may have its GFID
-    /// elsewhere: making that an empty file would empty the other too.
-    fn begin_new(
+    fn rewrite(
         &self,
-        partial: &Partial<'_>,
-        inode: &Inode,
+        to: &dyn Destination,
+        (route, stamp): &(Route, Stamp),
+        inode: &mut Inode,
+        is_long: bool,
+    ) -> io::Result<Transferred> {
+        let within = self.ranges_in_doubt(&inode.body);
+        let attributes_error = match is_long {
+            true => rewrite_content_first(to, (route, *stamp), inode, &within)?,
+            false => to.rewrite(route, *stamp, inode, &within).map(|()| None)?,
+        };
+        Ok(Transferred { attributes_error, ..self.done(&inode.body, *stamp, None) })
+    }
+
+    /// Makes the changes in a clone of the copy. `None` if the destination cannot make one.
+    fn rewrite_clone(
+        &self,
+        to: &dyn Destination,
+        copy @ (route, stamp): &(Route, Stamp),
+        inode: &mut Inode,
         rules: &Rules,
-    ) -> io::Result<Option<Stamp>> {
-        match partial.find()? {
-            None if self.is_unheld || !rules.destination.keeps_gfids => {
-                partial.make_empty(inode.attributes.mode, self.is_unheld).map(Some)
-            }
-            found => Ok(found),
+    ) -> io::Result<Option<Transferred>> {
+        let partial = Partial::of(to, self.node.gfid);
+        let clone = match partial.find()? {
+            None => to.clone_file(route, *stamp, &partial.route)?,
+            found => found,
+        };
+        let Some(clone) = clone else { return Ok(None) };
+        // After a heal or a rebalance nothing differs, and the copy keeps its inode.
+        if to.attributes(route)?.mtime == inode.attributes.mtime
+            && let Some(kept) = self.keep_if_equal(to, copy, inode, rules)?
+        {
+            return partial.remove().map(|()| Some(kept));
         }
+        self.fill(partial, clone, inode).map(Some)
+    }
+
+    /// Makes a first copy in such a way that it can go on after it has broken off.
+    fn make_long(
+        &self,
+        to: &dyn Destination,
+        inode: &mut Inode,
+        rules: &Rules,
+    ) -> io::Result<Transferred> {
+        let partial = Partial::of(to, self.node.gfid);
+        let stamp = match partial.find()? {
+            Some(stamp) => stamp,
+            // The destination may have the GFID elsewhere, and an empty file would empty that too.
+            None if rules.destination.keeps_gfids && !self.is_unheld => {
+                return self.make(to, inode, rules);
+            }
+            None => partial.make_empty(inode.attributes.mode, self.is_unheld)?,
+        };
+        self.fill(partial, stamp, inode)
     }
 
     fn fill(
@@ -179,7 +246,20 @@ impl Transfer {
         stamp: Stamp,
         from: &mut Inode,
     ) -> io::Result<Transferred> {
-        let attributes_error = partial.fill(stamp, from)?.err();
+        let whole = 0..from.body.size();
+        let filled = rewrite_content_first(
+            partial.to,
+            (&partial.route, stamp),
+            from,
+            std::slice::from_ref(&whole),
+        );
+        if let Err(error) = &filled
+            && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        {
+            // Smaller files need the room.
+            partial.remove().ok();
+        }
+        let attributes_error = filled?;
         Ok(Transferred { attributes_error, ..self.done(&from.body, stamp, Some(partial.name)) })
     }
 
@@ -187,20 +267,14 @@ impl Transfer {
     fn keep_if_equal(
         &self,
         to: &dyn Destination,
+        (route, stamp): &(Route, Stamp),
         Inode { attributes, body }: &Inode,
         rules: &Rules,
     ) -> io::Result<Option<Transferred>> {
-        let Some((route, stamp)) = &self.copy else { return Ok(None) };
         // A FIFO and a socket are both empty, but no chmod can turn one into the other.
         let is_same_type = self.node.kind != Kind::Special
             || to.attributes(route)?.mode >> 12 == attributes.mode >> 12;
-        // An archived object or a damaged file cannot be read, but it can be replaced.
-        let holds = || match to.holds(route, *stamp, body) {
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(false),
-            answer => answer,
-        };
-        if !is_same_type || !holds()? {
+        if !is_same_type || !to.holds(route, *stamp, body)? {
             return Ok(None);
         }
         // In an object store this would write the object anew at its name, which may have changed

@@ -22,6 +22,8 @@ pub struct Brick {
     pub is_cut_off: bool,
     /// What it had when it began to miss changes, until it is healed.
     pub stale: Option<Snapshot>,
+    /// Whether it is late with every batch.
+    pub is_slow: bool,
     /// How often its file system has been mounted again.
     pub remounts: u128,
     pub clock_lead_seconds: u64,
@@ -42,6 +44,7 @@ impl Brick {
             is_down: false,
             is_cut_off: false,
             stale: None,
+            is_slow: false,
             remounts: 0,
             clock_lead_seconds: 0,
             probe_delay_seconds: 0,

@@ -151,7 +151,7 @@ struct SentBatch {
 
 impl Awaited for SentBatch {
     fn wait(&mut self, _: Duration) -> Option<io::Result<Vec<io::Result<Reply>>>> {
-        if self.polls_left > 0 && self.disk.world.state().odds.lateness > 0 {
+        if self.polls_left > 0 {
             self.polls_left -= 1;
             return None;
         }
@@ -174,7 +174,9 @@ impl Brick for ModelDisk {
     fn send(&self, batch: &Batch, _: bool) -> Option<Box<dyn Awaited>> {
         self.round_trip()?;
         let state = &mut *self.world.state();
-        let polls_left = if state.rng.u32(..1000) < state.odds.lateness { 150 } else { 0 };
+        let is_late = self.brick(state).is_slow || state.rng.u32(..1000) < state.odds.lateness;
+        // The volume gives up after about 100.
+        let polls_left = if is_late { 110 } else { 0 };
         Some(Box::new(SentBatch { disk: self.clone(), batch: batch.clone(), polls_left }))
     }
 
@@ -197,7 +199,9 @@ impl Brick for ModelDisk {
             if let DirectoryQuery::Entry(name) = want { Some((id, name.clone())) } else { None };
         let state = self.enter(|view| view.named(name.as_ref()?))?;
         let (view, mut lost) = (self.view(&state), Vec::new());
-        if name.is_some() && state.unanswered == name {
+        let is_scan = matches!(want, DirectoryQuery::ChangedSince(_));
+        if (name.is_some() && state.unanswered == name) || (is_scan && state.unlistable == Some(id))
+        {
             return Err(Errno::IO.into());
         } else if !finds(&view, id, places, &mut lost) {
             return Ok(DirectoryReply::Lost(lost));

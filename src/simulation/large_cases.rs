@@ -7,7 +7,7 @@ use crate::mirror::Kind;
 use super::Simulation;
 use super::stories::{like_a_secondary, name, settled_with};
 use super::tree::TOP;
-use super::world::HOLDING;
+use super::world::{HOLDING, State};
 use crate::simulation::common::scratch;
 
 impl Simulation {
@@ -25,7 +25,7 @@ impl Simulation {
 fn a_long_copy_goes_on_with_its_file_after_a_restart_unless_the_original_has_gone() {
     for (is_secondary, is_removed) in [(false, false), (true, false), (false, true)] {
         let folder = scratch();
-        let choose = |state: &mut _| is_secondary.then(|| like_a_secondary(state)).unwrap_or(());
+        let choose: fn(&mut State) = if is_secondary { like_a_secondary } else { |_| {} };
         let mut simulation = settled_with(folder.path(), 1, choose);
         simulation.world.state().scheduler.holds_copies = true;
         simulation.make_large(&name(TOP, "large"));
@@ -84,6 +84,8 @@ fn other_work_passes_the_move_of_a_large_directory_and_checkpoints_wait_for_it()
         (simulation.worker, tuning.long_move_names, tuning.long_copy_bytes) = (None, 1, u64::MAX);
         let large = simulation.make(Kind::Directory, &name(TOP, "old"));
         let inside = ["a", "b"].map(|it| simulation.make_large(&name(large, it)));
+        let second = simulation.make(Kind::Directory, &name(TOP, "second"));
+        let [moved, ..] = ["a", "b", "c"].map(|it| simulation.make_large(&name(second, it)));
         simulation.settle().unwrap();
 
         simulation.world.state().scheduler.holds_copies = true;
@@ -92,11 +94,14 @@ fn other_work_passes_the_move_of_a_large_directory_and_checkpoints_wait_for_it()
         simulation.step_until(|it| it.data_at("/new/a").is_some());
         simulation.change(|volume| volume.overwrite(inside[0], b"new".into()));
         simulation.make_large(&name(TOP, "other"));
+        simulation.change(|volume| volume.rename(moved, &name(second, "a"), &name(large, "c")));
+        simulation.change(|volume| volume.rename(second, &name(TOP, "second"), &name(TOP, "next")));
         for _ in 0..20 {
             assert!(simulation.roll_and_step() <= renamed_at);
         }
         assert_eq!(simulation.data_at("/other").unwrap(), b"old");
         assert_eq!(simulation.data_at("/new/a").unwrap(), b"old");
+        assert!(simulation.data_at("/second/b").is_some(), "it waits for its turn where it is");
         assert_eq!(simulation.status.as_ref().unwrap().parked, 0);
 
         simulation.worker.take_if(|_| restarts);

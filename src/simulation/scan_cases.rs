@@ -8,6 +8,8 @@ use crate::worker::StateFolder;
 use super::Simulation;
 use super::stories::{name, settled_with};
 use super::tree::TOP;
+use super::volume::is_sharded;
+use crate::format::brick::SHARD_GFID;
 use crate::simulation::common::scratch;
 
 impl Simulation {
@@ -84,9 +86,28 @@ fn a_file_that_was_written_in_a_gap_cannot_escape_the_scan_by_a_rename_or_a_cras
         (0..10).for_each(|_| _ = simulation.roll_and_step());
         (simulation.worker, simulation.settings.tuning.walk_items) = (None, 1);
         simulation.in_a_gap(|it| it.change(|volume| volume.overwrite(id, b"new".into())));
+        let written_at = simulation.clock() - 1;
         (0..steps / 2).for_each(|_| simulation.step().unwrap());
         simulation.worker.take_if(|_| steps % 2 == 1);
+        // The record of the rename is then younger than the gap, and the copy outlasts the scan.
+        simulation.world.state().scheduler.holds_copies = true;
+        (0..2).for_each(|_| simulation.roll_all());
         simulation.change(|volume| volume.rename(id, &name(last, "file"), &name(first, "file")));
+        let checkpoint = (0..40).map(|_| simulation.roll_and_step()).max().unwrap();
+        assert!(checkpoint <= written_at || simulation.data_at("/first/file").unwrap() == b"new");
+        simulation.world.state().scheduler.holds_copies = false;
+        simulation.settle().unwrap();
+    }
+}
+
+#[test]
+fn a_shard_that_was_written_in_a_gap_is_found_though_its_folder_cannot_be_scanned() {
+    for is_scannable in [true, false] {
+        let folder = scratch();
+        let mut simulation = settled_with(folder.path(), 1, |_| {});
+        let id = simulation.with_old_files().into_iter().find(|&id| is_sharded(id)).unwrap();
+        simulation.world.state().unlistable = (!is_scannable).then_some(SHARD_GFID.as_u128());
+        simulation.in_a_gap(|it| it.change(|volume| volume.write_shard(id, 1, b'x')));
         simulation.settle().unwrap();
     }
 }

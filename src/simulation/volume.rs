@@ -210,11 +210,15 @@ impl Volume {
         if let Some(file) = self.tree.files.get_mut(&id).filter(|file| file.kind == Kind::File) {
             if is_sharded(id) && file.data.len() > 1 && rng.u8(..4) > 0 {
                 let number = rng.usize(1..file.data.len());
-                file.data[number] = rng.u8(..);
-                return self.log(shard(id, number), Change::Data);
+                return self.write_shard(id, number, rng.u8(..));
             }
             self.overwrite(id, (0..rng.usize(..4)).map(|_| rng.u8(..)).collect());
         }
+    }
+
+    pub fn write_shard(&mut self, id: u128, number: usize, byte: u8) {
+        self.tree.files.get_mut(&id).unwrap().data[number] = byte;
+        self.log(shard(id, number), Change::Data);
     }
 
     pub fn overwrite(&mut self, id: u128, data: Vec<u8>) {

@@ -214,6 +214,21 @@ fn a_second_host_that_goes_away_fails_the_probe_and_proves_no_absence() {
 }
 
 #[test]
+fn a_replica_that_is_always_late_has_its_clock_checked_and_is_asked_when_it_is_needed() {
+    let file = OneFile::new(1, 3, false);
+    let brick = file.world.state().volume.bricks[0].name();
+    file.change(|volume| volume.bricks[0].is_slow = true);
+    file.source.probe().unwrap();
+    file.change(|volume| volume.bricks[0].clock_lead_seconds = 30);
+    (0..60).for_each(|_| file.source.probe().unwrap());
+    assert_eq!(file.source.condition(&brick).clock_lead, 31);
+
+    file.change(|volume| volume.bricks[1].is_cut_off = true);
+    assert_eq!(file.lookup().unwrap(), Answer::Present(file.node()));
+    assert_eq!(file.read().unwrap().1, DATA);
+}
+
+#[test]
 fn a_reply_that_takes_longer_than_the_clock_lead_does_not_erase_it() {
     let (file, brick) = with_a_fast_clock();
     file.change(|volume| volume.bricks[0].probe_delay_seconds = 40);

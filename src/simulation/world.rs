@@ -77,7 +77,7 @@ pub struct State {
     pub unanswered: Option<Name>,
     /// An inode whose copy the mirror fails to look at.
     pub unseen: Option<u128>,
-    /// A directory whose copy the mirror fails to list.
+    /// A directory whose copy the mirror fails to list, and that the bricks fail to scan.
     pub unlistable: Option<u128>,
     /// Whether an object's next rename fails after its copy.
     pub fails_next_delete: bool,

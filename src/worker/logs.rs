@@ -64,10 +64,17 @@ pub(super) struct Intake {
 }
 
 /// Reads past the files that were closed up to `time`.
-fn skip_to(log: &mut dyn Live, time: u64) -> Result<(), crate::journal::JournalError> {
-    log.refresh()?;
-    while log.next_epoch().is_some_and(|epoch| epoch <= time) && log.next_event()?.is_some() {}
-    Ok(())
+fn skip_to(log: &mut dyn Live, time: u64) -> io::Result<()> {
+    loop {
+        log.refresh().map_err(io::Error::other)?;
+        if !log.is_current() {
+            return Err(io::Error::other("a host is too slow to tell where its log stands"));
+        } else if log.next_epoch().is_none_or(|epoch| epoch > time)
+            || log.next_event().map_err(io::Error::other)?.is_none()
+        {
+            return Ok(());
+        }
+    }
 }
 
 impl Logs {
@@ -97,8 +104,7 @@ impl Logs {
             if let Some(log) = log.as_deref_mut().filter(|_| !progress.is_started) {
                 if is_late_for_stream {
                     let others = before.iter().filter_map(Progress::read_to);
-                    skip_to(log, others.min().max(stored.began_at).unwrap_or(0))
-                        .map_err(io::Error::other)?;
+                    skip_to(log, others.min().max(stored.began_at).unwrap_or(0))?;
                 } else if !is_first {
                     tracing::info!("{} is followed from now on", Escaped::path(brick));
                     progress.holes.add(0, source.now());

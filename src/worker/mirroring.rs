@@ -304,11 +304,12 @@ impl Consumer for Mirroring {
     }
 
     fn commit(&mut self, bricks: &[Progress], is_last: bool) -> Result<(), Halt> {
-        let (Mirror { store, may_have_unindexed, ends, .. }, until) =
+        let (Mirror { store, may_have_unindexed, ends, copies, .. }, until) =
             (&mut self.mirror, &mut self.unindexed_until);
         // A crash can leave copies that the index never recorded. Once the marks pass the crash,
         // their records have been replayed, and each copy has been adopted or removed.
         let now = ends.source.now();
+        copies.is_paced |= is_last;
         *until = until.or(may_have_unindexed.then_some(now));
         until.take_if(|time| bricks.iter().all(|brick| brick.marks.complete > Some(*time + 1)));
         *may_have_unindexed = until.is_some();

@@ -144,7 +144,8 @@ impl Consumer for Streaming {
         self.stall = None;
         for set in &logs.sets {
             let late = readers.by_ref().take(set.bricks.len()).filter(|&(at, reader)| {
-                let has_read_all = logs.is_caught_up && logs.feed.log(at).is_some();
+                let has_read_all =
+                    logs.is_caught_up && logs.feed.log(at).is_some_and(|log| log.is_current());
                 let has_nothing_open = has_read_all && reader.open_bytes <= HEADER_BYTES;
                 reader.cursor.position.epoch() <= Some(time) && !has_nothing_open
             });

@@ -52,14 +52,18 @@ struct Shared {
 }
 
 /// By the number of the call: when it began, and where its reply goes.
-type Callers = HashMap<u64, (Instant, Sender<Reply>)>;
+type Callers = HashMap<u64, (Instant, Sender<TimedReply>)>;
+/// With how long the call has taken.
+type TimedReply = (Reply, Duration);
 
 /// A call that has been sent.
 pub(super) struct Call<L: Deref<Target = Link>> {
     link: L,
     number: u64,
-    reply: Receiver<Reply>,
+    reply: Receiver<TimedReply>,
     wait: Wait,
+    /// How long the far end took, once the reply has been received.
+    pub took: Duration,
 }
 
 /// The pipe to ssh, which counts its writes.
@@ -133,9 +137,9 @@ impl Shared {
         while let Some((number, reply)) = reader.receive::<(u64, Reply)>()? {
             let caller = self.calls().as_mut().ok().and_then(|calls| calls.remove(&number));
             if let Some((began, caller)) = caller {
-                let micros = began.elapsed().as_micros() as u64;
-                self.quickest_micros.fetch_min(micros, Ordering::Relaxed);
-                caller.send(reply).ok();
+                let took = began.elapsed();
+                self.quickest_micros.fetch_min(took.as_micros() as u64, Ordering::Relaxed);
+                caller.send((reply, took)).ok();
             }
         }
         Err(io::Error::other("the link has closed"))
@@ -275,7 +279,7 @@ impl<L: Deref<Target = Link>> Call<L> {
             calls.insert(number, (Instant::now(), answer.clone()));
         }
         drop(answer);
-        let mut call = Call { wait: Wait::on(&link), link, number, reply };
+        let mut call = Call { wait: Wait::on(&link), link, number, reply, took: Duration::ZERO };
         match call.send(request)? {
             None => Ok(call),
             Some(_) => Err(protocol_error("an answer came before its call")),
@@ -296,7 +300,7 @@ impl<L: Deref<Target = Link>> Call<L> {
                     Err(_) => break,
                 },
                 recv(self.reply) -> reply => {
-                    return reply.map(Some).map_err(|_| self.link.shared.failure());
+                    return reply.map(|it| Some(it.0)).map_err(|_| self.link.shared.failure());
                 }
                 default(TICK) => self.wait.tick(&self.link),
             }
@@ -307,7 +311,10 @@ impl<L: Deref<Target = Link>> Call<L> {
 
     fn receive_within(&mut self, patience: Duration) -> Option<io::Result<Reply>> {
         match self.reply.recv_timeout(patience) {
-            Ok(reply) => Some(Ok(reply)),
+            Ok((reply, took)) => {
+                self.took = took;
+                Some(Ok(reply))
+            }
             Err(RecvTimeoutError::Disconnected) => Some(Err(self.link.shared.failure())),
             Err(RecvTimeoutError::Timeout) => {
                 self.wait.tick(&self.link);
@@ -334,7 +341,7 @@ impl<L: Deref<Target = Link>> Call<L> {
     pub fn send_chunk(&mut self, chunk: Chunk) -> io::Result<bool> {
         let Some(reply) = self.send(&Request::Chunk(chunk))? else { return Ok(true) };
         let (answer, waiting) = bounded(1);
-        answer.send(reply).ok();
+        answer.send((reply, self.took)).ok();
         self.reply = waiting;
         Ok(false)
     }

@@ -70,7 +70,7 @@ impl RemoteLog {
                 }
                 continue;
             };
-            let (was_prompt, _) = (began.elapsed() < PATIENCE, self.asked.take());
+            let (was_prompt, _) = (call.took < PATIENCE, self.asked.take());
             let Events { events, backlog } = reply?;
             self.spare.take_if(|_| was_prompt);
             self.found_empty_at = events.is_empty().then(Instant::now);
@@ -90,10 +90,14 @@ impl Live for RemoteLog {
 
     fn refresh(&mut self) -> Result<(), JournalError> {
         match self.fetch() {
-            // The volume's next probe finds that, and reports it.
+            // The volume's next probe reports the broken link.
             Err(_) if self.brick.link.is_broken() && self.step_aside() => Ok(()),
             result => result.map_err(JournalError::at(&self.brick.name)),
         }
+    }
+
+    fn is_current(&self) -> bool {
+        self.asked.is_none() && !self.brick.link.is_broken()
     }
 
     fn next_epoch(&self) -> Option<u64> {

@@ -160,7 +160,8 @@ impl ServedBricks {
     }
 }
 
-/// The worker may go on without a brick's next probe, so the batch is vouched for by one of its own.
+/// An emptied brick says that everything is absent, and the worker may go on without the reply to its
+/// next probe. So the brick is probed here, after it has answered.
 fn answer_batch(disk: &dyn Brick, batch: &Batch, with_content: bool) -> io::Result<v2::Replies> {
     let mut room_bytes = if with_content { BATCH_CONTENT_BYTES } else { 0 };
     let mut pack = |question: &Question, reply: io::Result<brick::Reply>| {

@@ -1,6 +1,7 @@
 //! A round in progress, and what it does to the list of pending work.
 
 use std::io;
+use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use uuid::Uuid;
@@ -34,6 +35,8 @@ pub(super) struct Round<'m> {
     pub listings_since: u64,
     /// The same for the walk that is open, or has only just ended.
     walk_since: u64,
+    /// Whether any file may have been written in a gap, and have escaped the scan.
+    pub doubts_content: bool,
     /// The tasks that stay pending after this round.
     unfinished: HashSet<Task>,
 }
@@ -61,6 +64,7 @@ impl<'m> Round<'m> {
             knows_all_copies: mirror.knows_all_copies(),
             listings_since: work.oldest().since,
             walk_since: walk_since.unwrap_or(u64::MAX),
+            doubts_content: false,
             unfinished: HashSet::new(),
             mirror,
             work,
@@ -121,7 +125,11 @@ impl<'m> Round<'m> {
 
     /// Leaves a task pending. Returns the inode that is at its name.
     fn put_off(&mut self, task: &Task) -> Option<Uuid> {
-        let (demand, gfid) = self.work.demand_of(task);
+        let (mut demand, gfid) = self.work.demand_of(task);
+        if self.doubts_content {
+            let since = &mut Arc::make_mut(&mut demand.cause).since;
+            *since = self.walk_since.min(*since);
+        }
         self.mirror.store.pending.add(task.clone(), demand);
         self.unfinished.insert(task.clone());
         gfid

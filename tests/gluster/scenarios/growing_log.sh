@@ -15,3 +15,10 @@ kill "$writer"
 sleep 1
 started
 in_sync
+
+# A copy that cannot be written to in place is replaced.
+cat /bin/sleep log >program && chmod +x program
+checkpoint
+"$MIRROR/program" 100 &
+echo more >>program
+in_sync

@@ -21,3 +21,4 @@ mount -o loop "$disk.img" "$disk"
 start_bricks
 [ "$1" != both ] || start_worker
 in_sync
+[ "$(logged 'newer ctimes')" = 0 ]

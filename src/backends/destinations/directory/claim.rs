@@ -20,8 +20,13 @@ pub(super) struct DirectoryClaim {
     lock: Handle,
     /// Whether each file needs its own `fsync`, because `syncfs` does nothing on FUSE.
     pub flushes_each_file: bool,
+    /// Whether a file is quick to make with no name, and to link afterwards.
+    pub links_unnamed_files: bool,
     pub unflushed: Unflushed,
 }
+
+/// ext4, XFS, Btrfs and tmpfs. ZFS can link an unnamed file too, but flushes its whole pool for each.
+const QUICK_TO_LINK: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
 
 pub(super) fn make_folder(parent: &Handle, name: &[u8]) -> io::Result<Handle> {
     match fs::mkdirat(parent, name, Mode::RWXU) {
@@ -114,6 +119,8 @@ impl Directory {
             fs::syncfs(&own_folder)?;
         }
         let flushes_each_file = own_folder.is_on_fuse();
+        let links_unnamed_files =
+            QUICK_TO_LINK.contains(&(fs::fstatfs(&own_folder)?.f_type as u32));
         let unflushed = Unflushed::load(&own_folder)?;
         self.claimed.get_or_init(|| DirectoryClaim {
             unflushed,
@@ -121,6 +128,7 @@ impl Directory {
             holding,
             lock,
             flushes_each_file,
+            links_unnamed_files,
         });
         Ok(())
     }

@@ -25,7 +25,7 @@ impl Directory {
             return self.make_in(parent.handle(), name, new);
         }
         if matches!(new.body, Body::File { .. })
-            && !self.claimed()?.flushes_each_file
+            && self.claimed()?.links_unnamed_files
             && let Some(stamp) = self.writing(|| make_unnamed(parent.handle(), name, new))?
         {
             return Ok(stamp);
@@ -151,7 +151,7 @@ fn make_at(
 }
 
 /// Makes a file with no name, and then links it. Unlike a rename out of holding, that takes no lock
-/// which all threads share. `None` if the file system cannot do it.
+/// which all threads share. `None` if the kernel cannot do it.
 fn make_unnamed(parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Option<Stamp>> {
     let open = || match Handle::open(parent, b".", OFlags::WRONLY | OFlags::TMPFILE) {
         Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::INVAL) => Ok(None),

@@ -6,9 +6,12 @@ use std::time::Duration;
 use super::Volume;
 use super::set::{Member, Replies, Set};
 use crate::backends::gluster::brick::{Awaited, Batch, PATIENCE, Reply};
+use crate::calls::progress;
 
 /// How long one brick is waited for before the others are looked at again.
 const POLL: Duration = Duration::from_millis(10);
+/// A cold disk can need this long for each question, so that much of a wait is no sign of a hang.
+const COLD_QUESTION: Duration = Duration::from_millis(200);
 
 /// What each brick of the volume has replied to one question. `None` for one that has not.
 pub(super) type Row = Vec<Option<io::Result<Reply>>>;
@@ -18,8 +21,10 @@ pub(super) type Sets<'a, T> = Vec<Replies<'a, T>>;
 
 /// Where one brick stands with a batch.
 enum Turn {
-    /// It is not asked, or is of no more use.
+    /// It is out of reach.
     Out,
+    /// It has been late, and is asked only if the others turn out to be too few.
+    Reserve,
     /// It answers on the caller's thread.
     Direct,
     Awaited(Box<dyn Awaited>),
@@ -31,6 +36,9 @@ pub(super) struct Asking<'a> {
     volume: &'a Volume,
     batch: &'a Batch,
     turns: Vec<(&'a Member, Turn)>,
+    sent_ms: i64,
+    /// Whether every brick is waited for, even once there are enough replies.
+    pub needs_all: bool,
 }
 
 /// A reply to another question than the one that was asked.
@@ -61,30 +69,48 @@ pub(super) fn only<T>(results: Vec<T>) -> T {
     results.into_iter().next().expect("each question has a result")
 }
 
+impl Turn {
+    fn begin(member: &Member, batch: &Batch, with_content: bool) -> Self {
+        let sent = member.brick().map(|brick| brick.send(batch, with_content));
+        sent.map_or(Turn::Out, |sent| sent.map_or(Turn::Direct, Turn::Awaited))
+    }
+
+    /// Whether it counts towards the quorum of every question.
+    fn has_answered(&self) -> bool {
+        match self {
+            Turn::Direct => true,
+            Turn::Replied(replies) => replies.iter().all(Result::is_ok),
+            _ => false,
+        }
+    }
+}
+
 impl Set {
-    /// Sends a batch to the bricks on other hosts. One that was late is left out, if enough remain.
-    fn send<'a>(&'a self, batch: &Batch, now_ms: i64) -> Vec<(&'a Member, Turn)> {
-        let is_late: Vec<bool> = self.members.iter().map(|it| it.is_late(now_ms)).collect();
-        let on_time = self.members.iter().zip(&is_late).filter(|(_, is_late)| !**is_late);
-        let on_time = on_time.map(|(member, _)| member).filter(|it| it.brick().is_some());
-        let can_spare = on_time.clone().count() >= self.needed;
+    fn send<'a>(&'a self, batch: &Batch) -> Vec<(&'a Member, Turn)> {
         // Small files come with the reply of the one replica that they would be read from.
-        let to_read = self.nearest_first(on_time.filter(|it| !it.is_arbiter), |it| it);
+        let with_data = self.readable().map(|it| it.0).filter(|it| !it.is_arbiter && !it.is_late());
+        let to_read = self.nearest_first(with_data, |it| it);
         let to_read = to_read.first().filter(|_| !self.is_dispersed).map(|it| &it.id);
-        let turn = |(member, is_late): (&'a Member, bool)| {
-            let brick = member.brick().filter(|_| !(is_late && can_spare));
-            let sent = brick.map(|brick| brick.send(batch, to_read == Some(&member.id)));
-            (member, sent.map_or(Turn::Out, |sent| sent.map_or(Turn::Direct, Turn::Awaited)))
+        let turn = |member: &'a Member| match member.is_late() {
+            true => (member, Turn::Reserve),
+            false => (member, Turn::begin(member, batch, to_read == Some(&member.id))),
         };
-        self.members.iter().zip(is_late).map(turn).collect()
+        self.members.iter().map(turn).collect()
     }
 }
 
 impl Volume {
     pub(super) fn send<'a>(&'a self, batch: &'a Batch) -> Asking<'a> {
-        let now_ms = self.clock.now_ms();
-        let turns = self.sets.iter().flat_map(|set| set.send(batch, now_ms)).collect();
-        Asking { volume: self, batch, turns }
+        let sent_ms = self.clock.now_ms();
+        let turns = self.sets.iter().flat_map(|set| set.send(batch)).collect();
+        Asking { volume: self, batch, turns, sent_ms, needs_all: false }
+    }
+
+    /// An outdated host takes a round trip for each question. In a batch, its replies would be so far
+    /// apart from the other hosts' that they no longer fit together.
+    pub(super) fn in_batches<I, O>(&self, items: &[I], ask: impl FnMut(&[I]) -> Vec<O>) -> Vec<O> {
+        let is_outdated = self.sets.iter().flat_map(Set::readable).any(|it| it.1.is_outdated());
+        items.chunks(if is_outdated { 1 } else { items.len().max(1) }).flat_map(ask).collect()
     }
 
     /// Asks every brick. `unpack` gets a question's index and a reply to it, and returns `None` for
@@ -135,12 +161,17 @@ impl Asking<'_> {
         (self.into_rows(), direct)
     }
 
-    /// Once each set has a quorum, the others get as long again as that took, and [`PATIENCE`].
+    /// Once each set has a quorum, the rest are waited for as long as that took, plus [`PATIENCE`].
     fn wait(&mut self, mut on_arrival: impl FnMut(&Member, &[io::Result<Reply>])) {
         let (mut waited, mut give_up_at) = (Duration::ZERO, None);
-        while self.turns.iter().any(|(_, turn)| matches!(turn, Turn::Awaited(_))) {
-            if self.has_enough() && waited >= *give_up_at.get_or_insert(2 * waited + PATIENCE) {
+        loop {
+            let has_enough = self.call_up_reserves() && !self.needs_all;
+            if !self.turns.iter().any(|(_, turn)| matches!(turn, Turn::Awaited(_)))
+                || (has_enough && waited >= *give_up_at.get_or_insert(2 * waited + PATIENCE))
+            {
                 return;
+            } else if waited < COLD_QUESTION.saturating_mul(self.batch.questions.len() as u32) {
+                progress();
             }
             let mut patience = POLL;
             for (member, turn) in &mut self.turns {
@@ -160,21 +191,30 @@ impl Asking<'_> {
         }
     }
 
-    fn has_enough(&self) -> bool {
-        let mut turns = self.turns.iter().map(|(_, turn)| turn);
-        self.volume.sets.iter().all(|set| {
-            let turns = turns.by_ref().take(set.members.len());
-            turns.filter(|turn| matches!(turn, Turn::Direct | Turn::Replied(_))).count()
-                >= set.needed
-        })
+    /// Asks the late bricks of each set that cannot have a quorum without them. Returns whether every
+    /// set has one already.
+    fn call_up_reserves(&mut self) -> bool {
+        let (mut rest, mut has_enough) = (&mut self.turns[..], true);
+        for set in &self.volume.sets {
+            let turns = rest.split_off_mut(..set.members.len()).unwrap_or_default();
+            let answered = turns.iter().filter(|(_, turn)| turn.has_answered()).count();
+            let awaited = turns.iter().filter(|(_, turn)| matches!(turn, Turn::Awaited(_))).count();
+            has_enough &= answered >= set.needed;
+            for (member, turn) in turns.iter_mut().filter(|_| answered + awaited < set.needed) {
+                if matches!(turn, Turn::Reserve) {
+                    *turn = Turn::begin(member, self.batch, false);
+                }
+            }
+        }
+        has_enough
     }
 
     fn into_rows(self) -> Vec<Row> {
         let column = |(member, turn): (&Member, Turn)| {
             match turn {
                 Turn::Replied(replies) => return replies.into_iter(),
-                Turn::Awaited(awaited) => member.leave_behind(awaited, self.volume.clock.now_ms()),
-                Turn::Out | Turn::Direct => {}
+                Turn::Awaited(awaited) => member.leave_behind(awaited, self.sent_ms),
+                Turn::Out | Turn::Reserve | Turn::Direct => {}
             }
             Default::default()
         };

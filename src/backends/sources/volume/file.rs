@@ -94,7 +94,7 @@ impl Volume {
         node: Node,
         ahead: &Ahead,
     ) -> io::Result<Option<Unsharded>> {
-        // Replies from different times need not fit together, so they count only if they do.
+        // The other hosts have replied earlier than this one, so only a clear verdict is accepted.
         if let Some(Ok(sets)) = self.take_row(node, ahead).map(|row| self.copies_in(row))
             && let FileVerdict::Latest { set, copies } = judge(node.kind, &sets)
         {

@@ -113,12 +113,24 @@ impl Volume {
 
     /// Probes the bricks, notes their conditions, and returns their layouts.
     fn probe_bricks(&self) -> io::Result<Vec<Option<RangeInclusive<u32>>>> {
+        // So the first batch after a rest is a probe, and even a brick that is always late has its
+        // clock checked.
+        for member in self.members() {
+            if let Some((replies, asked_ms)) = member.check_on(self.clock.now_ms())
+                && let probe @ Some(Ok(Reply::Probe(_))) = replies.first()
+            {
+                self.note_probe(member, probe, asked_ms);
+            }
+        }
         let trash = (!self.health.has_trash()).then_some(Question::Trace(TRASH_GFID));
         let batch = Batch::of([Question::Probe].into_iter().chain(trash));
         let (asked_ms, mut layouts) = (self.clock.now_ms(), Vec::new());
         let note =
             |member: &Member, replies: &[_]| self.note_probe(member, replies.first(), asked_ms);
-        let mut rows = self.send(&batch).rows(note).into_iter();
+        let mut asking = self.send(&batch);
+        // A brick's marks mean nothing until its clock is known.
+        asking.needs_all = self.health.observed().bricks.is_empty();
+        let mut rows = asking.rows(note).into_iter();
         for reply in rows.next().into_iter().flatten().flatten() {
             let Reply::Probe(vitals) = reply? else { return Err(misfit()) };
             layouts.extend(vitals.layout);

@@ -2,10 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use crate::backends::gluster::brick::{Awaited, Brick};
+use crate::backends::gluster::brick::{Awaited, Brick, Reply};
 use crate::format::Escaped;
 
 /// A brick that was late is left out for at least this long. Otherwise one that is always slow
@@ -25,8 +25,9 @@ pub(super) struct Member {
 }
 
 struct Late {
-    since_ms: i64,
-    /// The batch that it was late with, until it has answered that.
+    /// When it was sent the batch that it was late with.
+    sent_ms: i64,
+    /// That batch, until it has answered.
     awaited: Option<Box<dyn Awaited>>,
 }
 
@@ -56,24 +57,31 @@ impl Member {
         }
     }
 
-    /// Notes that the work has gone on without its reply.
-    pub fn leave_behind(&self, awaited: Box<dyn Awaited>, now_ms: i64) {
-        let late = Late { since_ms: now_ms, awaited: Some(awaited) };
-        if self.late.lock().unwrap_or_else(PoisonError::into_inner).replace(late).is_none() {
-            let name = Escaped::path(&self.name);
-            tracing::info!("{name} is slow to answer; going on with the other bricks of its set");
-        }
+    fn late(&self) -> MutexGuard<'_, Option<Late>> {
+        self.late.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn is_late(&self, now_ms: i64) -> bool {
-        let mut late = self.late.lock().unwrap_or_else(PoisonError::into_inner);
-        late.take_if(|Late { since_ms, awaited }| {
-            if let Some(result) = awaited.as_mut().and_then(|it| it.wait(Duration::ZERO)) {
-                *awaited = None;
-                result.err().inspect(|error| self.lose(error));
-            }
-            awaited.is_none() && now_ms.abs_diff(*since_ms) >= REST_MS
+    pub fn is_late(&self) -> bool {
+        self.late().is_some()
+    }
+
+    /// Notes that the work has gone on without its reply.
+    pub fn leave_behind(&self, awaited: Box<dyn Awaited>, sent_ms: i64) {
+        self.late().get_or_insert_with(|| {
+            let name = Escaped::path(&self.name);
+            tracing::info!("{name} is slow to answer; going on with the other bricks of its set");
+            Late { sent_ms, awaited: Some(awaited) }
         });
-        late.is_some()
+    }
+
+    /// Takes a late brick back once it has answered and rested. Returns the answer if that has just
+    /// come, and when it was asked for.
+    pub fn check_on(&self, now_ms: i64) -> Option<(Vec<io::Result<Reply>>, i64)> {
+        let mut late = self.late();
+        late.take_if(|it| it.awaited.is_none() && now_ms.abs_diff(it.sent_ms) >= REST_MS);
+        let Late { sent_ms, awaited } = late.as_mut()?;
+        let result = awaited.as_mut()?.wait(Duration::ZERO)?;
+        *awaited = None;
+        Some((result.inspect_err(|error| self.lose(error)).ok()?, *sent_ms))
     }
 }

@@ -89,7 +89,7 @@ impl Volume {
     fn can_spare_a_replica(&self, gfid: Uuid) -> bool {
         let replicated = self.sets.iter().filter(|set| set.members.len() > 1 && !set.is_dispersed);
         let blames_none = |(member, brick): (&Member, &dyn Brick)| {
-            !member.is_late(self.clock.now_ms()) && matches!(brick.may_blame(gfid), Ok(false))
+            !member.is_late() && matches!(brick.may_blame(gfid), Ok(false))
         };
         self.client.is_some() && replicated.flat_map(Set::readable).all(blames_none)
     }
@@ -107,13 +107,6 @@ impl GlusterSource {
     pub(crate) fn outdated_bricks(&self) -> impl Iterator<Item = &Path> {
         let bricks = self.0.sets.iter().flat_map(Set::readable);
         bricks.filter(|(_, brick)| brick.is_outdated()).map(|(member, _)| &*member.name)
-    }
-
-    /// An outdated host takes a round trip for each question. In a batch, its replies would be so far
-    /// apart from the other hosts' that they no longer fit together.
-    fn in_batches<I, O>(&self, items: &[I], ask: impl FnMut(&[I]) -> Vec<O>) -> Vec<O> {
-        let length = if self.outdated_bricks().next().is_some() { 1 } else { items.len().max(1) };
-        items.chunks(length).flat_map(ask).collect()
     }
 
     /// Whether `path` lies on a mount of this volume, where a mirror would copy its own copies.
@@ -226,11 +219,11 @@ impl Source for GlusterSource {
     }
 
     fn lookup_all(&self, dirents: &[&Dirent], hints: Hints<'_>) -> Vec<io::Result<Answer>> {
-        self.in_batches(dirents, |some| self.0.lookup(some, hints, &[]))
+        self.0.in_batches(dirents, |some| self.0.lookup(some, hints, &[]))
     }
 
     fn claims_all(&self, gfids: &[Uuid]) -> Vec<io::Result<Option<Vec<Dirent>>>> {
-        self.in_batches(gfids, |some| self.0.claims(some))
+        self.0.in_batches(gfids, |some| self.0.claims(some))
     }
 
     fn list_all(
@@ -238,14 +231,14 @@ impl Source for GlusterSource {
         directories: &[Uuid],
         hints: Hints<'_>,
     ) -> Vec<io::Result<Option<Vec<Vec<u8>>>>> {
-        self.in_batches(directories, |some| self.0.list(some, hints))
+        self.0.in_batches(directories, |some| self.0.list(some, hints))
     }
 
     fn open_all<'a>(&'a self, openings: &'a [Opening], hints: Hints<'a>) -> Opener<'a> {
         let (directories, files): (Vec<Opening>, Vec<_>) =
             openings.iter().partition(|it| it.node.kind == Kind::Directory);
         let directories: Vec<Uuid> = directories.iter().map(|it| it.node.gfid).collect();
-        let all = self.in_batches(&directories, |some| self.0.directory_attributes(some, hints));
+        let all = self.0.in_batches(&directories, |some| self.0.directory_attributes(some, hints));
         let attributes: HashMap<Uuid, _> = directories.into_iter().zip(all).collect();
         let ahead = self.0.ask_ahead(&files);
         Box::new(move |at| {

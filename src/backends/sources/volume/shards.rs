@@ -96,7 +96,8 @@ impl Volume {
 
     fn shards_at(&self, names: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<Option<Node>>> {
         let names: Vec<_> = names.map(|name| Dirent::new(SHARD_GFID, name)).collect();
-        let answers = self.lookup(&Vec::from_iter(&names), &|_| None, &[]).into_iter();
+        let lookup = |some: &[&Dirent]| self.lookup(some, &|_| None, &[]);
+        let answers = self.in_batches(&Vec::from_iter(&names), lookup).into_iter();
         let node = |answer| if let Answer::Present(node) = answer { Some(node) } else { None };
         answers.map(|answer| answer.map(node)).collect()
     }

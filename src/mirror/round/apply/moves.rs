@@ -26,14 +26,14 @@ pub fn move_directory(
     if round.mirror.ends.destination.look(&old_route)?.is_none_or(|it| it.stamp != record.stamp) {
         return Err(raced("it has moved").into());
     }
-    // Where the directory only makes way, the step that needs its name cannot wait for a later round.
-    let is_long = to.parent != HOLDING && round.mirror.is_long_move(directory)?;
-    if is_long && round.mirror.long_move.is_some() {
+    let is_large = round.mirror.is_long_move(directory)?;
+    if is_large && round.mirror.long_move.is_some() {
         return Err(fenced().into());
     }
     round.has_announced |= round.mirror.store.announce_move(directory, to)?;
     round.commit_announcements()?;
-    if is_long {
+    // Where it only makes way, the step that needs its name cannot wait for a later round.
+    if is_large && to.parent != HOLDING {
         round.await_long_copy(directory, vec![to.clone()]);
         round.mirror.start_long_move((directory, record), to, [old_route, new_route]);
         return Ok(());

@@ -1,7 +1,7 @@
 //! Looking at the destination. The index says where to look, and each copy's stamp says whether
 //! the index was right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -86,12 +86,12 @@ pub fn occupants(
 /// An inode that the round has not asked about may have been moved out of a removed directory.
 fn ask_whether_they_live<'a>(round: &Round<'_>, occupants: impl Iterator<Item = &'a mut Occupant>) {
     let unasked = |it: &Occupant| it.gfid.filter(|&gfid| round.work.lives(gfid).is_none());
-    let (gfids, occupants): (Vec<_>, Vec<_>) =
-        occupants.filter_map(|it| Some((unasked(it)?, it))).unzip();
+    let occupants: Vec<_> = occupants.filter_map(|it| Some((unasked(it)?, it))).collect();
+    let gfids = Vec::from_iter(BTreeSet::from_iter(occupants.iter().map(|(gfid, _)| *gfid)));
     let Mirror { ends, rules, .. } = &*round.mirror;
     let claims = rules.map_batches(&gfids, |gfids| ends.source.claims_all(gfids));
-    for (occupant, claims) in occupants.into_iter().zip(claims) {
-        occupant.lives = !matches!(claims, Ok(None));
+    for (gfid, occupant) in occupants {
+        occupant.lives = !gfids.binary_search(&gfid).is_ok_and(|at| matches!(claims[at], Ok(None)));
     }
 }
 

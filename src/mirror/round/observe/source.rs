@@ -25,7 +25,8 @@ pub fn ask(round: &mut Round<'_>) -> Result<(), Halt> {
         inodes = ask_inodes(round, inodes)?;
         names = ask_names(round, names)?;
     }
-    if doubts_content(round.mirror, round.listings_since)? {
+    round.doubts_content = doubts_content(round.mirror, round.listings_since)?;
+    if round.doubts_content {
         round.work.inodes.values_mut().for_each(|it| it.needs = it.needs.max(Needs::Content));
     }
     if let Some(top) = round.work.inodes.get_mut(&ROOT_GFID) {
