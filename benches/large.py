@@ -139,8 +139,8 @@ def hard_links(lab: Path) -> None:
         times["removing"].append(pair.once() - pair.once())
         pair.require_equal(folder.name)
     for what, (few, many) in times.items():
-        row(f"{what} 20,000 hard links to one file", f"{many:.2f} s", f"5,000 {few:.2f} s", f"{many / few:.1f}x the time",
-            "about 4x")
+        row(f"{what} 20,000 hard links to one file", f"{many:.2f} s", f"5,000 {few:.2f} s",
+            f"{many / few:.1f}x the time", "about 4x")
 
 
 def files(lab: Path) -> None:

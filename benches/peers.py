@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Measure bricklog beside its peers in one run, and print the tables of docs/benchmarks.md.
+"""Measure bricklog beside its peers in one run, and print the figures of docs/benchmarks.md, each with its target.
 
-  benches/peers.py [SUITE...]      needs root, what lab/install-tools installs, GNU time and about 12 GB in /var/tmp
+  benches/peers.py [SUITE...]      needs root, what lab/install-tools installs, GNU time and about 12 GB in /var/tmp;
+                                   `scale` takes 10 M inodes there
 
 Each output or copy is checked before its time is reported.
 """

@@ -11,9 +11,10 @@ use uuid::Uuid;
 
 use super::ends::Ends;
 use super::model::{Dirent, Transferred};
+use super::original::open;
 use super::rules::Rules;
 use super::runtime::{Background, CopyResult};
-use super::transfer::{Transfer, open};
+use super::transfer::Transfer;
 use crate::engine::Stop;
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 

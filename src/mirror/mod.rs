@@ -14,6 +14,7 @@ mod long_copies;
 mod long_move;
 mod metadata;
 mod model;
+mod original;
 mod partial;
 pub(crate) mod pending;
 pub(crate) mod recovery;

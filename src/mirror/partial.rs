@@ -59,7 +59,7 @@ impl<'a> Partial<'a> {
         self.to.make(&self.route, NewInode { is_unheld, ..NewInode::bare(self.gfid, mode, &body) })
     }
 
-    pub fn remove(&self) -> io::Result<()> {
-        self.to.remove(&self.route, Kind::File)
+    pub fn discard(&self) -> io::Result<()> {
+        self.find()?.map_or(Ok(()), |_| self.to.remove(&self.route, Kind::File))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use rustix::io::Errno;
 use uuid::Uuid;
@@ -13,10 +13,8 @@ use super::model::{HOLDING, Indexed, Transferred};
 use super::partial::Partial;
 use super::xattr::CAPABILITY;
 use super::{
-    Area, Body, Content, Counters, Destination, Dirent, Inode, Kind, NewInode, Node, Part, Route,
-    Rules, Stamp, raced,
+    Area, Body, Destination, Dirent, Inode, Kind, NewInode, Node, Part, Route, Rules, Stamp,
 };
-use crate::engine::Stop;
 
 /// A file above this is not copied a second time to learn whether its metadata was the trouble.
 const CHEAP_COPY_BYTES: u64 = 1 << 20;
@@ -46,25 +44,6 @@ pub(crate) fn fresh_holding_name() -> (Dirent, Route) {
     (dirent, route)
 }
 
-/// Opens an inode other than a directory with `original`, such that a stop interrupts its reading.
-pub(super) fn open(
-    rules: &Rules,
-    kind: Kind,
-    stop: &Stop,
-    original: impl FnOnce() -> io::Result<Option<Inode>>,
-) -> io::Result<Inode> {
-    if stop.is_requested() {
-        return Err(io::Error::other("stopped"));
-    }
-    let Inode { mut attributes, body } =
-        original()?.ok_or_else(|| raced("it left the source meanwhile"))?;
-    rules.limit_to_scope(kind, &mut attributes);
-    let Body::File { size, version, content } = body else { return Ok(Inode { attributes, body }) };
-    let content =
-        Box::new(Stoppable { content, stop: stop.clone(), counters: rules.counters.clone() });
-    Ok(Inode { attributes, body: Body::File { size, version, content } })
-}
-
 /// An archived object or a damaged file cannot be read, and a program that runs cannot be written
 /// to. But each can be replaced.
 fn is_worth_replacing(error: &io::Error) -> bool {
@@ -88,33 +67,6 @@ fn rewrite_content_first(
     let rewritten = to.rewrite(route, stamp, from, within);
     from.attributes = wanted;
     rewritten.map(|()| to.set_attributes(route, stamp, &from.attributes).err())
-}
-
-struct Stoppable {
-    content: Box<dyn Content>,
-    stop: Stop,
-    counters: Arc<Counters>,
-}
-
-impl Content for Stoppable {
-    fn next_data(&self, from: u64) -> io::Result<Option<Range<u64>>> {
-        self.content.next_data(from)
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        if self.stop.is_requested() {
-            return Err(io::Error::other("stopped"));
-        }
-        self.content.read_at(buffer, offset).inspect(|&read| self.counters.bytes.add(read as u64))
-    }
-
-    fn confirm(&self) -> io::Result<()> {
-        self.content.confirm()
-    }
-
-    fn parts(&self) -> Option<&[Part]> {
-        self.content.parts()
-    }
 }
 
 impl Transfer {
@@ -163,16 +115,15 @@ impl Transfer {
         let updated = match can_rewrite {
             true if must_stay => return self.rewrite(to, copy, inode, is_long),
             true if inode.body.size() > rules.tuning.in_place_bytes => {
-                let cloned =
-                    if is_long { self.rewrite_clone(to, copy, inode, rules) } else { Ok(None) };
-                // A clone has the copy's damage too.
-                if cloned.as_ref().is_err_and(is_worth_replacing) {
-                    Partial::of(to, self.node.gfid).remove().ok();
+                match is_long.then(|| self.rewrite_clone(to, copy, inode, rules)) {
+                    None | Some(Ok(None)) => self.rewrite(to, copy, inode, is_long).map(Some),
+                    // A clone has the copy's damage too.
+                    Some(Err(error)) if is_worth_replacing(&error) => {
+                        Partial::of(to, self.node.gfid).discard()?;
+                        Ok(None)
+                    }
+                    Some(cloned) => cloned,
                 }
-                cloned
-                    .transpose()
-                    .unwrap_or_else(|| self.rewrite(to, copy, inode, is_long))
-                    .map(Some)
             }
             _ => self.keep_if_equal(to, copy, inode, rules),
         };
@@ -216,7 +167,7 @@ impl Transfer {
         if to.attributes(route)?.mtime == inode.attributes.mtime
             && let Some(kept) = self.keep_if_equal(to, copy, inode, rules)?
         {
-            return partial.remove().map(|()| Some(kept));
+            return partial.discard().map(|()| Some(kept));
         }
         self.fill(partial, clone, inode).map(Some)
     }
@@ -257,7 +208,7 @@ impl Transfer {
             && matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
         {
             // Smaller files need the room.
-            partial.remove().ok();
+            partial.discard().ok();
         }
         let attributes_error = filled?;
         Ok(Transferred { attributes_error, ..self.done(&from.body, stamp, Some(partial.name)) })

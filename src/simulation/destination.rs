@@ -224,7 +224,7 @@ impl Destination for World {
     ) -> io::Result<()> {
         assert!(!self.state().copies_links);
         let new = data_of(&from.body)?;
-        // In two steps, so that a failure can leave half of it.
+        // In two steps, so that a failure can leave half of it. A byte that is right stays right.
         for is_half_done in [true, false] {
             if !self.holds(route, stamp, &from.body)? {
                 self.change(format!("write {} {within:?}", show(route)), |state| {
@@ -232,7 +232,8 @@ impl Destination for World {
                     let data = &mut state.file_at(route, stamp)?.data;
                     data.resize(new.len(), 0);
                     for at in within.iter().cloned().flatten().map(|at| at as usize) {
-                        data[at] = if is_half_done { 0xEE } else { new[at] };
+                        let is_torn = is_half_done && data[at] != new[at];
+                        data[at] = if is_torn { 0xEE } else { new[at] };
                     }
                     Ok(())
                 })?;

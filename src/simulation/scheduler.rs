@@ -17,6 +17,12 @@ pub struct Scheduler {
     made: Vec<CopyResult>,
 }
 
+impl Scheduler {
+    pub fn has_waiting_jobs(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+}
+
 impl World {
     /// Makes some of the long copies that are waiting, in any order.
     fn run_copies(&self, one_in: u8) {

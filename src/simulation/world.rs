@@ -207,6 +207,10 @@ impl State {
     }
 
     pub fn protect(&mut self) {
+        // A long move that is waiting may be for a rename which the volume has undone since.
+        if self.copies_links && self.scheduler.has_waiting_jobs() {
+            return;
+        }
         let copies = self.mirror.flatten().into_iter().map(|(path, copy)| (path, copy.lineage));
         // A directory that went away and came back has not stayed put. After a crash the mirror may
         // have one copy of it from before that and one from in between.

@@ -287,7 +287,6 @@ impl Consumer for Mirroring {
         } else {
             self.stall = self.mirror.fullness()?.map(|why| format!("the destination: {why}"));
         }
-        round::clear_leftovers(&mut self.mirror)?;
         let awaits_renames = self.stall.is_none() && self.walk(logs_turn)?;
         // After the walk, since a race does not count against a task while a listing may explain it.
         due::retry(&mut self.mirror)?;
@@ -295,6 +294,8 @@ impl Consumer for Mirroring {
             due::revisit(&mut self.mirror)?;
         }
         self.rescan()?;
+        // Last, since any task that has ended may have been all that a partial copy was kept for.
+        round::clear_leftovers(&mut self.mirror)?;
         let is_walking = self.is_rescanning || self.walker.is_open(&self.mirror);
         Ok(awaits_renames || (self.stall.is_none() && is_walking))
     }

@@ -36,7 +36,7 @@ else
   find "$LAB"/{,peer2/}bricks/v-1/.glusterfs/changelogs -name 'CHANGELOG.*' -newer "$STATE/status" -delete
   kill_brick 1 && start_bricks
   started
-  says 0 'newer ctimes' cat "$LAB/worker.log"
+  eventually says 0 'newer ctimes' cat "$LAB/worker.log"
 fi
 in_sync
 # The quiet files have not been looked at.

@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hashbrown::HashSet;
-use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use uuid::Uuid;
 
+use super::mounting::mount_of;
 use super::{
     Batch, Brick, Copy, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places, ProbeReply,
     Question, Reply, Spares, xattrs,
@@ -39,24 +40,6 @@ pub(crate) struct Disk {
 
 /// A directory, or what [`DirectoryReply::Lost`] says of it.
 type Found = Result<Handle, Vec<Uuid>>;
-
-/// This boot of the host, and this mounting of the file system that `top` is on.
-///
-/// XFS and ext4 make a folder in `/sys/fs` for each mounting, and the kernel does not soon use its
-/// inode number again. For others there is the mount's own ID, which is unique only since Linux 6.8.
-fn mount_of(top: &Handle) -> Option<u128> {
-    const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let stat = fs::statx(top, c"", AtFlags::EMPTY_PATH, UNIQUE_MOUNT_ID).ok()?;
-    let device = format!("/sys/dev/block/{}:{}", stat.stx_dev_major, stat.stx_dev_minor);
-    let folder = |kind| {
-        let device = std::fs::read_link(&device).ok()?;
-        Some(fs::stat(Path::new("/sys/fs").join(kind).join(device.file_name()?)).ok()?.st_ino)
-    };
-    let unique_id = (stat.stx_mask & UNIQUE_MOUNT_ID.bits() != 0).then_some(stat.stx_mnt_id);
-    let mounting = ["xfs", "ext4"].into_iter().find_map(folder).or(unique_id)?;
-    Some(Uuid::parse_str(boot.trim()).ok()?.as_u128() ^ u128::from(mounting))
-}
 
 fn if_gfid_is(handle: Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
     Ok((gfid_of(&handle)? == Some(gfid)).then_some(handle))

@@ -3,6 +3,7 @@
 
 mod batch;
 mod disk;
+mod mounting;
 mod spares;
 pub(in crate::backends) mod xattrs;
 

@@ -5,6 +5,7 @@ use std::io;
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{HOLDING, Held, Inode, Kind, Route, Transferred};
+use crate::mirror::original;
 use crate::mirror::pending::{Needs, Task};
 use crate::mirror::round::observe::originals::Originals;
 use crate::mirror::round::plan::copies::{self, ContentStep, CopyPlan, FileFacts, FileName};
@@ -12,7 +13,7 @@ use crate::mirror::round::plan::names::Unnamed;
 use crate::mirror::round::tasks::{Round, StepError};
 use crate::mirror::source::Opening;
 use crate::mirror::store::StoreError;
-use crate::mirror::transfer::{self, Transfer};
+use crate::mirror::transfer::Transfer;
 
 /// What is left to do after the copies.
 #[derive(Default)]
@@ -89,7 +90,7 @@ fn run_all<'a>(
     let originals = Originals::new(&*mirror.ends.source, &openings, &|_| None);
     mirror.rules.map_wide(&Vec::from_iter(files.iter().enumerate()), |&(at, (file, plan))| {
         let mut update = Update::new(file, plan.clone());
-        let inode = transfer::open(&mirror.rules, file.node.kind, &mirror.rules.stop, || {
+        let inode = original::open(&mirror.rules, file.node.kind, &mirror.rules.stop, || {
             originals.open(at)
         });
         let result =
