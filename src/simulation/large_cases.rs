@@ -111,3 +111,29 @@ fn other_work_passes_the_move_of_a_large_directory_and_checkpoints_wait_for_it()
         assert!(!changes.iter().any(is_copied_again), "{changes:?}");
     }
 }
+
+#[test]
+fn a_directory_with_no_handle_is_not_lost_when_it_leaves_one_that_is_being_moved() {
+    let folder = scratch();
+    let mut simulation = settled_with(folder.path(), 1, |state| state.copies_links = true);
+    let tuning = &mut simulation.settings.tuning;
+    (simulation.worker, tuning.long_move_names, tuning.long_copy_bytes) = (None, 1, u64::MAX);
+    let [large, target] =
+        ["old", "target"].map(|it| simulation.make(Kind::Directory, &name(TOP, it)));
+    let inner = simulation.make(Kind::Directory, &name(large, "inner"));
+    simulation.make_large(&name(large, "a"));
+    simulation.make_large(&name(inner, "kept"));
+    simulation.settle().unwrap();
+
+    simulation.world.state().scheduler.holds_copies = true;
+    simulation.change(|volume| volume.rename(large, &name(TOP, "old"), &name(TOP, "new")));
+    simulation.step_until(|it| it.data_at("/new/a").is_some());
+    simulation.change(|volume| {
+        volume.rename(inner, &name(large, "inner"), &name(target, "out"));
+        volume.lost_handles.insert(inner);
+    });
+    (0..20).for_each(|_| _ = simulation.roll_and_step());
+    simulation.world.state().scheduler.holds_copies = false;
+    simulation.settle().unwrap();
+    assert_eq!(simulation.data_at("/target/out/kept").unwrap(), b"old");
+}

@@ -26,6 +26,11 @@ pub fn apply(
             // With its copy unseen, the round passes over the names in it. They are listed later.
             if matches!(task, Task::Inode(_)) {
                 round.list(directory, Needs::ALL_NAMES);
+                // Without a handle, only its name can lead the next try to it.
+                let has_handle = round.work.inodes.get(&directory).is_some_and(|it| it.has_handle);
+                if let Some(name) = round.work.place_of(directory).filter(|_| !has_handle) {
+                    round.fail(Task::Name(name.clone()), &error)?;
+                }
             }
             round.fail(task, &error)?;
         }
