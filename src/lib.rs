@@ -4,8 +4,8 @@
 //!
 //! - [`mod@format`]: bytes to typed records, with no copy and no I/O.
 //! - [`journal`]: files in time order, their gaps, and the live tail.
-//! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
 //! - [`atlas`]: which path an inode had at any moment of a history.
+//! - [`engine`]: batches, their net change, and its dispatch to a [`Sink`](engine::Sink).
 //! - [`sinks`]: text, JSON Lines and libgfchangelog's text.
 //! - [`inspect`]: what `bricklog dump` and `check` do.
 //! - `mirror`: making a destination equal to a source (feature `sync`, like the next three).

@@ -133,6 +133,10 @@ impl Row {
         self.tag & Row::CHOSEN != 0
     }
 
+    pub(super) fn leave_out(&mut self) {
+        self.tag &= !Row::CHOSEN;
+    }
+
     #[inline]
     pub fn fop(self) -> Option<Fop> {
         use Fop as F;
@@ -250,14 +254,14 @@ impl Ledger {
     ) -> Result<Self, AtlasError> {
         window.findings.iter().flatten().for_each(&mut report);
         let hasher = self.symbols.hasher.clone();
-        let parse = |event: Result<Event, JournalError>| {
+        let parse = |(event, scope): (Result<Event, JournalError>, WindowScope)| {
             let piece = match event? {
                 Event::Piece(piece) => piece,
                 Event::Finding(finding) => return Ok((None, vec![finding])),
                 Event::CaughtUp => return Ok((None, Vec::new())),
             };
             let (origin, offset) = (piece.origin().clone(), piece.offset());
-            let (mut parsed, scope) = (ParsedPiece::for_piece(&piece), window.scope(&origin));
+            let mut parsed = ParsedPiece::for_piece(&piece);
             let findings = piece.parse(
                 #[inline(always)]
                 |record| {
@@ -271,7 +275,7 @@ impl Ledger {
             let group = RowGroup { origin, scope, offset, size_bytes, rows: 0..0 };
             Ok::<_, JournalError>((Some((group, parsed)), findings))
         };
-        map_in_order(events, pieces_in_flight(), parse, |parsed| {
+        map_in_order(window.scoped(events), pieces_in_flight(), parse, |parsed| {
             let (group, findings) = parsed?;
             if let Some((group, parsed)) = group {
                 self.append(group, parsed)?;

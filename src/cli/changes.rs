@@ -10,9 +10,10 @@ use anyhow::{bail, ensure};
 use clap::{ArgGroup, Args};
 
 use super::ExitStatus;
-use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
+use super::filters::{FilterArgs, Under};
+use super::input::{Input, note_unresolved, read_atlas};
 use super::terminal::{self, counted, is_closed_pipe, raw_stdout};
-use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Window};
+use crate::atlas::{AtlasError, Bricks, Scrutiny, Spelling, Subtree, Window};
 use crate::format::{Escaped, NameGlob, push_percent_encoded};
 use crate::inspect::Filter;
 use crate::inspect::changes::{self, Cursor, Doubts, Line, SplitPath, Tag};
@@ -47,6 +48,8 @@ pub struct Changes {
     style: Style,
     #[command(flatten)]
     filter_args: FilterArgs,
+    #[command(flatten)]
+    under: Under,
 }
 
 #[derive(Args)]
@@ -125,11 +128,12 @@ impl Changes {
     fn list(self, whole: Journal, window: &Window) -> anyhow::Result<(ExitStatus, bool)> {
         let mut filter = self.filter_args.filter();
         let mut printer = ChangePrinter::new(self.style, std::mem::take(&mut filter.names))?;
+        printer.subtree = self.under.subtree().map(|subtree| subtree.spelled(printer.spell));
         let mut bricks = Bricks::at_hand(&whole)?;
         let (atlas, status) = if self.full && bricks.are_all_at_hand() {
             (None, ExitStatus::Well)
         } else {
-            let (atlas, status) =
+            let (atlas, status, _) =
                 read_atlas(whole, window, &filter, (&mut bricks, Scrutiny::Everything))?;
             (Some(atlas), status)
         };
@@ -152,6 +156,9 @@ impl Changes {
                 return Ok((status, false));
             }
             Err(error) => bail!("{error}"),
+        }
+        if printer.is_empty && printer.has_left_out {
+            self.under.note_nothing();
         }
         note_unresolved(printer.unresolved, "line");
         if self.full && atlas.is_some() {
@@ -187,6 +194,8 @@ fn note_doubts(Doubts { vanished, contested, suspect_removals, unlisted_director
 struct ChangePrinter {
     style: Style,
     names: Vec<NameGlob>,
+    /// Its names are escaped by `spell`.
+    subtree: Option<Subtree>,
     spell: Spelling,
     /// The `--output-prefix`, escaped like a name. It is empty or ends with a slash.
     prefix: Vec<u8>,
@@ -194,6 +203,9 @@ struct ChangePrinter {
     buffer: Vec<u8>,
     out: File,
     unresolved: u64,
+    is_empty: bool,
+    /// Whether a line was outside the subtree.
+    has_left_out: bool,
 }
 
 impl ChangePrinter {
@@ -216,6 +228,9 @@ impl ChangePrinter {
             buffer: Vec::new(),
             out,
             unresolved: 0,
+            subtree: None,
+            is_empty: true,
+            has_left_out: false,
         })
     }
 
@@ -229,6 +244,11 @@ impl ChangePrinter {
             return Ok(());
         }
         self.unresolved += u64::from(!line.is_resolved);
+        if self.subtree.as_ref().is_some_and(|subtree| !self.is_in(subtree, line)) {
+            self.has_left_out = true;
+            return Ok(());
+        }
+        self.is_empty = false;
         if self.style.json {
             self.push_json(line);
         } else if self.style.null {
@@ -243,6 +263,16 @@ impl ChangePrinter {
             self.buffer.push(b'\n');
         }
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn is_in(&self, subtree: &Subtree, line: &Line<'_>) -> bool {
+        let whole = |SplitPath { directory, name }: SplitPath<'_>| {
+            let is_resolved = line.is_resolved || !directory.starts_with(b"<gfid:");
+            let mut path = [if is_resolved { b"/" } else { &b""[..] }, directory].concat();
+            (self.spell)(&mut path, name);
+            path
+        };
+        subtree.is_changed(&whole(line.path), line.new_path.map(whole).as_deref())
     }
 
     fn push_json(&mut self, line: &Line<'_>) {

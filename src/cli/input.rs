@@ -6,34 +6,35 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
-use uuid::Uuid;
 
 use super::terminal::counted;
 use super::time::parse_time;
 use super::{ExitStatus, terminal};
 use crate::atlas::{Atlas, Bricks, Ledger, Scrutiny, Window};
 use crate::engine::Stop;
-use crate::format::{Fop, NameGlob, RecordKind, parse_gfid};
 use crate::inspect::Filter;
-use crate::journal::{Event, Finding, Journal, JournalError, TimeRange, Utc};
+use crate::journal::{Event, EventStream, Finding, History, Journal, JournalError, TimeRange, Utc};
 
 /// Less input than this is read too quickly for a progress bar to be of use.
 const LONG_WORK_BYTES: u64 = 64 << 20;
 const MAX_JOBS: u64 = 1024;
-
-pub type EventStream = Box<dyn Iterator<Item = Result<Event, JournalError>> + Send>;
+/// A report repeats no more gaps than this.
+const MAX_KEPT_GAPS: usize = 1000;
 
 #[derive(Args)]
 pub struct Input {
-    /// A changelog, `-`, a brick, any folder of changelogs, or a .tar, .tar.gz or .gz
+    /// A changelog, `-`, a brick, any folder of changelogs, or a tar, zip, gzip, xz or zstd file
     #[arg(value_name = "PATH", required = true)]
     pub paths: Vec<PathBuf>,
+    /// Only the brick that has this in its path, of several in an archive or folder; may be repeated
+    #[arg(long = "brick", value_name = "NAME")]
+    bricks: Vec<PathBuf>,
     /// Start with the changelog that was open at T: an epoch, RFC 3339, `2018-04-20 05:45:58`
-    /// (local time) or `2h ago`
+    /// (local time), `2h ago`, `yesterday` or an stime
     #[arg(long, value_name = "T", value_parser = parse_time)]
     pub since: Option<Timestamp>,
     /// End with the changelog that was open at T
@@ -53,88 +54,79 @@ pub fn seconds(time: Timestamp) -> u64 {
     time.as_second().unsigned_abs()
 }
 
+/// Started by their first use, the threads would panic if there is no memory for them.
+pub fn start_threads(jobs: Option<NonZeroUsize>) -> anyhow::Result<()> {
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(jobs.map_or(0, usize::from));
+    threads.build_global().context("out of memory, or of processes, for the threads")
+}
+
 impl Input {
     pub fn open(&self) -> anyhow::Result<Journal> {
-        Ok(Journal::open(&self.paths, self.prepare()?)?)
+        self.open_to_follow(false)
     }
 
-    /// The journal of the time range, and that of the whole history, from which paths are resolved.
-    pub fn open_with_whole(&self) -> anyhow::Result<(Journal, Journal)> {
-        Ok(Journal::open_with_whole(&self.paths, self.prepare()?)?)
-    }
-
-    fn prepare(&self) -> anyhow::Result<TimeRange> {
+    /// A range that has no changelogs gets a note, unless it `follows` and they may yet come.
+    pub fn open_to_follow(&self, follows: bool) -> anyhow::Result<Journal> {
         let range = TimeRange { since: self.since.map(seconds), until: self.until.map(seconds) };
         if let Some((since, until)) = range.since.zip(range.until) {
             ensure!(since <= until, "--since {} is after --until {}", Utc(since), Utc(until));
         }
-        if let Some(jobs) = self.jobs {
-            rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;
+        start_threads(self.jobs)?;
+        let journal = Journal::open_bricks(&self.paths, range, &self.bricks)?;
+        let histories = journal.histories();
+        if range != TimeRange::default()
+            && !(follows && range.until.is_none())
+            && !histories.iter().any(History::has_records)
+            && let Some((first, last)) = histories
+                .iter()
+                .filter_map(History::span)
+                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+        {
+            let (first, last) = (Utc(first), Utc(last));
+            terminal::say(format_args!(
+                "note: that range has no record; the history is {first} to {last}"
+            ));
         }
-        Ok(range)
+        Ok(journal)
+    }
+
+    /// The journal of the time range, and that of the whole history, from which paths are resolved.
+    pub fn open_with_whole(&self) -> anyhow::Result<(Journal, Journal)> {
+        let part = self.open()?;
+        let whole = part.whole()?;
+        Ok((part, whole))
     }
 }
 
-#[derive(Args)]
-pub struct FilterArgs {
-    /// Only these types: entry, meta, data
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = kind)]
-    kinds: Vec<RecordKind>,
-    /// Only these operations, by name or number: create, rename, 38, ...
-    #[arg(long = "fop", value_name = "FOP", value_delimiter = ',', value_parser = fop)]
-    fops: Vec<Fop>,
-    /// Only these inodes; also as `0x...`, `.gfid/...` or `<gfid:...>`
-    #[arg(long = "gfid", value_name = "GFID", value_delimiter = ',', value_parser = gfid)]
-    gfids: Vec<Uuid>,
-    /// Only records with a name, or a deleted path, that matches; may be repeated
-    #[arg(long = "name", value_name = "GLOB", value_parser = NameGlob::new)]
-    names: Vec<NameGlob>,
-}
-
-fn kind(text: &str) -> Result<RecordKind, &'static str> {
-    let mut kinds = [RecordKind::Entry, RecordKind::Meta, RecordKind::Data].into_iter();
-    let is_meant =
-        |name: &str| [name, &name[..1]].iter().any(|it| it.eq_ignore_ascii_case(text.trim()));
-    kinds.find(|kind| is_meant(kind.name())).ok_or("expected entry, meta or data")
-}
-
-fn fop(text: &str) -> Result<Fop, &'static str> {
-    let named = Fop::from_name(&text.trim().to_ascii_uppercase());
-    let fop = named.or_else(|| text.trim().parse().ok().map(Fop));
-    fop.ok_or("expected an operation such as create, rename, unlink or setattr, or its number")
-}
-
-fn gfid(text: &str) -> Result<Uuid, &'static str> {
-    parse_gfid(text).ok_or("expected a GFID: 32 hex digits, with or without dashes")
-}
-
-impl FilterArgs {
-    pub fn filter(self) -> Filter {
-        let mut filter = Filter::default();
-        (filter.kinds, filter.fops) = (self.kinds, self.fops);
-        (filter.gfids, filter.names) = (self.gfids, self.names);
-        filter
-    }
-}
-
-/// Reads all of `whole`, and reports what is missing from `window`.
+/// Reads all of `whole`, and reports what is missing from `window`. Also returns the first of those
+/// gaps.
 pub fn read_atlas(
     whole: Journal,
     window: &Window,
     filter: &Filter,
     (bricks, scrutiny): (&mut Bricks, Scrutiny<'_>),
-) -> anyhow::Result<(Atlas, ExitStatus)> {
-    let ledger = Ledger::new(&whole);
+) -> anyhow::Result<(Atlas, ExitStatus, Vec<Finding>)> {
+    let (ledger, mut gaps) = (Ledger::new(&whole), Vec::new());
     let (reporter, events) = Reporter::start(whole, false, false)?;
-    let ledger = ledger.read(events, window, |it| filter.matches(it), |it| reporter.report(it))?;
+    let report = |finding: &Finding| {
+        reporter.report(finding);
+        if matches!(finding, Finding::Gap(_)) && gaps.len() < MAX_KEPT_GAPS {
+            gaps.push(finding.clone());
+        }
+    };
+    let ledger = ledger.read(events, window, |it| filter.matches(it), report)?;
     let status = reporter.finish();
     let atlas = Atlas::new(ledger, bricks, scrutiny)?;
-    if atlas.has_earlier_gap() && !bricks.are_all_at_hand() {
+    note_stale_paths(atlas.has_earlier_gap() && !bricks.are_all_at_hand());
+    Ok((atlas, status, gaps))
+}
+
+pub fn note_stale_paths(may_be_stale: bool) {
+    if may_be_stale {
         terminal::say(
             "note: the history has a gap before this range, so a path may be out of date",
         );
     }
-    Ok((atlas, status))
 }
 
 /// Prints a note if `count` items have a path that could not be resolved.
@@ -156,35 +148,47 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// Starts reading. `prints` says that records go to standard output, where a bar at the same
-    /// terminal would be in their way.
-    pub fn start(
-        journal: Journal,
-        follow: bool,
-        prints: bool,
-    ) -> anyhow::Result<(Self, EventStream)> {
-        let size = journal.size_bytes();
-        let bar = if follow || size < LONG_WORK_BYTES || (prints && stdout().is_terminal()) {
+    /// For reading `size` bytes. `prints` says that records go to standard output, where a bar at
+    /// the same terminal would be in their way.
+    pub fn new(size: u64, prints: bool) -> anyhow::Result<Self> {
+        let bar = if size < LONG_WORK_BYTES || (prints && stdout().is_terminal()) {
             ProgressBar::hidden()
         } else {
             let template = "{wide_bar} {bytes}/{total_bytes}, {eta} left";
             let bar = ProgressBar::new(size).with_finish(ProgressFinish::AndClear);
             bar.with_style(ProgressStyle::with_template(template)?)
         };
-        let reporter = Reporter { bar: bar.clone(), has_loss: Arc::default() };
-        if follow {
+        Ok(Reporter { bar, has_loss: Arc::default() })
+    }
+
+    /// Starts reading a journal.
+    pub fn start(
+        journal: Journal,
+        follow: bool,
+        prints: bool,
+    ) -> anyhow::Result<(Self, EventStream)> {
+        let reporter = Reporter::new(if follow { 0 } else { journal.size_bytes() }, prints)?;
+        let events = if follow {
             let stop: Stop = terminal::stop_on_signal()?;
-            return Ok((
-                reporter,
-                Box::new(journal.follow()?.take_while(move |_| !stop.is_requested())),
-            ));
-        }
-        let advance = move |event: &Result<Event, JournalError>| {
-            if let Ok(Event::Piece(piece)) = event {
-                bar.inc(piece.size_bytes() as u64);
-            }
+            Box::new(journal.follow()?.take_while(move |_| !stop.is_requested()))
+        } else {
+            reporter.watch(Box::new(journal.events()))
         };
-        Ok((reporter, Box::new(journal.events().inspect(advance))))
+        Ok((reporter, events))
+    }
+
+    /// Moves the bar as `events` are read.
+    pub fn watch(&self, events: EventStream) -> EventStream {
+        let reporter = self.clone();
+        Box::new(events.inspect(move |event: &Result<Event, JournalError>| {
+            if let Ok(Event::Piece(piece)) = event {
+                reporter.advance(piece.size_bytes() as u64);
+            }
+        }))
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.bar.inc(bytes);
     }
 
     pub fn report(&self, finding: &Finding) {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::terminal::print;
 use crate::format::{Escaped, hex_unless_text};
+use crate::journal::{Finding, GapCause};
 
 /// Adds bytes as text, and where that is lossy, also in hex.
 pub fn with_bytes(mut object: Value, key: &str, bytes: Option<&[u8]>) -> Value {
@@ -19,6 +20,32 @@ pub fn with_bytes(mut object: Value, key: &str, bytes: Option<&[u8]>) -> Value {
 
 pub fn with_path(object: Value, key: &str, path: &Path) -> Value {
     with_bytes(object, key, Some(path.as_os_str().as_bytes()))
+}
+
+pub fn finding_json(finding: &Finding) -> Value {
+    let (gap, mut file, mut damage) = match finding {
+        Finding::Gap(gap) => (Some(gap), None, None),
+        Finding::Note(note) => (None, Some(&note.file), None),
+    };
+    match gap.map(|gap| &gap.cause) {
+        Some(GapCause::Damaged { file: path, damage: it }) => {
+            (file, damage) = (Some(path), Some(it))
+        }
+        Some(GapCause::Unreadable { file: path, .. }) => file = Some(path),
+        _ => {}
+    }
+    let line = finding.to_string();
+    let (kind, message) = line.split_once(": ").unwrap_or_default();
+    let object = json!({
+        "kind": kind,
+        "message": message,
+        "from": gap.and_then(|gap| gap.from),
+        "to": gap.and_then(|gap| gap.to),
+        "offset": damage.map(|damage| damage.offset),
+        "skipped_bytes": damage.map(|damage| damage.skipped_bytes),
+    });
+    let object = with_bytes(object, "brick", gap.map(|gap| gap.brick.as_os_str().as_bytes()));
+    with_bytes(object, "file", file.map(|file| file.as_os_str().as_bytes()))
 }
 
 /// JSON allows some control characters in strings that a terminal would obey.

@@ -8,9 +8,10 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::ExitStatus;
-use super::input::{FilterArgs, Input, note_unresolved, read_atlas};
+use super::filters::FilterArgs;
+use super::input::{Input, note_unresolved, read_atlas};
 use super::json::{print_json, with_bytes, with_path};
-use super::terminal::{self, counted, operation_name};
+use super::terminal::{self, counted, operation_name, unbroken};
 use crate::atlas::{Bricks, Window};
 use crate::format::{Escaped, Fop, RecordKind};
 use crate::inspect::file_history::{
@@ -45,7 +46,7 @@ impl Log {
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
         let scrutiny = target.scrutiny(&mut bricks)?;
-        let (atlas, status) =
+        let (atlas, status, _) =
             read_atlas(whole, &window, &self.filter_args.filter(), (&mut bricks, scrutiny))?;
         let file_history = file_history(&atlas, &target);
         let is_resolved =
@@ -65,7 +66,7 @@ impl Log {
             });
             print_json(&with_bytes(all, "target", Some(self.target.as_bytes())))?;
         } else {
-            terminal::print(&text(self.target.as_bytes(), &file_history)?)?;
+            terminal::print_report(&text(self.target.as_bytes(), &file_history)?)?;
         }
         note_unresolved(unresolved, "event");
         Ok(status)
@@ -86,22 +87,22 @@ fn text(target: &[u8], file_history: &FileHistory) -> Result<String, fmt::Error>
     for event in &file_history.events {
         let window = event.sources.first().map(|(origin, _)| window(origin)).unwrap_or_default();
         let (number, operation) = (event.target_inode + 1, event_name(event));
-        write!(text, "{window:WINDOW_COLUMNS$} #{number} {operation:8} {}", Escaped(&event.path))?;
-        if let Some(path) = &event.new_path {
-            write!(text, " -> {}", Escaped(path))?;
+        let path = unbroken(Escaped(&event.path));
+        write!(text, "{window:WINDOW_COLUMNS$} #{number} {operation:8} {path}")?;
+        let new_path = event.new_path.as_ref().map(|path| format!("-> {}", Escaped(path)));
+        let ownership =
+            event.ownership.map(|it| format!("({:06o} {}:{})", it.mode.masked(), it.uid, it.gid));
+        let remark = match event.relation {
+            Relation::Own => None,
+            Relation::Replaced => Some(format!("by a RENAME of {}", event.gfid)),
+            Relation::FalseRemoval => Some("(logged, but the name lived on)".into()),
+            Relation::Shard => Some(format!("(its shard {})", event.gfid)),
+            Relation::ParentRenamed => Some(format!("by a RENAME of the directory {}", event.gfid)),
+        };
+        for phrase in [new_path, ownership, remark].into_iter().flatten() {
+            write!(text, " {}", unbroken(phrase))?;
         }
-        if let Some(it) = event.ownership {
-            write!(text, " ({:06o} {}:{})", it.mode.masked(), it.uid, it.gid)?;
-        }
-        match event.relation {
-            Relation::Own => writeln!(text),
-            Relation::Replaced => writeln!(text, " by a RENAME of {}", event.gfid),
-            Relation::FalseRemoval => writeln!(text, " (logged, but the name lived on)"),
-            Relation::Shard => writeln!(text, " (its shard {})", event.gfid),
-            Relation::ParentRenamed => {
-                writeln!(text, " by a RENAME of the directory {}", event.gfid)
-            }
-        }?;
+        text.push('\n');
         for (origin, offset) in &event.sources {
             let file = origin.file.file_name().unwrap_or_default().as_bytes();
             writeln!(
@@ -137,7 +138,7 @@ fn type_name(target_inode: &TargetInode) -> Option<&'static str> {
 
 fn describe_end(target_inode: &TargetInode) -> String {
     let paths: Vec<String> =
-        target_inode.paths.iter().map(|path| Escaped(path).to_string()).collect();
+        target_inode.paths.iter().map(|path| unbroken(Escaped(path))).collect();
     let end = match (target_inode.is_gone, target_inode.is_on_bricks) {
         _ if !paths.is_empty() && target_inode.is_on_bricks == Some(false) => {
             format!("last logged at {}, but not on these bricks", paths.join(" and "))

@@ -1,12 +1,18 @@
 //! The `bricklog` command. It lies in the library so that what only it uses need not be public.
 
 mod changes;
+mod check;
+mod cursor_file;
+mod exec;
+mod filters;
 mod input;
 mod json;
 mod log;
 mod manuals;
 mod options;
+mod pending;
 mod read;
+mod replay;
 mod serve;
 mod stats;
 mod status;
@@ -36,15 +42,17 @@ enum Command {
     /// Print every record
     Dump(read::Dump),
     /// Parse everything, and report counts, time span, damage and gaps
-    Check(read::Check),
+    Check(check::Check),
     /// Print the net change: ordered, with repeats and short-lived files folded away
-    Replay(read::ReplayCommand),
+    Replay(replay::ReplayCommand),
     /// Show what kind of load the changelogs hold, when, and where in the tree
     Stats(stats::StatsCommand),
     /// Show the life of one file or directory
     Log(log::Log),
     /// List what was made, changed, renamed and deleted, as glusterfind does
     Changes(changes::Changes),
+    /// Show what stock geo-replication has yet to sync; exit 1 if there is anything
+    Pending(pending::Pending),
     /// Copy changelogs with every name replaced, to attach to a bug report
     Scrub(upkeep::Scrub),
     /// Show which old changelogs no consumer needs; with --yes, delete them
@@ -74,6 +82,8 @@ enum Command {
 enum ExitStatus {
     Well,
     Flawed,
+    /// The exit code of a command that `replay --exec` ran.
+    Of(u8),
 }
 
 impl ExitStatus {
@@ -102,6 +112,7 @@ pub fn main() -> ExitCode {
         Command::Stats(stats) => stats.run(),
         Command::Log(log) => log.run(),
         Command::Changes(changes) => changes.run(),
+        Command::Pending(pending) => pending.run(),
         Command::Scrub(scrub) => scrub.run(),
         Command::Prune(prune) => prune.run(),
         Command::Sync(sync) => sync.run(),
@@ -117,6 +128,7 @@ pub fn main() -> ExitCode {
     match result {
         Ok(ExitStatus::Well) => ExitCode::SUCCESS,
         Ok(ExitStatus::Flawed) => ExitCode::from(1),
+        Ok(ExitStatus::Of(code)) => ExitCode::from(code),
         Err(error) => {
             terminal::complain(format_args!("{error:#}"));
             ExitCode::from(2)

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +16,9 @@ use tracing_subscriber::prelude::*;
 
 use crate::engine::Stop;
 use crate::format::{Fop, RecordKind};
+
+/// The width of a report.
+pub const COLUMNS: usize = 80;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,6 +81,35 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if !is_closed_pipe(&error) => anyhow::bail!("cannot write the output: {error}"),
         _ => Ok(()),
     }
+}
+
+/// Stands for a space at which a report is not to be folded. An escaped name never holds it.
+const FIXED_SPACE: &str = "\0";
+
+/// Keeps a path or a phrase on one line of a report.
+pub fn unbroken(text: impl Display) -> String {
+    text.to_string().replace(' ', FIXED_SPACE)
+}
+
+/// Prints a report with its long lines folded between words.
+pub fn print_report(text: &str) -> anyhow::Result<()> {
+    let fold = |line: &str| {
+        let indent = " ".repeat(line.len() - line.trim_start_matches(' ').len() + 4);
+        let options = textwrap::Options::new(COLUMNS)
+            .subsequent_indent(&indent)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        match line.chars().count() {
+            ..=COLUMNS => format!("{line}\n"),
+            _ => textwrap::fill(line, options) + "\n",
+        }
+    };
+    print(&text.lines().map(fold).collect::<String>().replace(FIXED_SPACE, " "))
+}
+
+/// For what scripts read a line at a time. It is folded only at a terminal.
+pub fn print_lines(text: &str) -> anyhow::Result<()> {
+    if io::stdout().is_terminal() { print_report(text) } else { print(text) }
 }
 
 /// Standard output without its line buffer, which would search every block for a newline.

@@ -9,11 +9,13 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::ExitStatus;
-use super::input::{FilterArgs, Input, seconds};
+use super::filters::FilterArgs;
+use super::input::{Input, seconds};
 use super::json::{print_json, with_path};
 use super::terminal::{self, counted};
 use super::time::parse_time;
+use super::{ExitStatus, cursor_file};
+use crate::engine::ParseCursorError;
 use crate::format::Escaped;
 use crate::inspect::changes::Cursor;
 use crate::journal::{History, Journal, TimeRange, Utc};
@@ -64,7 +66,7 @@ impl Scrub {
                 text,
                 "{records} in {files}; GFIDs, times, modes and numeric owners are kept"
             )?;
-            terminal::print(&text)?;
+            terminal::print_lines(&text)?;
         }
         Ok(ExitStatus::well_if(is_whole))
     }
@@ -81,7 +83,7 @@ pub struct Prune {
     /// Keep what this worker of `bricklog sync` still needs; may be repeated
     #[arg(long = "state", value_name = "DIR", num_args = 1..)]
     states: Vec<PathBuf>,
-    /// Keep what this cursor of `bricklog changes` has yet to pass; may be repeated
+    /// Keep what this cursor of `bricklog changes` or `replay` has yet to pass; may be repeated
     #[arg(long = "cursor", value_name = "FILE", num_args = 1..)]
     cursors: Vec<PathBuf>,
     /// Where glusterfind keeps its sessions [default: /var/lib/glusterd/glusterfind]
@@ -113,7 +115,7 @@ impl Prune {
         if self.json {
             print_json(&with_path(self.to_json(&pruning), "brick", &brick))?;
         } else {
-            terminal::print(&self.text(&brick, &pruning)?)?;
+            terminal::print_report(&self.text(&brick, &pruning)?)?;
         }
         Ok(ExitStatus::Well)
     }
@@ -137,13 +139,15 @@ impl Prune {
             });
         }
         for path in &self.cursors {
-            let Some(cursor) = Cursor::load(path)? else {
-                bail!(
-                    "{}: no cursor is there; `bricklog changes --commit` makes one",
-                    Escaped::path(path)
-                );
+            let shown = Escaped::path(path);
+            let reached = match cursor_file::read(path)? {
+                None => bail!("{shown}: no cursor is there; `bricklog changes --commit` makes one"),
+                Some(Err(ParseCursorError::OtherText)) => {
+                    Cursor::load(path)?.and_then(|cursor| cursor.reached(history))
+                }
+                Some(cursor) => cursor.context(shown.to_string())?.reached(history),
             };
-            let needs = cursor.reached(history).ok_or("it does not know this brick");
+            let needs = reached.ok_or("it does not know this brick");
             holds
                 .push(Hold { consumer: format!("bricklog cursor {}", Escaped::path(path)), needs });
         }

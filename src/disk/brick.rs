@@ -13,12 +13,12 @@ use crate::format::brick::{
 };
 
 /// A directory, and a name in it.
-pub type OwnedPlace = (Uuid, Vec<u8>);
+pub type BrickName = (Uuid, Vec<u8>);
 
 /// What an inode's GFID handle in `.glusterfs` says about it.
 pub struct HandleContents {
     /// From the gfid2path xattrs, or from a directory's symbolic link. They may be stale.
-    pub names: Vec<OwnedPlace>,
+    pub names: Vec<BrickName>,
     pub is_directory: bool,
     /// False for a DHT link file, and for a handle whose inode has no name left.
     pub is_alive: bool,

@@ -8,7 +8,7 @@ use super::{Batch, View};
 use crate::journal::{Event, Finding, JournalError, Piece};
 
 /// How long a live batch gathers records, so that short-lived files can still fold away.
-const LINGER: Duration = Duration::from_millis(200);
+pub(super) const LINGER: Duration = Duration::from_millis(200);
 /// What a piece or finding costs besides its bytes, so that tiny files fill a batch too.
 const OVERHEAD_BYTES: usize = 512;
 
@@ -58,6 +58,11 @@ impl Draft {
     pub fn add_finding(&mut self, finding: Finding) {
         self.weight_bytes += OVERHEAD_BYTES;
         self.findings.push(finding);
+    }
+
+    /// How many bytes of log it holds.
+    pub(super) fn log_bytes(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.size_bytes() as u64).sum()
     }
 
     pub fn weight_bytes(&self) -> usize {

@@ -1,13 +1,15 @@
-//! The live logs of many bricks as one series of events, with a [`Cursor`] for each.
+//! The live logs of many bricks as one series of events, with a [`LogCursor`] for each.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::batcher::{Cut, Draft};
-use super::cursor::{Cursor, OpenPrefix};
+use super::cursor::{BrickCursor, Point};
+use super::log_cursor::{LogCursor, OpenPrefix};
+use super::once::{Once, Ready};
 use crate::format::Change;
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 use crate::journal::{
@@ -21,13 +23,16 @@ const LAST_INODES: usize = 128;
 /// How many times its limit a batch may grow, to take in the rest of an interval.
 const MOST_BATCHES: usize = 8;
 
-/// A brick logs only an inode's first write in an interval. A consumer has two ways to cope.
+/// When a record is given. A brick logs only an inode's first write in an interval, so more can
+/// follow a record until its file is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// Each record as soon as it is written, and again once its file is closed.
     EarlyAndAgain,
     /// Each record once, when its file is closed.
     OnceClosed,
+    /// Each record once, as soon as it is written. Only for [`Feed::resuming`].
+    OnceEarly,
 }
 
 /// An inode that may have changed with no record.
@@ -41,7 +46,7 @@ pub(crate) struct MaybeUnlogged {
 #[derive(Debug)]
 pub(crate) struct LogReader {
     pub brick: Arc<Path>,
-    pub cursor: Cursor,
+    pub cursor: LogCursor,
     /// Whether the brick has left the volume.
     pub has_left: bool,
     /// What an earlier reader saw in the open changelog, until it has been found there again.
@@ -71,10 +76,14 @@ pub(crate) struct Feed {
     followed: Vec<usize>,
     /// The rollover of the last piece that was yielded.
     last_epoch: Option<u64>,
+    /// For a replay, these take the place of `readers`. It has no volume to ask, and so no use for
+    /// what may have changed with no record.
+    once: Vec<Once>,
+    ready: Ready,
 }
 
 impl LogReader {
-    pub fn new(brick: &Path, cursor: Cursor) -> Self {
+    pub fn new(brick: &Path, cursor: LogCursor) -> Self {
         LogReader {
             brick: brick.into(),
             cursor,
@@ -91,12 +100,12 @@ impl LogReader {
 
     /// One that begins where `log` stands.
     pub fn at(brick: &Path, log: &mut dyn Live) -> Result<Self, JournalError> {
-        let mut last = LogReader::new(brick, Cursor::default());
+        let mut last = LogReader::new(brick, LogCursor::default());
         if let Some(piece) = log.last_closed_piece()? {
             last.note_piece(&piece);
         }
         let (position, last_inodes) = (log.position().clone(), last.last_inodes.into());
-        Ok(LogReader::new(brick, Cursor { position, last_inodes, ..Cursor::default() }))
+        Ok(LogReader::new(brick, LogCursor { position, last_inodes, ..LogCursor::default() }))
     }
 
     /// What the next reader must find in the open changelog.
@@ -184,7 +193,40 @@ impl Feed {
             follower: Follower::new(logs),
             followed,
             last_epoch: None,
+            once: Vec::new(),
+            ready: Ready::default(),
         }
+    }
+
+    /// The feed of a replay, which begins with `findings`. Each log must stand at its cursor.
+    pub(super) fn resuming(
+        mode: Mode,
+        bricks: impl Iterator<Item = ((PathBuf, BrickCursor), Box<dyn Live>)>,
+        findings: Vec<Finding>,
+    ) -> Self {
+        let once =
+            |((brick, cursor), log): ((PathBuf, _), _)| (Once::new(brick.into(), cursor), log);
+        let (once, logs): (_, Vec<_>) = bricks.map(once).unzip();
+        let ready =
+            Ready { now: findings.into_iter().map(Event::Finding).collect(), ..Ready::default() };
+        Feed { follower: Follower::new(logs), once, ready, ..Feed::new(mode, Vec::new()) }
+    }
+
+    /// Whether the batch is one that a sink may have begun on before, and must end as it did then.
+    pub(super) fn is_repeating(&self) -> bool {
+        self.once.iter().any(Once::is_repeating)
+    }
+
+    /// Where each log of a replay stands after the batch that has been filled.
+    pub(super) fn end_batch(&mut self) -> Vec<Point> {
+        let points = self.once.iter().map(Once::point).collect();
+        self.once.iter_mut().for_each(Once::end_batch);
+        self.ready.now.append(&mut self.ready.later);
+        points
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.follower.tails().iter().all(|log| log.is_finished())
     }
 
     /// A reader's log, if that is within reach.
@@ -205,11 +247,14 @@ impl Feed {
     /// Adds to a batch, and returns whether the logs have been read to their ends. The cursors then
     /// stand after the batch, so they may be stored only with its work.
     pub fn fill(&mut self, draft: &mut Draft, limit_bytes: usize) -> Result<bool, JournalError> {
-        let mut cut = draft.fill(self, limit_bytes)?;
+        let mut cut =
+            draft.fill(self, if self.is_repeating() { usize::MAX } else { limit_bytes })?;
         // What several bricks have logged alike comes once only if it is in one batch.
+        let most_bytes = limit_bytes.max(1).saturating_mul(MOST_BATCHES);
         while cut == Cut::Full
-            && self.is_mid_interval()
-            && draft.weight_bytes() < limit_bytes.max(1).saturating_mul(MOST_BATCHES)
+            && ((self.is_mid_interval() && draft.weight_bytes() < most_bytes)
+                // The cursors already stand after what is ready.
+                || !self.ready.now.is_empty())
         {
             cut = draft.fill(self, draft.weight_bytes() + 1)?;
         }
@@ -218,8 +263,8 @@ impl Feed {
 
     fn is_mid_interval(&self) -> bool {
         let mut next_epochs = self.follower.tails().iter().filter_map(|log| log.next_epoch());
-        self.mode == Mode::OnceClosed
-            && self.readers.len() > 1
+        self.mode != Mode::EarlyAndAgain
+            && self.readers.len().max(self.once.len()) > 1
             && next_epochs.any(|epoch| Some(epoch) <= self.last_epoch)
     }
 
@@ -242,6 +287,24 @@ impl Feed {
             }
         }
         Event::CaughtUp
+    }
+
+    fn next_of_replay(&mut self) -> Result<Event, JournalError> {
+        loop {
+            if let Some(event) = self.ready.now.pop_front() {
+                return Ok(event);
+            } else if self.is_repeating() && !self.once.iter().any(Once::is_before_batch_end) {
+                return Ok(Event::CaughtUp);
+            }
+            let Some((at, event)) = self.follower.poll()? else { return Ok(Event::CaughtUp) };
+            if let TailEvent::Piece(piece) = &event {
+                self.last_epoch = piece.origin().rolled_at;
+                if self.mode == Mode::OnceClosed && self.last_epoch.is_none() {
+                    continue;
+                }
+            }
+            self.once[at].take(event, self.follower.tails()[at].position(), &mut self.ready);
+        }
     }
 
     fn take_piece(&mut self, at: usize, piece: Piece) -> Option<Event> {
@@ -268,6 +331,9 @@ impl Iterator for Feed {
     type Item = Result<Event, JournalError>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if !self.once.is_empty() || !self.ready.now.is_empty() {
+            return Some(self.next_of_replay());
+        }
         loop {
             let (log, event) = match self.follower.poll() {
                 Ok(Some(next)) => next,

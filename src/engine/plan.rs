@@ -1,5 +1,6 @@
 //! The two views of what a batch nets out to. No I/O.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -7,14 +8,25 @@ use uuid::Uuid;
 use super::batch::{Batch, InodeIndex, Op};
 use super::fold::fold;
 use super::id::Id;
+use super::item_paths::ItemPaths;
 use super::order::Scheduler;
+use crate::atlas::{AtlasError, Narrator, Paths};
 use crate::format::{Change, Meta, Place, Record};
 use crate::journal::Origin;
 
-mod sealed {
-    pub trait Sealed {}
-    impl Sealed for super::Ordered {}
-    impl Sealed for super::Touched {}
+pub(super) mod sealed {
+    use super::{AtlasError, Narrator, Range};
+
+    pub trait Sealed {
+        /// Works out the paths of `items`, and returns how many of them are left out. Each item
+        /// must be resolved once, in order.
+        fn resolve(
+            &mut self,
+            items: Range<usize>,
+            narrator: &mut Narrator,
+            shows_paths: bool,
+        ) -> Result<u64, AtlasError>;
+    }
 }
 
 /// What a batch nets out to, as a [`Sink`](super::Sink) wants it: [`Ordered`] or [`Touched`].
@@ -48,6 +60,10 @@ pub trait View: sealed::Sealed + Send + Sync + Sized {
 
     /// The items' indexes in waves. A wave's items may run at once, after the wave before it.
     fn waves(&self) -> Vec<Vec<usize>>;
+
+    /// Text that no other item of the same view has.
+    #[doc(hidden)]
+    fn describe(item: &Self::Item<'_>) -> String;
 }
 
 /// The net change as operations, for event sinks.
@@ -61,6 +77,7 @@ pub struct Ordered {
     entries: Vec<Op>,
     /// Each DATA or META operation's inode, and whether it is DATA.
     contents: Vec<(InodeIndex, bool)>,
+    paths: ItemPaths,
 }
 
 /// One operation of the net change.
@@ -71,6 +88,28 @@ pub struct Operation<'a> {
     pub record: Record<'a>,
     /// The file of that record.
     pub origin: &'a Arc<Origin>,
+    /// Its paths once the operations before it are applied, in a playback
+    /// [with paths](super::Playback::with_paths).
+    pub paths: Option<&'a Paths>,
+}
+
+impl sealed::Sealed for Ordered {
+    fn resolve(
+        &mut self,
+        items: Range<usize>,
+        narrator: &mut Narrator,
+        shows_paths: bool,
+    ) -> Result<u64, AtlasError> {
+        if items.start == 0 {
+            let entries = self.iter().take(self.entries.len());
+            entries.for_each(|operation| narrator.look_ahead(&operation.record));
+        }
+        self.paths = ItemPaths::new(items, shows_paths, |index| match self.get(index) {
+            Some(operation) => narrator.paths_if_chosen(operation.origin, &operation.record),
+            None => Ok(None),
+        })?;
+        Ok(self.paths.left_out())
+    }
 }
 
 impl View for Ordered {
@@ -84,7 +123,7 @@ impl View for Ordered {
             contents.extend(inode.data.map(|_| (Id::at(id), true)));
             contents.extend(inode.meta.map(|_| (Id::at(id), false)));
         }
-        Ordered { batch, entries: folded.ops, contents }
+        Ordered { batch, entries: folded.ops, contents, paths: ItemPaths::default() }
     }
 
     fn len(&self) -> usize {
@@ -111,7 +150,15 @@ impl View for Ordered {
             gfid: self.batch.inodes[inode].gfid,
             change,
         };
-        Some(Operation { record, origin: self.batch.origin(record_number) })
+        Some(Operation {
+            record,
+            origin: self.batch.origin(record_number),
+            paths: self.paths.of(index)?,
+        })
+    }
+
+    fn describe(operation: &Operation<'_>) -> String {
+        format!("{operation:?}")
     }
 
     fn waves(&self) -> Vec<Vec<usize>> {
@@ -131,7 +178,7 @@ impl View for Ordered {
 /// It includes what [`Ordered`] folds away. A mirror asks the source about each, and the source is
 /// ahead of the log, so the mirror may well hold a name that lived only for a moment.
 #[derive(Debug)]
-pub struct Touched(Batch);
+pub struct Touched(Batch, ItemPaths);
 
 /// A name or inode to make equal to the source.
 #[derive(Clone, Copy, Debug)]
@@ -144,6 +191,8 @@ pub enum Touch<'a> {
         place: Place<'a>,
         /// The first file that mentions it.
         origin: &'a Arc<Origin>,
+        /// Its path at the end of the batch, in a playback [with paths](super::Playback::with_paths).
+        path: Option<&'a [u8]>,
     },
     /// An inode changed, or a name in it did.
     #[non_exhaustive]
@@ -158,6 +207,8 @@ pub enum Touch<'a> {
         meta: bool,
         /// The first file that mentions it.
         origin: &'a Arc<Origin>,
+        /// Its path at the end of the batch, in a playback [with paths](super::Playback::with_paths).
+        path: Option<&'a [u8]>,
     },
 }
 
@@ -170,12 +221,38 @@ impl Touched {
     }
 }
 
+impl sealed::Sealed for Touched {
+    fn resolve(
+        &mut self,
+        items: Range<usize>,
+        narrator: &mut Narrator,
+        shows_paths: bool,
+    ) -> Result<u64, AtlasError> {
+        let batch = &self.0;
+        for op in batch.entries.iter().filter(|_| items.start == 0) {
+            let (gfid, change) = (batch.inodes[op.inode].gfid, Change::Entry(batch.entry(op)));
+            let record = Record { offset: batch.offset(op.record_number), gfid, change };
+            narrator.skip(batch.origin(op.record_number), &record);
+        }
+        self.1 = ItemPaths::new(items, shows_paths, |index| {
+            let Some(inode) = index.checked_sub(batch.places.len()).map(|it| &batch.inodes[it])
+            else {
+                return narrator.path_of_name(batch.place(Id::at(index)));
+            };
+            let (offset, origin) = (batch.offset(inode.first), batch.origin(inode.first));
+            narrator
+                .paths_if_chosen(origin, &Record { offset, gfid: inode.gfid, change: Change::Data })
+        })?;
+        Ok(self.1.left_out())
+    }
+}
+
 impl View for Touched {
     type Item<'a> = Touch<'a>;
     const KEEPS_ORDER: bool = false;
 
     fn new(batch: Batch) -> Self {
-        Touched(batch)
+        Touched(batch, ItemPaths::default())
     }
 
     fn len(&self) -> usize {
@@ -183,10 +260,11 @@ impl View for Touched {
     }
 
     fn get(&self, index: usize) -> Option<Touch<'_>> {
-        let Touched(batch) = self;
+        let Touched(batch, paths) = self;
+        let path = paths.of(index)?.map(|paths| &paths.path[..]);
         if let Some(place) = batch.places.get(index) {
             let origin = batch.origin(place.first);
-            return Some(Touch::Name { place: batch.place(Id::at(index)), origin });
+            return Some(Touch::Name { place: batch.place(Id::at(index)), origin, path });
         }
         batch.inodes.get(index - batch.places.len()).map(|inode| Touch::Inode {
             gfid: inode.gfid,
@@ -194,7 +272,12 @@ impl View for Touched {
             data: inode.data.is_some(),
             meta: inode.meta.is_some() || inode.is_parent,
             origin: batch.origin(inode.first),
+            path,
         })
+    }
+
+    fn describe(touch: &Touch<'_>) -> String {
+        format!("{touch:?}")
     }
 
     fn waves(&self) -> Vec<Vec<usize>> {

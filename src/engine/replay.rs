@@ -5,12 +5,17 @@ use std::num::NonZeroUsize;
 
 use tracing::{debug_span, info_span};
 
-use super::batcher::{Draft, Planned, drafts};
+use super::batcher::Planned;
+use super::plan::sealed::Sealed;
+use super::playback::{Drafted, Opened, without_cursor};
 use super::pool::Pool;
 use super::retry::{Failed, Retrier};
-use super::{Backoff, ErrorClass, Sink, SinkError, Stop, View};
+use super::{Backoff, Cursor, ErrorClass, Playback, Sink, SinkError, Stop, View};
+use crate::atlas::{AtlasError, Narrator};
 use crate::journal::{Event, JournalError, map_in_order};
 
+/// How many items get their paths at a time, for a sink that takes them one by one.
+const PATHS_AT_ONCE: usize = 256;
 /// Batches reach the sink one at a time, so planning more than this at once would only cost memory.
 const MAX_BATCHES_IN_FLIGHT: usize = 6;
 
@@ -34,7 +39,7 @@ pub struct Replay {
     pub batch_bytes: usize,
     /// How failed calls are retried.
     pub backoff: Backoff,
-    /// Ends the replay once what has been read is dispatched.
+    /// Ends the replay once what has been read is dispatched or, with a cursor, after the batch.
     pub stop: Stop,
 }
 
@@ -56,6 +61,10 @@ pub struct Summary {
     pub retries: u64,
     /// Items that the sink parked.
     pub parked: u64,
+    /// Items whose path starts with `<gfid:…>`, even if they were left out for that.
+    pub unresolved: u64,
+    /// Whether records from before the replay's start are missing, so that a path may be out of date.
+    pub has_stale_paths: bool,
 }
 
 /// Why a replay ended early.
@@ -68,6 +77,9 @@ pub enum ReplayError {
     /// The sink failed for good, or was still failing when a stop was requested.
     #[error(transparent)]
     Sink(#[from] SinkError),
+    /// Paths could not be worked out.
+    #[error(transparent)]
+    Paths(#[from] AtlasError),
 }
 
 impl Default for Replay {
@@ -83,46 +95,124 @@ impl Replay {
         events: impl Iterator<Item = Result<Event, JournalError>> + Send,
         sink: &S,
     ) -> Result<Summary, ReplayError> {
-        let span = info_span!("replay");
-        let plan = |draft: Result<Draft, JournalError>| span.in_scope(|| draft.map(Draft::plan));
-        let in_flight = rayon::current_num_threads().min(MAX_BATCHES_IN_FLIGHT - 1);
-        let in_flight = NonZeroUsize::MIN.saturating_add(in_flight);
-        let events = events.take_while(|_| !self.stop.is_requested());
-        let mut summary = Summary::default();
-        map_in_order(drafts(events, self.batch_bytes), in_flight, plan, |planned| {
-            let _entered =
-                debug_span!(parent: &span, "dispatch", batch = summary.batches).entered();
-            self.dispatch(&planned?, sink, &mut summary).map_err(ReplayError::Sink)
-        })?;
-        Ok(summary)
+        let drafts = without_cursor(events, self.batch_bytes, self.stop.clone());
+        self.dispatch_all(drafts, Run::new(sink, None, None, false), |_| {})
     }
 
-    fn dispatch<S: Sink>(
+    /// Like [`run`](Self::run), for a journal that may be resumed, followed or given paths.
+    pub fn play<S: Sink>(&self, playback: Playback, sink: &S) -> Result<Summary, ReplayError> {
+        self.play_with_progress(playback, sink, |_| {})
+    }
+
+    /// `progress` is told the size of each batch's log, once that is committed.
+    pub(crate) fn play_with_progress<S: Sink>(
         &self,
-        Planned { view, findings, records }: &Planned<S::View>,
+        playback: Playback,
         sink: &S,
-        summary: &mut Summary,
-    ) -> Result<(), SinkError> {
-        if *records == 0 && findings.is_empty() {
+        progress: impl FnMut(u64),
+    ) -> Result<Summary, ReplayError> {
+        let Opened { drafts, cursor, narrator, shows_paths } =
+            playback.open(self.batch_bytes, self.stop.clone())?;
+        self.dispatch_all(drafts, Run::new(sink, cursor, narrator, shows_paths), progress)
+    }
+
+    fn dispatch_all<S: Sink>(
+        &self,
+        drafts: impl Iterator<Item = Drafted> + Send,
+        mut run: Run<'_, S>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Summary, ReplayError> {
+        let span = info_span!("replay");
+        let plan = |drafted: Drafted| {
+            span.in_scope(|| drafted.map(|(draft, end)| (draft.log_bytes(), draft.plan(), end)))
+        };
+        let in_flight = rayon::current_num_threads().min(MAX_BATCHES_IN_FLIGHT - 1);
+        let in_flight = NonZeroUsize::MIN.saturating_add(in_flight);
+        map_in_order(drafts, in_flight, plan, |planned| {
+            let _entered =
+                debug_span!(parent: &span, "dispatch", batch = run.summary.batches).entered();
+            let (bytes, planned, end) = planned?;
+            // With a cursor, what has been read ahead can be left for the next time.
+            if run.cursor.is_none() || !self.stop.is_requested() {
+                let retrier =
+                    Retrier { backoff: self.backoff, stop: &self.stop, retries: 0, superseded: 0 };
+                run.dispatch(planned, end, retrier)?;
+                progress(bytes);
+            }
+            Ok::<_, ReplayError>(())
+        })?;
+        let (unresolved, has_stale_paths) =
+            run.narrator.map(|it| (it.unresolved(), it.may_be_stale())).unwrap_or_default();
+        Ok(Summary { unresolved, has_stale_paths, ..run.summary })
+    }
+}
+
+/// What a replay carries from one batch to the next.
+struct Run<'a, S> {
+    sink: &'a S,
+    /// The last that was committed.
+    cursor: Option<Cursor>,
+    narrator: Option<Narrator>,
+    shows_paths: bool,
+    summary: Summary,
+}
+
+impl<'a, S: Sink> Run<'a, S> {
+    fn new(
+        sink: &'a S,
+        cursor: Option<Cursor>,
+        narrator: Option<Narrator>,
+        shows_paths: bool,
+    ) -> Self {
+        Run { sink, cursor, narrator, shows_paths, summary: Summary::default() }
+    }
+
+    fn dispatch(
+        &mut self,
+        Planned { mut view, findings, records }: Planned<S::View>,
+        end: Option<Cursor>,
+        mut retrier: Retrier<'_>,
+    ) -> Result<(), ReplayError> {
+        let (sink, is_empty) = (self.sink, records == 0 && findings.is_empty());
+        let cursors = self.cursor.as_ref().zip(end);
+        if is_empty && cursors.as_ref().is_none_or(|(start, end)| *start == end) {
             return Ok(());
         }
-        let Replay { backoff, stop, .. } = self;
-        let mut retrier = Retrier { backoff: *backoff, stop, retries: 0, superseded: 0 };
-        for finding in findings {
-            summary.losses += u64::from(finding.is_loss());
+        if let Some((start, end)) = cursors.as_ref().filter(|_| !view.is_empty()) {
+            let again = start.with_batch_to(end);
+            retrier.insist(|| sink.begin_at(&again))?;
+        }
+        let end = cursors.map(|(_, end)| end);
+        for finding in &findings {
+            self.summary.losses += u64::from(finding.is_loss());
             retrier.insist(|| sink.finding(finding))?;
         }
-        if S::View::KEEPS_ORDER && sink.concurrency() == NonZeroUsize::MIN {
-            view.iter().try_for_each(|item| retrier.insist(|| sink.apply(&item)))?;
-        } else {
-            summary.parked += apply_in_waves(view, sink, &mut retrier)?;
+        self.apply(&mut view, &mut retrier)?;
+        retrier.insist(|| end.as_ref().map_or_else(|| sink.commit(), |end| sink.commit_at(end)))?;
+        self.cursor = end;
+        self.summary.records += records;
+        self.summary.batches += u64::from(!is_empty);
+        self.summary.retries += retrier.retries;
+        self.summary.superseded += retrier.superseded;
+        Ok(())
+    }
+
+    fn apply(&mut self, view: &mut S::View, retrier: &mut Retrier<'_>) -> Result<(), ReplayError> {
+        let (sink, count) = (self.sink, view.len());
+        let is_serial = S::View::KEEPS_ORDER && sink.concurrency() == NonZeroUsize::MIN;
+        let step = if is_serial { PATHS_AT_ONCE } else { count.max(1) };
+        self.summary.items += count as u64;
+        for items in (0..count).step_by(step).map(|first| first..count.min(first + step)) {
+            if let Some(narrator) = &mut self.narrator {
+                self.summary.items -= view.resolve(items.clone(), narrator, self.shows_paths)?;
+            }
+            if is_serial {
+                let mut items = items.filter_map(|index| view.get(index));
+                items.try_for_each(|item| retrier.insist(|| sink.apply(&item)))?;
+            } else {
+                self.summary.parked += apply_in_waves(view, sink, retrier)?;
+            }
         }
-        retrier.insist(|| sink.commit())?;
-        summary.records += records;
-        summary.items += view.len() as u64;
-        summary.batches += 1;
-        summary.retries += retrier.retries;
-        summary.superseded += retrier.superseded;
         Ok(())
     }
 }

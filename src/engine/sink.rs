@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::num::NonZeroUsize;
 
-use super::View;
+use super::{Cursor, View};
 use crate::journal::Finding;
 
 /// A consumer of batches.
@@ -11,6 +11,10 @@ use crate::journal::Finding;
 /// For each batch the engine calls [`finding`](Self::finding) for every gap or note, then
 /// [`apply`](Self::apply) for every item, then [`commit`](Self::commit). Batches do not overlap.
 /// A call that fails is made again as its [`ErrorClass`] says, so it must be safe to repeat.
+///
+/// `&S`, `Box<S>` and `Arc<S>` are sinks too, so `Box<dyn Sink<View = Ordered>>` is one that is
+/// chosen at run time. [`sink_fn`](super::sink_fn) makes one of a closure, and [`Tee`](super::Tee)
+/// one of two.
 pub trait Sink: Sync {
     /// What the sink receives: [`Ordered`](super::Ordered) operations, or the names and inodes that
     /// were [`Touched`](super::Touched). The other view is not computed.
@@ -41,6 +45,25 @@ pub trait Sink: Sync {
 
     /// Makes the batch durable, or at least visible.
     fn commit(&self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// Takes the place of [`commit`](Self::commit) in a playback that starts
+    /// [after](super::Playback::after) a cursor. `cursor` stands after the batch. A sink that
+    /// stores it in one step with the batch's work, and resumes from it, gets each operation once.
+    ///
+    /// It is also called with no batch, when only the cursor has moved.
+    fn commit_at(&self, cursor: &Cursor) -> Result<(), SinkError> {
+        let _ = cursor;
+        self.commit()
+    }
+
+    /// Comes before a batch's items in such a playback. A sink whose work cannot be undone, or be
+    /// stored in one step with a cursor, should store this one first. A playback from it begins
+    /// with just these records again. From the last committed cursor it could take in newer
+    /// ones too, and fold away the removal of a file whose making the sink has already acted on.
+    fn begin_at(&self, cursor: &Cursor) -> Result<(), SinkError> {
+        let _ = cursor;
         Ok(())
     }
 }

@@ -96,7 +96,7 @@ impl Outbox {
     ) -> Result<(), Halt> {
         let (mut path_finder, mut writer) =
             (PathFinder::new(changes, store, source), LineFormat::Jsonl.writer());
-        let mut write = |Operation { record, origin }: &Operation<'_>, paths: &Paths| {
+        let mut write = |Operation { record, origin, .. }: &Operation<'_>, paths: &Paths| {
             writer.write_with_paths(&mut self.lines, origin, record, Some(paths));
             self.lines.truncate(self.lines.len() - "}\n".len());
             self.push_id();

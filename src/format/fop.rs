@@ -4,6 +4,7 @@ use std::fmt;
 
 /// A file operation. Numbers that have no name are kept as they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Fop(pub u32);
 
 macro_rules! fops {

@@ -8,21 +8,6 @@ pub const ROOT_GFID: Uuid = Uuid::from_u128(1);
 pub(crate) const TEXT_BYTES: usize = 36;
 const DASHES: [usize; 4] = [8, 13, 18, 23];
 
-/// Reads a GFID as operators paste it: in either case, with or without dashes, as getfattr's
-/// `0x…`, as `.gfid/…`, as `<gfid:…>` or as a `.glusterfs/xx/yy/…` handle.
-pub fn parse_gfid(pasted: &str) -> Option<Uuid> {
-    let text = pasted.trim().trim_matches(['"', '\'']).to_ascii_lowercase();
-    let text = text.trim_end_matches('/');
-    let text = match text.rsplit_once('/') {
-        Some((folder, last)) if folder.ends_with(".gfid") || folder.contains(".glusterfs/") => last,
-        _ => text,
-    };
-    let text = text.strip_prefix('<').and_then(|text| text.strip_suffix('>')).unwrap_or(text);
-    let text = text.strip_prefix("gfid:").unwrap_or(text);
-    let text = text.strip_prefix("trusted.gfid=").unwrap_or(text);
-    Uuid::try_parse(text.strip_prefix("0x").unwrap_or(text)).ok()
-}
-
 /// `<gfid:…>`, which takes the place of an unknown name in a path.
 pub(crate) fn unnamed(gfid: Uuid) -> Vec<u8> {
     format!("<gfid:{gfid}>").into()
@@ -170,23 +155,5 @@ mod tests {
                 prop_assert_eq!(decode_scalar(&text), reference);
             }
         }
-    }
-
-    #[test]
-    fn pasted_forms_are_read() {
-        let plain = "7da3cd42-72a4-46a8-ad87-604a2b9f76a0";
-        for pasted in [
-            plain.to_uppercase(),
-            format!("0x{}", plain.replace('-', "")),
-            format!("trusted.gfid=0x{}", plain.replace('-', "")),
-            format!(".gfid/{plain}"),
-            format!("'/mnt/.gfid/{plain}'"),
-            format!(" <gfid:{plain}>\n"),
-            format!("/brick/.glusterfs/7d/a3/{plain}"),
-        ] {
-            assert_eq!(parse_gfid(&pasted), plain.parse().ok(), "{pasted}");
-        }
-        assert_eq!(parse_gfid(&format!(".gfid/{plain}/name")), None);
-        assert_eq!(parse_gfid(&plain[1..]), None);
     }
 }

@@ -13,27 +13,35 @@
 pub(crate) mod brick;
 mod encode;
 mod error;
+mod fields;
 mod fop;
 pub(crate) mod gfid;
 mod glob;
+// Public only for the project's own fuzz targets.
+#[doc(hidden)]
+pub mod gsyncd_log;
 mod header;
 pub mod htime;
 mod name;
+mod owned;
+pub(crate) mod pasted;
 mod raw;
 mod record;
 mod records;
+#[cfg(feature = "serde")]
+pub(crate) mod serde_name;
 mod text;
 
 pub use encode::{EncodeError, Encoder};
 pub use error::{Damage, Expected, ParseError};
 pub use fop::Fop;
-pub use gfid::{ROOT_GFID, parse_gfid};
+pub use gfid::ROOT_GFID;
 pub use glob::{GlobError, NameGlob};
 pub use header::{Encoding, Format, Version};
-#[cfg(any(feature = "cli", feature = "nats"))]
-pub(crate) use name::percent_decoded;
 pub use name::{Escaped, Name};
-pub(crate) use name::{hex_unless_text, push_percent_encoded};
+pub(crate) use name::{hex_unless_text, percent_decoded, push_percent_encoded};
+pub use owned::{OwnedChange, OwnedName, OwnedPlace, OwnedRecord};
+pub use pasted::{Stime, parse_gfid};
 pub use record::{Change, CrawledStat, Entry, Meta, Mode, Ownership, Place, Record, RecordKind};
 pub use records::Records;
 

@@ -105,7 +105,6 @@ pub(crate) fn hex_unless_text(bytes: &[u8]) -> Option<String> {
 }
 
 /// Undoes `%XX`. `None` if a `%` is not followed by two hex digits.
-#[cfg(any(feature = "cli", feature = "nats"))]
 pub(crate) fn percent_decoded(text: &[u8]) -> Option<Vec<u8>> {
     Name::from_text(text, Escaping::Percent).map(|name| name.bytes().into_owned())
 }

@@ -70,6 +70,7 @@ pub struct Place<'a> {
 
 /// The mode and owner that a client asked for, which need not be what the inode got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Ownership {
     /// File type and permissions.
     pub mode: Mode,
@@ -81,6 +82,7 @@ pub struct Ownership {
 
 /// A mode as it was logged. Some clients sign-extend it from 16 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Mode(pub u32);
 
 /// A change of metadata. A brick logs only an inode's first in each changelog, so there may have

@@ -1,5 +1,6 @@
 //! Walking through a log: detecting its format, and finding the next valid record after damage.
 
+use nom::Parser;
 use uuid::Uuid;
 
 use super::error::{FieldMismatch, Parsed};
@@ -74,7 +75,7 @@ impl<'a> Records<'a> {
         &mut self,
         version: Version,
     ) -> Option<Result<Record<'a>, ParseError>> {
-        match raw::record::<IS_BINARY>(self.rest, version) {
+        match raw::record::<IS_BINARY>(version).parse(self.rest) {
             Ok(parsed) => Some(Ok(self.advance(parsed))),
             Err(error) => self.recover(error),
         }
@@ -116,7 +117,7 @@ impl<'a> Records<'a> {
             return self.next_uncommon();
         }
         // CHANGELOG.SNAP holds ASCII DATA records whatever its header says.
-        match raw::record::<ASCII>(self.rest, Version::V1_2) {
+        match raw::record::<ASCII>(Version::V1_2).parse(self.rest) {
             Ok(parsed) if self.rest[0] == b'D' => Some(Ok(self.advance(parsed))),
             Err(nom::Err::Incomplete(_)) if self.rest[0] == b'D' => {
                 Some(Err(self.stop_unfinished()))
@@ -234,13 +235,14 @@ fn next_valid_record(damaged: &[u8], version: Version, encoding: Encoding) -> us
 /// Whether `input` starts with a record that is unlikely to be there by chance.
 fn probe(input: &[u8], version: Version, encoding: Encoding) -> Parsed<'_, bool> {
     if encoding == Encoding::Ascii {
-        return raw::record::<ASCII>(input, version).map(|(rest, _)| (rest, true));
+        return raw::record::<ASCII>(version).parse(input).map(|(rest, _)| (rest, true));
     }
     // Almost any 18 bytes that start with `D` and end in NUL are a binary record. So the GFID must
     // be one that GlusterFS makes, and what follows must look like a record too.
-    let (rest, (gfid, _)) = raw::record::<BINARY>(input, version)?;
+    let (rest, (gfid, _)) = raw::record::<BINARY>(version).parse(input)?;
     let is_random = gfid.get_version_num() == 4 && gfid.get_variant() == uuid::Variant::RFC4122;
     let is_reserved = (1..=0xFF).contains(&gfid.as_u128());
-    let goes_on = !matches!(raw::record::<BINARY>(rest, version), Err(nom::Err::Error(_)));
+    let next = raw::record::<BINARY>(version).parse(rest);
+    let goes_on = matches!(next, Ok(_) | Err(nom::Err::Incomplete(_)));
     Ok((rest, (is_random || is_reserved) && goes_on))
 }

@@ -13,7 +13,7 @@ use super::error::{FieldMismatch, Parsed, expect, mismatch};
 use super::name::Escaping;
 use super::{
     Change, CrawledStat, Entry, Expected, Fop, MAX_PATH_BYTES, Meta, Mode, Name, Ownership, Place,
-    raw,
+    fields,
 };
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
@@ -102,7 +102,7 @@ fn number(input: &[u8]) -> Parsed<'_, u32> {
 }
 
 fn gfid(input: &[u8]) -> Parsed<'_, Uuid> {
-    raw::gfid::<{ raw::ASCII }>(input).or_else(|_| mismatch(input, Expected::Gfid))
+    fields::ascii_gfid(input).or_else(|_| mismatch(input, Expected::Gfid))
 }
 
 fn place(input: &[u8]) -> Parsed<'_, Place<'_>> {

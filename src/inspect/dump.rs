@@ -63,6 +63,18 @@ pub fn dump_with_paths(
     writer: &LineWriter,
     narrator: &mut Narrator,
     out: impl Write,
+    report: impl FnMut(&Finding),
+) -> Result<(), DumpError> {
+    dump_chosen(events, filter, writer, (narrator, true), out, report)
+}
+
+/// Like [`dump_with_paths`], but without `shows_paths` the paths only choose the records.
+pub(crate) fn dump_chosen(
+    events: impl Iterator<Item = Result<Event, JournalError>>,
+    filter: &Filter,
+    writer: &LineWriter,
+    (narrator, shows_paths): (&mut Narrator, bool),
+    out: impl Write,
     mut report: impl FnMut(&Finding),
 ) -> Result<(), DumpError> {
     let mut writer = writer.clone();
@@ -78,14 +90,20 @@ pub fn dump_with_paths(
         };
         let mut records = Vec::new();
         let findings = piece.parse(|record| records.push(record));
+        records.iter().for_each(|record| narrator.look_ahead(record));
         for record in &records {
             if !filter.matches(record) {
                 narrator.skip(piece.origin(), record);
                 continue;
             }
-            let paths = narrator.paths(piece.origin(), record)?;
+            let Some(paths) = narrator.paths_if_chosen(piece.origin(), record)? else { continue };
             line.clear();
-            writer.write_with_paths(&mut line, piece.origin(), record, Some(&paths));
+            writer.write_with_paths(
+                &mut line,
+                piece.origin(),
+                record,
+                shows_paths.then_some(&paths),
+            );
             out.write_all(&line)?;
         }
         out.flush()?;

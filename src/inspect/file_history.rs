@@ -11,6 +11,7 @@ use crate::atlas::{
     Atlas, AtlasError, Bricks, EndCause, InodeId, InodeKind, Moment, NEVER, NameInterval,
     PathCache, PlaceId, Presence, ROOT, Row, RowOp, Scrutiny, TreeHistory,
 };
+use crate::format::pasted::log_field;
 use crate::format::{Fop, Ownership, ROOT_GFID, RecordKind, parse_gfid};
 use crate::journal::Origin;
 
@@ -95,6 +96,7 @@ impl LogTarget {
     /// Reads a path from the volume's top, a GFID in any form, or `.gfid/GFID/name`.
     /// A path that would look like a GFID must start with a slash.
     pub fn parse(pasted: &[u8]) -> LogTarget {
+        let pasted = log_field(pasted);
         let gfid = |text: &[u8]| parse_gfid(str::from_utf8(text).ok()?);
         if let Some(base) = gfid(pasted) {
             return LogTarget { base, names: Vec::new() };
@@ -313,6 +315,8 @@ mod tests {
             (format!("'.gfid/{gfid}/a b'"), base, &["a b"]),
             (format!("/tmp/gsyncd-aux-mount-x/.gfid/{gfid}/a"), base, &["a"]),
             (format!("<gfid:{gfid}>/a/b"), base, &["a", "b"]),
+            (format!("{{entry=.gfid/{gfid}/a}},"), base, &["a"]),
+            ("[{path=/a/b}]".into(), ROOT_GFID, &["a", "b"]),
             (format!("{gfid}/a"), base, &["a"]),
         ] {
             let names = names.iter().map(|name| name.as_bytes().to_vec()).collect();

@@ -25,7 +25,11 @@ pub(crate) mod file_history;
 mod filter;
 #[cfg(feature = "cli")]
 pub(crate) mod stats;
+#[cfg(feature = "cli")]
+pub(crate) mod unsynced;
 
 pub use check::{Census, Report, check};
+#[cfg(feature = "cli")]
+pub(crate) use dump::dump_chosen;
 pub use dump::{DumpError, dump, dump_with_paths};
 pub use filter::Filter;

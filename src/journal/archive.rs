@@ -1,94 +1,29 @@
-//! Unpacking tar and gzip within a memory limit, and telling what kind of file something is.
+//! Finding the logs in archives and compressed files, within a memory limit.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-
-use flate2::read::MultiGzDecoder;
 
 use super::JournalError;
 use super::content::{LogLocation, OpenedLog};
 use super::discover::{Discovery, FoundBy};
-use super::layout::{Role, file_name};
+use super::layout::{Role, is_compressed};
+use super::packing::{MAX_UNPACKED_BYTES, Packing, SNIFF_BYTES, is_worth_opening, read_within};
 
-/// The most that is held in memory of compressed or piped input.
-pub const MAX_UNPACKED_BYTES: u64 = 1 << 30;
-/// How much of a file is looked at to tell its kind.
-pub(super) const SNIFF_BYTES: u64 = 128 << 10;
 /// A compressed bundle that holds compressed tars that hold compressed files has five layers.
 const MAX_LAYERS: usize = 6;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Packing {
-    Gzip,
-    Tar,
-}
-
-impl Packing {
-    pub fn of(start: &[u8]) -> Option<Packing> {
-        if start.starts_with(b"\x1f\x8b") {
-            Some(Packing::Gzip)
-        } else {
-            (start.get(257..262) == Some(b"ustar")).then_some(Packing::Tar)
-        }
-    }
-}
-
-/// What a file that is no changelog seems to be, for the error message.
-pub(super) fn looks_like(start: &[u8]) -> &'static str {
-    const MAGIC: [(&[u8], &str); 9] = [
-        (b"\xFF\xFE", "UTF-16 text (convert it with `iconv -f utf-16 -t utf-8`)"),
-        (b"\xFE\xFF", "UTF-16 text (convert it with `iconv -f utf-16 -t utf-8`)"),
-        (b"\xFD7zXZ", "an xz file (unpack it first)"),
-        (b"\x28\xB5\x2F\xFD", "a zstd file (unpack it first)"),
-        (b"BZh", "a bzip2 file (unpack it first)"),
-        (b"PK\x03\x04", "a zip file (unpack it first)"),
-        (b"\x7FELF", "a program"),
-        (b"{", "JSON"),
-        (b"[20", "a GlusterFS log file"),
-    ];
-    match MAGIC.iter().find(|(magic, _)| start.starts_with(magic)) {
-        Some((_, kind)) => kind,
-        None if crate::format::htime::rollovers(start, 0).next().is_some_and(|e| e.is_ok()) => {
-            "an HTIME index (give its changelogs folder)"
-        }
-        None if start.contains(&0) => "binary data",
-        None if start.contains(&b'\r') && !start.contains(&b'\n') => {
-            "text whose lines end in a bare CR (convert it with `tr '\\r' '\\n'`)"
-        }
-        None => "some other text",
-    }
-}
-
-/// Appends to `bytes` until the end or a read error. That error is returned in `Ok`, and what was
-/// read before it is kept.
-pub(super) fn read_within(
-    path: &Path,
-    reader: impl Read,
-    bytes: &mut Vec<u8>,
-    limit: u64,
-) -> Result<Option<io::Error>, JournalError> {
-    let read_error =
-        reader.take((limit + 1).saturating_sub(bytes.len() as u64)).read_to_end(bytes).err();
-    if bytes.len() as u64 > limit {
-        return Err(JournalError::TooLarge { path: path.into() });
-    }
-    Ok(read_error)
-}
-
-pub(super) fn unpack_gzip(
-    path: &Path,
-    file: File,
-) -> Result<(Vec<u8>, Option<io::Error>), JournalError> {
-    let mut bytes = Vec::new();
-    let read_error = read_within(path, MultiGzDecoder::new(file), &mut bytes, MAX_UNPACKED_BYTES)?;
-    Ok((bytes, read_error))
-}
+/// The most that may describe one member of a tar: its names, xattrs and the map of its holes.
+pub(super) const MAX_MEMBER_HEADER_BYTES: u64 = 16 << 20;
+/// What is held for each member besides its name and content. Without counting it, millions of
+/// empty members would pass the limit.
+const MEMBER_OVERHEAD_BYTES: u64 = 512;
 
 impl Discovery {
-    /// Adds the logs in an input that can be read only once, such as a pipe. `size` is its length
-    /// where that is known.
+    /// Adds the logs in an input that can be read only once. `size` is its length where that is
+    /// known.
     pub(super) fn stream(
         &mut self,
         path: &Path,
@@ -99,23 +34,27 @@ impl Discovery {
     ) -> Result<(), JournalError> {
         let mut bytes = Vec::new();
         let mut read_error = (&mut *reader).take(SNIFF_BYTES).read_to_end(&mut bytes).err();
-        match Packing::of(&bytes) {
+        let packing = Packing::of(&bytes);
+        match packing {
             Some(_) if layers == MAX_LAYERS => {
                 let looks_like = "archives nested more than six deep";
                 return Err(JournalError::WrongKind { path: path.into(), looks_like });
             }
-            Some(Packing::Gzip) => {
-                let mut unpacked = MultiGzDecoder::new(bytes.as_slice().chain(reader));
+            Some(Packing::Compressed(compression)) => {
+                let unpacked = compression.decoder(bytes.as_slice().chain(reader));
+                let mut unpacked = unpacked.map_err(JournalError::at(path))?;
                 self.stream(path, &mut unpacked, None, found_by, layers + 1)?;
             }
             Some(Packing::Tar) => {
                 let mut rest = bytes.as_slice().chain(reader);
                 self.tar(path, &mut rest, None, layers + 1)?;
-                // Reading to the end makes an enclosing gzip compare its checksum.
+                // Reading to the end makes an enclosing decoder compare its checksum.
                 read_error = read_error.or(io::copy(&mut rest, &mut io::sink()).err());
             }
             None if read_error.is_some() && bytes.is_empty() => {}
-            None if self.wants(path, &bytes, found_by)? => {
+            None if !self.wants(path, &bytes, found_by)? => return Ok(()),
+            // A zip lists its members at its end, so it too must be held whole.
+            Some(Packing::Zip) | None => {
                 let limit = MAX_UNPACKED_BYTES - self.held_bytes;
                 if size.is_some_and(|size| size > limit) {
                     return Err(JournalError::TooLarge { path: path.into() });
@@ -124,14 +63,23 @@ impl Discovery {
                     read_error = read_within(path, reader, &mut bytes, limit)?;
                 }
                 bytes.shrink_to_fit();
-                self.held_bytes += bytes.len() as u64;
-                let content = OpenedLog::Memory(Arc::new(bytes));
-                self.add(path, LogLocation::Opened(content), found_by)?;
+                self.hold(path, bytes.len() as u64)?;
+                if packing.is_some() {
+                    self.zip(path, io::Cursor::new(&bytes), layers + 1)?;
+                    self.held_bytes -= bytes.len() as u64;
+                } else {
+                    self.add(path, LogLocation::Opened(OpenedLog::Memory(bytes.into())), found_by)?;
+                }
             }
-            None => return Ok(()),
         }
-        if let Some(read_error) = read_error {
-            self.unreadable(path, &read_error);
+        read_error.map_or(Ok(()), |read_error| self.unreadable(path, &read_error))
+    }
+
+    /// Counts what is kept of the file at `path` against the limit.
+    pub(super) fn hold(&mut self, path: &Path, bytes: u64) -> Result<(), JournalError> {
+        self.held_bytes += bytes + 2 * path.as_os_str().len() as u64 + MEMBER_OVERHEAD_BYTES;
+        if self.held_bytes > MAX_UNPACKED_BYTES {
+            return Err(JournalError::TooLarge { path: path.into() });
         }
         Ok(())
     }
@@ -145,53 +93,120 @@ impl Discovery {
         on_disk: Option<(Arc<PathBuf>, u64)>,
         layers: usize,
     ) -> Result<(), JournalError> {
-        let mut archive = tar::Archive::new(BufReader::new(reader));
+        let content_end = Cell::new(0);
+        let reader = BufReader::new(reader as &mut dyn Read);
+        let guard = HeaderGuard { reader, content_end: &content_end, position: 0, header_start: 0 };
+        let mut archive = tar::Archive::new(guard);
         // Archives that were joined with `cat` have end marks in the middle.
         archive.set_ignore_zeros(true);
         for member in archive.entries().map_err(JournalError::at(path))? {
             let member = match member {
-                Ok(member) if member.header().entry_type().is_file() => member,
-                Ok(member) if member.header().entry_type().is_gnu_sparse() => member,
-                Ok(_) => continue,
-                Err(read_error) => {
-                    self.unreadable(path, &read_error);
-                    break;
+                Ok(member) => member,
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                    return Err(JournalError::HeaderTooLarge { path: path.into() });
                 }
+                Err(read_error) => return self.unreadable(path, &read_error),
             };
-            let name = member.path().map_err(JournalError::at(path))?;
-            let name = name.components().filter(|part| matches!(part, Component::Normal(_)));
-            let inner = path.join(name.collect::<PathBuf>());
-            let (start, size) = (member.raw_file_position(), member.size());
-            let is_plain = member.header().entry_type().is_file()
+            let (kind, start, size) =
+                (member.header().entry_type(), member.raw_file_position(), member.size());
+            let stored = member.header().entry_size().ok().filter(|_| kind.is_gnu_sparse());
+            content_end.set(start.saturating_add(stored.unwrap_or(size)));
+            if !kind.is_file() && !kind.is_gnu_sparse() {
+                continue;
+            }
+            let inner = member_path(path, &member.path_bytes())?;
+            let is_plain = kind.is_file()
                 && matches!(Role::of(&inner), Role::Rolled(_) | Role::Crawl(_))
-                && !file_name(&inner).ends_with(b".gz");
+                && !is_compressed(&inner);
             match &on_disk {
-                Some((file, length)) if is_plain && start.saturating_add(size) <= *length => {
-                    self.add(
-                        &inner,
-                        LogLocation::Part(file.clone(), start..start + size),
-                        FoundBy::Listing,
-                    )?;
+                Some((file, length)) if is_plain && content_end.get() <= *length => {
+                    let location = LogLocation::Part(file.clone(), start..start + size);
+                    self.add(&inner, location, FoundBy::Listing)?;
                 }
-                _ => {
-                    let mut member = BufReader::new(member);
-                    if is_worth_opening(&inner, member.fill_buf().unwrap_or_default()) {
-                        self.stream(&inner, &mut member, Some(size), FoundBy::Listing, layers)?;
-                    }
-                }
+                _ => self.member(&inner, member, size, layers)?,
             }
         }
         Ok(())
     }
+
+    pub(super) fn zip(
+        &mut self,
+        path: &Path,
+        reader: impl Read + Seek,
+        layers: usize,
+    ) -> Result<(), JournalError> {
+        let mut archive = match zip::ZipArchive::new(reader) {
+            Ok(archive) => archive,
+            Err(error) => return self.unreadable(path, &error.into()),
+        };
+        for number in 0..archive.len() {
+            match archive.by_index(number) {
+                Ok(member) if member.is_file() => {
+                    // Some of Windows' tools write backslashes between folders.
+                    let slash = |&byte| if byte == b'\\' { b'/' } else { byte };
+                    let name: Vec<u8> = member.name_raw().iter().map(slash).collect();
+                    let (inner, size) = (member_path(path, &name)?, member.size());
+                    self.member(&inner, member, size, layers)?;
+                }
+                Ok(_) => {}
+                Err(error) => self.unreadable(path, &error.into())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn member(
+        &mut self,
+        path: &Path,
+        content: impl Read,
+        size: u64,
+        layers: usize,
+    ) -> Result<(), JournalError> {
+        let mut content = BufReader::new(content);
+        match content.fill_buf() {
+            Ok(start) if is_worth_opening(path, start) => {
+                self.stream(path, &mut content, Some(size), FoundBy::Listing, layers)
+            }
+            Ok(_) => {
+                self.skip(path);
+                Ok(())
+            }
+            Err(read_error) => self.unreadable(path, &read_error),
+        }
+    }
 }
 
-/// Support bundles are full of other programs' compressed logs. So a gzip file is unpacked only if
-/// its name suggests a changelog, an index or a tar.
-pub(super) fn is_worth_opening(path: &Path, start: &[u8]) -> bool {
-    let name = file_name(path);
-    let is_ours = memchr::memmem::find(name, b"CHANGELOG").is_some()
-        || Role::of(path) != Role::Other
-        || name.ends_with(b".tar.gz")
-        || name.ends_with(b".tgz");
-    is_ours || Packing::of(start) != Some(Packing::Gzip)
+/// A member is named as if its archive were a folder.
+fn member_path(archive: &Path, name: &[u8]) -> Result<PathBuf, JournalError> {
+    if name.len() > crate::format::MAX_PATH_BYTES {
+        return Err(JournalError::HeaderTooLarge { path: archive.into() });
+    }
+    let parts = Path::new(OsStr::from_bytes(name)).components();
+    Ok(archive.join(parts.filter(|it| matches!(it, Component::Normal(_))).collect::<PathBuf>()))
+}
+
+/// Limits what is read between the contents of two members. The tar library holds a member's long
+/// name in memory, whatever length the archive announces.
+struct HeaderGuard<'a> {
+    reader: BufReader<&'a mut dyn Read>,
+    content_end: &'a Cell<u64>,
+    position: u64,
+    /// Where the zeros after the last content end. Those pad the archive, and are not held.
+    header_start: u64,
+}
+
+impl Read for HeaderGuard<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        self.header_start = self.header_start.max(self.content_end.get());
+        let past_content = self.header_start.checked_sub(self.position).map(|it| it as usize);
+        if let Some(rest) = past_content.and_then(|at| buffer[..length].get(at..)) {
+            self.header_start += rest.iter().take_while(|&&byte| byte == 0).count() as u64;
+        }
+        self.position += length as u64;
+        if self.position.saturating_sub(self.header_start) > MAX_MEMBER_HEADER_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        Ok(length)
+    }
 }

@@ -5,12 +5,13 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, Mmap, MmapOptions};
 
 use super::JournalError;
-use super::archive::unpack_gzip;
+use super::packing::{MAX_UNPACKED_BYTES, decompressed, read_within};
+use super::pipe::Pipe;
 
 /// Below this, setting up a mapping costs more than copying.
 const MIN_MAPPED_BYTES: usize = 64 << 10;
@@ -22,10 +23,45 @@ pub(super) enum LogLocation {
     Finished(PathBuf),
     /// Any other uncompressed file. It may still change, so it is never mapped.
     Changing(PathBuf),
-    Gzipped(PathBuf),
+    Compressed(PathBuf),
+    /// A pipe that carries a plain log.
+    Piped(Arc<SharedPipe>),
     /// A member of a plain tar file.
     Part(Arc<PathBuf>, Range<u64>),
     Opened(OpenedLog),
+}
+
+/// A pipe is parsed as it is written, unless it must be read twice. Then it is held in memory.
+#[derive(Debug)]
+pub(super) struct SharedPipe {
+    path: PathBuf,
+    /// The pipe until it is taken or read to its end, and what it held if it was read.
+    state: Mutex<(Option<Pipe>, Arc<Vec<u8>>)>,
+}
+
+impl SharedPipe {
+    pub fn new(path: PathBuf, pipe: Pipe) -> Self {
+        SharedPipe { path, state: Mutex::new((Some(pipe), Arc::default())) }
+    }
+
+    pub fn take(&self) -> Option<Pipe> {
+        self.state().0.take()
+    }
+
+    pub fn read_to_end(&self) -> Result<Arc<Vec<u8>>, JournalError> {
+        let (pipe, held) = &mut *self.state();
+        if let Some(Pipe { file, mut unparsed, .. }) = pipe.take() {
+            if let Some(error) = read_within(&self.path, file, &mut unparsed, MAX_UNPACKED_BYTES)? {
+                return Err(JournalError::at(&self.path)(error));
+            }
+            *held = unparsed.into();
+        }
+        Ok(held.clone())
+    }
+
+    fn state(&self) -> MutexGuard<'_, (Option<Pipe>, Arc<Vec<u8>>)> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// An opened log.
@@ -54,8 +90,11 @@ impl LogLocation {
             LogLocation::Changing(path) => OpenedLog::Changing(open(path)?.into()),
             LogLocation::Part(path, range) => OpenedLog::Part(open(path)?.into(), range.clone()),
             LogLocation::Opened(content) => content.clone(),
-            LogLocation::Gzipped(path) => {
-                let (bytes, read_error) = unpack_gzip(path, open(path)?)?;
+            LogLocation::Piped(pipe) => OpenedLog::Memory(pipe.read_to_end()?),
+            LogLocation::Compressed(path) => {
+                let unpacked = decompressed(open(path)?).map_err(JournalError::at(path))?;
+                let mut bytes = Vec::new();
+                let read_error = read_within(path, unpacked, &mut bytes, MAX_UNPACKED_BYTES)?;
                 return Ok((OpenedLog::Memory(bytes.into()), read_error));
             }
         };
@@ -67,7 +106,11 @@ impl LogLocation {
         match self {
             LogLocation::Finished(path)
             | LogLocation::Changing(path)
-            | LogLocation::Gzipped(path) => path.metadata().map_or(0, |metadata| metadata.len()),
+            | LogLocation::Compressed(path) => path.metadata().map_or(0, |metadata| metadata.len()),
+            LogLocation::Piped(pipe) => {
+                let (pipe, held) = &*pipe.state();
+                pipe.as_ref().map_or(held.len(), |pipe| pipe.unparsed.len()) as u64
+            }
             LogLocation::Part(_, range) => range.end - range.start,
             LogLocation::Opened(content) => content.len().unwrap_or(0),
         }
@@ -117,6 +160,8 @@ impl LogBytes {
         match mapped.advise(Advice::PopulateRead) {
             // Kernels before 5.14 do not know this advice.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            // That is no fault of the file, which can still be read a page at a time.
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Ok(()),
             result => result,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use std::time::Duration;
 
 use hashbrown::HashSet;
 
-use super::archive::{Packing, SNIFF_BYTES, is_worth_opening, looks_like};
-use super::content::{LogLocation, OpenedLog};
+use super::choice::Choice;
+use super::content::{LogLocation, OpenedLog, SharedPipe};
 use super::error::if_found;
-use super::layout::{self, IN_BRICK, INDEX_FOLDER, OPEN_FILE, Role, file_name};
+use super::layout::{self, IN_BRICK, INDEX_FOLDER, OPEN_FILE, Role, file_name, is_compressed};
+use super::packing::{Packing, SNIFF_BYTES, is_lack_of_memory, is_worth_opening, looks_like};
+use super::pipe::Pipe;
 use super::{Finding, JournalError, NoteKind, Origin};
 use crate::format::{Format, ParseError, Records};
 
@@ -40,39 +43,58 @@ pub(super) struct Discovery {
     pub held_bytes: u64,
     /// Paths that were given twice, or lie in one another, are read once.
     seen_paths: HashSet<PathBuf>,
+    choice: Choice,
+    /// How many files of the current path were no changelogs, and one of them.
+    skipped: Option<(u64, PathBuf)>,
 }
 
 impl Discovery {
-    pub fn of(paths: &[impl AsRef<Path>]) -> Result<Self, JournalError> {
-        let mut discovery = Discovery::default();
+    /// If there are any `brick_names`, other bricks are left out.
+    pub fn of(paths: &[impl AsRef<Path>], brick_names: &[PathBuf]) -> Result<Self, JournalError> {
+        let mut discovery = Discovery { choice: Choice::of(brick_names), ..Discovery::default() };
         paths.iter().try_for_each(|path| discovery.add_path(path.as_ref()))?;
+        discovery.choice.check_names()?;
         Ok(discovery)
     }
 
     fn add_path(&mut self, path: &Path) -> Result<(), JournalError> {
         let before = (self.found.len(), self.findings.len());
-        if path == Path::new("-") {
-            self.stream(path, &mut io::stdin().lock(), None, FoundBy::Argument, 0)?;
+        // Pipes and the folders in an archive have no canonical path.
+        let canonical = path.canonicalize().unwrap_or_else(|_| path.into());
+        if !self.seen_paths.insert(canonical) {
+            return Ok(());
+        }
+        let archive = path.ancestors().skip(1).find(|it| it.is_file());
+        self.choice.begin_path(archive.map(|_| path));
+        if let Some(archive) = archive {
+            self.file(archive, FoundBy::Argument)?;
+        } else if path == Path::new("-") {
+            self.pipe(path, io::stdin().as_fd().try_clone_to_owned().map(File::from))?;
         } else {
-            let metadata = fs::metadata(path).map_err(JournalError::at(path))?;
-            // Pipes have no canonical path.
-            let canonical = path.canonicalize().unwrap_or_else(|_| path.into());
-            if !self.seen_paths.insert(canonical) {
-                return Ok(());
-            } else if metadata.is_dir() {
-                self.folder(path)?;
-            } else if metadata.is_file() {
-                self.file(path, FoundBy::Argument)?;
-            } else {
-                let mut pipe = File::open(path).map_err(JournalError::at(path))?;
-                self.stream(path, &mut pipe, None, FoundBy::Argument, 0)?;
+            match fs::metadata(path).map_err(JournalError::at(path))? {
+                metadata if metadata.is_dir() => self.folder(path)?,
+                metadata if metadata.is_file() => self.file(path, FoundBy::Argument)?,
+                _ => self.pipe(path, File::open(path))?,
             }
         }
         self.leave_out_repeats(before.0);
         if (self.found.len(), self.findings.len()) == before {
-            return Err(JournalError::NoChangelogs { path: path.into() });
+            self.choice.explain_nothing(path)?;
         }
+        let skipped = self.skipped.take();
+        self.findings
+            .extend(skipped.map(|(files, it)| Finding::note(&it, NoteKind::Skipped { files })));
         Ok(())
+    }
+
+    fn pipe(&mut self, path: &Path, file: io::Result<File>) -> Result<(), JournalError> {
+        let pipe = file.and_then(Pipe::sniff).map_err(JournalError::at(path))?;
+        if Packing::of(&pipe.unparsed).is_some() || !pipe.is_log() {
+            let mut whole = pipe.unparsed.as_slice().chain(&pipe.file);
+            return self.stream(path, &mut whole, None, FoundBy::Argument, 0);
+        }
+        let location = LogLocation::Piped(SharedPipe::new(path.into(), pipe).into());
+        self.add(path, location, FoundBy::Argument)
     }
 
     fn folder(&mut self, folder: &Path) -> Result<(), JournalError> {
@@ -88,8 +110,9 @@ impl Discovery {
         // is repeated if the open changelog's inode number changes. That file is kept open
         // meanwhile, so that its number cannot be reused.
         let open_path = folder.join(OPEN_FILE);
-        let before = (self.found.len(), self.findings.len());
+        let before = (self.found.len(), self.findings.len(), self.skipped.clone());
         for attempt in 0..4 {
+            self.skipped.clone_from(&before.2);
             self.found.truncate(before.0);
             self.findings.truncate(before.1);
             let held = if_found(File::open(&open_path), &open_path)?;
@@ -118,6 +141,8 @@ impl Discovery {
                 self.folder(&path)?;
             } else if kind.is_file() || (kind.is_symlink() && path.is_file()) {
                 self.file(&path, FoundBy::Listing)?;
+            } else {
+                self.skip(&path);
             }
         }
         Ok(())
@@ -126,8 +151,8 @@ impl Discovery {
     fn file(&mut self, path: &Path, found_by: FoundBy) -> Result<(), JournalError> {
         let role = Role::of(path);
         if found_by == FoundBy::Listing && matches!(role, Role::Rolled(_) | Role::Crawl(_)) {
-            let is_gzip = file_name(path).ends_with(b".gz");
-            let store = if is_gzip { LogLocation::Gzipped } else { LogLocation::Finished };
+            let store =
+                if is_compressed(path) { LogLocation::Compressed } else { LogLocation::Finished };
             return self.add(path, store(path.into()), found_by);
         }
         let Some(mut file) = if_found(File::open(path), path)? else { return Ok(()) };
@@ -139,7 +164,8 @@ impl Discovery {
                 let length = file.metadata().map_err(JournalError::at(path))?.len();
                 self.tar(path, &mut file, Some((Arc::new(path.into()), length)), 1)
             }
-            Some(Packing::Gzip)
+            Some(Packing::Zip) => self.zip(path, io::BufReader::new(file), 1),
+            Some(Packing::Compressed(_))
                 if found_by == FoundBy::Argument || is_worth_opening(path, &start) =>
             {
                 self.stream(path, &mut file, None, found_by, 0)
@@ -153,13 +179,28 @@ impl Discovery {
                 };
                 self.add(path, location, found_by)
             }
-            _ => Ok(()),
+            None => Ok(()),
+            Some(Packing::Compressed(_)) => {
+                self.skip(path);
+                Ok(())
+            }
+        }
+    }
+
+    /// Counts a file that is passed over. A name that suggests a changelog is the one to show.
+    pub(super) fn skip(&mut self, path: &Path) {
+        if self.choice.covers(path) {
+            let (count, shown) = self.skipped.get_or_insert_with(|| (0, path.into()));
+            *count += 1;
+            if file_name(path).starts_with(b"CHANGELOG") {
+                *shown = path.into();
+            }
         }
     }
 
     /// Whether a file that starts with `start` is to be read.
     pub(super) fn wants(
-        &self,
+        &mut self,
         path: &Path,
         start: &[u8],
         found_by: FoundBy,
@@ -171,16 +212,21 @@ impl Discovery {
                     || matches!(records.next(), Some(Err(ParseError::Unfinished { .. })))
             }
         };
-        match (Role::of(path), found_by) {
+        let is_wanted = match (Role::of(path), found_by) {
             // These names promise a changelog, so other content is damage.
-            (Role::Rolled(_) | Role::Crawl(_), _) | (Role::Index(_), FoundBy::Listing) => Ok(true),
-            (Role::Open, _) if layout::history_folder(path).ends_with("changelogs") => Ok(true),
-            (_, FoundBy::Listing) => Ok(Records::starts_like_log(start)),
-            (_, FoundBy::Argument) if is_log() => Ok(true),
+            (Role::Rolled(_) | Role::Crawl(_), _) | (Role::Index(_), FoundBy::Listing) => true,
+            (Role::Open, _) if layout::history_folder(path).ends_with("changelogs") => true,
+            (_, FoundBy::Listing) => Records::starts_like_log(start),
+            (_, FoundBy::Argument) if is_log() => true,
             (_, FoundBy::Argument) => {
-                Err(JournalError::WrongKind { path: path.into(), looks_like: looks_like(start) })
+                let looks_like = looks_like(start);
+                return Err(JournalError::WrongKind { path: path.into(), looks_like });
             }
+        };
+        if !is_wanted {
+            self.skip(path);
         }
+        Ok(is_wanted && self.choice.takes(path))
     }
 
     pub(super) fn add(
@@ -189,6 +235,9 @@ impl Discovery {
         location: LogLocation,
         found_by: FoundBy,
     ) -> Result<(), JournalError> {
+        if !self.choice.takes(path) {
+            return Ok(());
+        }
         let role = Role::of(path);
         // An index is read now. Later it could list changelogs that are newer than the folder's
         // listing, and those would look missing.
@@ -203,27 +252,42 @@ impl Discovery {
         Ok(())
     }
 
-    pub(super) fn unreadable(&mut self, path: &Path, read_error: &io::Error) {
-        let finding = Finding::Gap(Origin::new(0, path).unreadable(read_error));
+    pub(super) fn unreadable(
+        &mut self,
+        path: &Path,
+        error: &io::Error,
+    ) -> Result<(), JournalError> {
+        if is_lack_of_memory(error) {
+            return Err(JournalError::OutOfMemory { path: path.into() });
+        }
+        let finding = Finding::Gap(Origin::new(0, path).unreadable(error));
         // Each layer of a nested archive reports the same read error.
         if self.findings.last() != Some(&finding) {
+            self.hold(path, 0)?;
             self.findings.push(finding);
         }
+        Ok(())
     }
 
-    /// Where there is an HTIME index, drops snapshot logs and decoded text logs, which would repeat
-    /// the records of the brick's own changelogs.
+    /// Drops what would repeat the records of a brick's own changelogs: gsyncd's working folders
+    /// and, where there is an HTIME index, snapshot logs and other decoded text.
     fn leave_out_repeats(&mut self, from: usize) {
-        if !self.found[from..].iter().any(|found| matches!(found.role, Role::Index(_))) {
+        let found = &self.found[from..];
+        let has_index = found.iter().any(|found| matches!(found.role, Role::Index(_)));
+        let is_of_brick = |it: &FoundFile| layout::history_folder(&it.path).ends_with("changelogs");
+        if !has_index && !found.iter().any(is_of_brick) {
             return;
         }
         let repeats = self.found.extract_if(from.., |found| match found.role {
-            Role::Snapshot => true,
-            Role::Other => is_text(&found.location),
+            _ if layout::working_folder(&found.path).is_some() => !is_of_brick(found),
+            Role::Snapshot => has_index,
+            Role::Other => has_index && is_text(&found.location),
             _ => false,
         });
-        let notes = repeats.map(|found| Finding::note(&found.path, NoteKind::LeftOut));
-        self.findings.extend(notes);
+        let shown = |it: FoundFile| layout::working_folder(&it.path).unwrap_or(&it.path).to_owned();
+        let mut left_out: Vec<PathBuf> = repeats.map(shown).collect();
+        left_out.dedup();
+        self.findings.extend(left_out.iter().map(|path| Finding::note(path, NoteKind::LeftOut)));
     }
 }
 

@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::MAX_UNPACKED_BYTES;
-use crate::format::Escaped;
+use super::archive::MAX_MEMBER_HEADER_BYTES;
+use crate::format::{Escaped, MAX_PATH_BYTES};
 
 /// A reason to stop. Damage and gaps are not: they are [`Finding`](super::Finding)s.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,31 @@ pub enum JournalError {
         Escaped::path(path)
     )]
     NotLive { path: PathBuf },
+    #[error(
+        "{}: the name or header of a member is too long: the limits are {} KiB and {} MiB",
+        Escaped::path(path),
+        MAX_PATH_BYTES >> 10,
+        MAX_MEMBER_HEADER_BYTES >> 20
+    )]
+    HeaderTooLarge { path: PathBuf },
+    #[error(
+        "{}: out of memory while unpacking it; unpack it into a folder and give that",
+        Escaped::path(path)
+    )]
+    OutOfMemory { path: PathBuf },
+    #[error("no brick is called {}; the others are:{}", Escaped::path(name), listed(bricks))]
+    NoSuchBrick { name: PathBuf, bricks: Vec<PathBuf> },
+    #[error(
+        "the cursor has the brick {}, which is not among the paths; if it has left the volume, \
+         remove its line from the cursor",
+        Escaped::path(brick)
+    )]
+    CursorBrickMissing { brick: PathBuf },
+    #[error(
+        "{}: a pipe, or a file with no time in its name, can have no cursor",
+        Escaped::path(path)
+    )]
+    NoTime { path: PathBuf },
 }
 
 impl JournalError {
@@ -39,6 +65,10 @@ impl JournalError {
             _ => JournalError::Io { path: path.into(), error },
         }
     }
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| format!("\n  {}", Escaped::path(path))).collect()
 }
 
 /// Turns "not found" into `None`.

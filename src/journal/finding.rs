@@ -87,6 +87,11 @@ pub enum NoteKind {
     LeftOut,
     /// A time range was given, and the file's name holds no time.
     NoTime,
+    /// Files in a folder or archive were passed over as no changelogs. The note names one of them.
+    Skipped {
+        /// How many.
+        files: u64,
+    },
 }
 
 impl Finding {
@@ -183,6 +188,10 @@ impl fmt::Display for Note {
                 f.write_str("left out beside a brick's own changelogs; name it to read it")
             }
             NoteKind::NoTime => f.write_str("its name holds no time, so it is read in any range"),
+            NoteKind::Skipped { files: ..=1 } => f.write_str("skipped, as it is no changelog"),
+            NoteKind::Skipped { files } => {
+                write!(f, "one of {files} files that were skipped as no changelogs")
+            }
         }
     }
 }

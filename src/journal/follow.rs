@@ -27,6 +27,11 @@ pub trait Live: Send {
         true
     }
 
+    /// Whether it will never yield another event, as at the end of a time range.
+    fn is_finished(&self) -> bool {
+        false
+    }
+
     /// As [`Tail::next_epoch`].
     fn next_epoch(&self) -> Option<u64>;
 
@@ -80,7 +85,6 @@ impl<L: Live + ?Sized> Follower<L> {
     }
 
     /// The tails, in the order given.
-    #[cfg(feature = "sync")]
     pub(crate) fn tails(&self) -> &[Box<L>] {
         &self.tails
     }

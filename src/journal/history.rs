@@ -11,6 +11,7 @@ use super::layout::{self, Role};
 use super::piece::Ending;
 use super::timeline::{self, Index, Position, Step};
 use super::{Finding, Gap, GapCause, NoteKind, Origin, TimeRange, index, overwrite};
+use crate::format::HEADER_BYTES;
 use crate::format::htime::USUAL_ROLLOVER_SECONDS;
 #[cfg(feature = "cli")]
 use crate::format::htime::{Rollover, rollovers};
@@ -29,12 +30,20 @@ pub struct History {
     /// It was found as a folder or archive, and not as single files.
     pub(super) is_whole: bool,
     pub(super) is_only_open_file: bool,
+    /// Every file, whatever range was asked for.
+    pub(super) found: Arc<[FoundFile]>,
 }
 
 #[derive(Debug)]
 pub(super) enum HistoryItem {
-    File { origin: Origin, location: LogLocation, ending: Ending },
+    File {
+        origin: Origin,
+        location: LogLocation,
+        ending: Ending,
+    },
     Finding(Finding),
+    /// What comes before has been read up to this position. Only a resumed history has these.
+    Rolled(Box<Position>),
 }
 
 impl History {
@@ -57,7 +66,7 @@ impl History {
     pub fn files(&self) -> impl Iterator<Item = &Origin> {
         self.items.iter().filter_map(|item| match item {
             HistoryItem::File { origin, .. } => Some(origin),
-            HistoryItem::Finding(_) => None,
+            _ => None,
         })
     }
 
@@ -71,6 +80,21 @@ impl History {
         Some(layout::brick_of(&folder).to_owned()).filter(|brick| *brick != folder)
     }
 
+    /// What a cursor calls the brick, however the path to it was spelled.
+    pub(crate) fn key(&self) -> PathBuf {
+        let brick = self.brick();
+        self.top().or_else(|| brick.canonicalize().ok()).unwrap_or_else(|| brick.into())
+    }
+
+    /// Whether the range has a file with more than a header.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_records(&self) -> bool {
+        self.items.iter().any(|item| {
+            matches!(item, HistoryItem::File { location, ending, .. }
+                if *ending == Ending::Closed || location.size() > HEADER_BYTES)
+        })
+    }
+
     /// The start time and the valid entries of each index, whatever range was asked for.
     #[cfg(feature = "cli")]
     pub(crate) fn indexes(&self) -> impl Iterator<Item = (u64, impl Iterator<Item = Rollover>)> {
@@ -80,15 +104,18 @@ impl History {
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.items.iter().filter_map(|item| match item {
             HistoryItem::Finding(finding) => Some(finding),
-            HistoryItem::File { .. } => None,
+            _ => None,
         })
     }
 
+    /// With `from`, it holds only what follows that position, and says when each later one is
+    /// reached.
     pub(super) fn build(
         number: usize,
         folder: PathBuf,
-        found: Vec<FoundFile>,
+        found: Arc<[FoundFile]>,
         range: TimeRange,
+        from: Option<&Position>,
     ) -> History {
         let mut history = History {
             brick: layout::brick_of(&folder).into(),
@@ -102,11 +129,12 @@ impl History {
                 found[..],
                 [FoundFile { role: Role::Open, found_by: FoundBy::Argument, .. }]
             ),
+            found: found.clone(),
         };
         let mut indexes: BTreeMap<u64, (PathBuf, Arc<Vec<u8>>)> = BTreeMap::new();
         let mut dated: BTreeMap<u64, Vec<FoundFile>> = BTreeMap::new();
         let mut undated = Vec::new();
-        for file in found {
+        for file in found.iter().cloned() {
             match (file.role, &file.location, layout::epoch_in_name(&file.path)) {
                 (Role::Index(start), LogLocation::Opened(OpenedLog::Memory(bytes)), _) => {
                     // After an upgrade there can be both `HTIME.N` and `HTIME.N.bak`. The brick has
@@ -133,11 +161,8 @@ impl History {
             bytes,
         });
         let on_disk: Vec<u64> = dated.keys().copied().collect();
-        let mut position = Position::default();
-        let steps = timeline::steps(&position, &indexes.collect::<Vec<_>>(), &on_disk, |epoch| {
-            dated.contains_key(&epoch)
-        });
-
+        let (mut position, steps) = steps_from(from, &indexes.collect::<Vec<_>>(), &on_disk);
+        let mut has_reached_end = true;
         for step in steps {
             let guessed = step.epoch().map(|epoch| epoch.saturating_sub(USUAL_ROLLOVER_SECONDS));
             let opened_at = position.epoch;
@@ -151,21 +176,59 @@ impl History {
                 if range.overlaps(from, to) {
                     history.items.push(HistoryItem::Finding(history.gap(from, to, *cause)));
                 }
-            } else if range.overlaps(opened_at.or(guessed), step.file()) {
+                continue;
+            }
+            let opened = opened_at.or(guessed);
+            if from.is_some()
+                && !(TimeRange { since: None, ..range }).overlaps(opened, position.epoch)
+            {
+                has_reached_end = false;
+                break;
+            } else if range.overlaps(opened, step.file()) {
                 let files = step.file().and_then(|epoch| dated.remove(&epoch));
                 for file in files.into_iter().flatten() {
                     history.add_file(number, file, opened_at, step.file());
                 }
             }
+            if from.is_some() && !matches!(step, Step::Skipped { .. }) {
+                history.items.pop_if(|item| matches!(item, HistoryItem::Rolled(_)));
+                history.items.push(HistoryItem::Rolled(position.clone().into()));
+            }
         }
+        // The open changelog of an older copy has long been read.
+        has_reached_end &=
+            from.is_none_or(|from| from.epoch <= position.epoch || from.rank() <= position.rank());
         undated.sort_by_key(|file| file.role == Role::Open);
-        for file in undated {
+        for file in undated.into_iter().filter(|_| has_reached_end) {
             history.add_undated(number, file, position.epoch, range);
         }
         if let Some(gap) = range.since.and_then(|since| history.gap_before(since)) {
             history.items.insert(0, HistoryItem::Finding(gap));
         }
+        if from.is_some() {
+            history.prepare_for_cursor(on_disk.last().copied());
+        }
         history
+    }
+
+    /// A cursor must pass neither an unfinished record, nor files that have yet to be copied here.
+    fn prepare_for_cursor(&mut self, newest_file: Option<u64>) {
+        for item in &mut self.items {
+            if let HistoryItem::File { ending: ending @ Ending::Open, .. } = item {
+                *ending = Ending::Growing;
+            }
+        }
+        let is_yet_to_come = |item: &HistoryItem| {
+            matches!(item, HistoryItem::Finding(Finding::Gap(Gap {
+                cause: GapCause::Missing { first_epoch, .. }, ..
+            })) if newest_file.is_some_and(|newest| *first_epoch > newest))
+        };
+        let has_records = |item: &HistoryItem| matches!(item, HistoryItem::File { location, .. } if location.size() > HEADER_BYTES);
+        if let Some(at) = self.items.iter().position(is_yet_to_come)
+            && !self.items[at..].iter().any(has_records)
+        {
+            self.items.truncate(at + 1);
+        }
     }
 
     /// The gap from `since` to the start of the history, if that is later.
@@ -224,6 +287,29 @@ impl History {
         let ending = if is_open { Ending::Open } else { Ending::Closed };
         self.items.push(HistoryItem::File { origin, location: file.location, ending });
     }
+}
+
+/// The position to start at, and the steps from there.
+fn steps_from(
+    from: Option<&Position>,
+    indexes: &[Index<'_>],
+    on_disk: &[u64],
+) -> (Position, Vec<Step>) {
+    if let Some(from) = from
+        && let Some(steps) = timeline::steps_of_whole(from, indexes, on_disk)
+    {
+        return (from.clone(), steps);
+    }
+    let mut position = Position::default();
+    let mut steps = timeline::steps_of_whole(&position, indexes, on_disk).unwrap_or_default();
+    let Some(from) = from else { return (position, steps) };
+    // The indexes are not those that `from` was made with, so only the times can tell what is new.
+    let first_new = steps.iter().position(|step| step.epoch() > from.epoch);
+    steps.drain(..first_new.unwrap_or(steps.len())).for_each(|step| position.advance(&step));
+    if from.index.is_some() {
+        steps.insert(0, Step::gap(from.epoch, None, GapCause::IndexReplaced));
+    }
+    (position, steps)
 }
 
 /// Adds a file unless an identical one is there. The same changelog is often found twice: in the

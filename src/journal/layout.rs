@@ -25,8 +25,7 @@ pub(super) enum Role {
 
 impl Role {
     pub fn of(path: &Path) -> Role {
-        let name = file_name(path);
-        let name = name.strip_suffix(b".gz").unwrap_or(name);
+        let name = without_compression(file_name(path));
         let epoch_after = |prefix: &[u8]| number(name.strip_prefix(prefix)?);
         match name {
             b"CHANGELOG" => Role::Open,
@@ -37,6 +36,28 @@ impl Role {
                 .unwrap_or(Role::Other),
         }
     }
+}
+
+pub(super) fn without_compression(name: &[u8]) -> &[u8] {
+    let endings: [&[u8]; 4] = [b".gz", b".xz", b".zst", b".zstd"];
+    endings.iter().find_map(|ending| name.strip_suffix(*ending)).unwrap_or(name)
+}
+
+pub(super) fn is_compressed(path: &Path) -> bool {
+    without_compression(file_name(path)) != file_name(path)
+}
+
+/// The working folder of gsyncd or glusterfind that `file` lies in, if any. The changelogs there are
+/// decoded copies of a brick's.
+pub(super) fn working_folder(file: &Path) -> Option<&Path> {
+    let folder = history_folder(file);
+    let mut between = file.strip_prefix(folder).unwrap_or(file).parent()?.iter();
+    between.any(|name| is_of_working_folder(name.as_bytes())).then_some(folder)
+}
+
+fn is_of_working_folder(name: &[u8]) -> bool {
+    matches!(name, b"xsync" | b".current" | b".processed" | b".processing" | b".history")
+        || (name.starts_with(b"archive_") && without_compression(name).ends_with(b".tar"))
 }
 
 /// The time in an index's name, or in the one that GlusterFS's upgrade script renames it to.
@@ -79,10 +100,9 @@ pub(super) fn history_folder(file: &Path) -> &Path {
     loop {
         let name = file_name(folder);
         folder = match name {
-            b"htime" | b"csnap" | b"xsync" | b".processed" | b".processing" | b".history" => {
-                up(folder)
-            }
-            _ if name.starts_with(b"archive_") && name.ends_with(b".tar") => up(folder),
+            b"htime" | b"csnap" => up(folder),
+            _ if is_of_working_folder(name) => up(folder),
+            _ if name.starts_with(b"CHANGELOG.") && name.ends_with(b".zip") => up(folder),
             _ if is_digits(folder, 2)
                 && is_digits(up(folder), 2)
                 && is_digits(up(up(folder)), 4) =>

@@ -19,6 +19,7 @@
 //! ```
 
 mod archive;
+mod choice;
 mod clock;
 mod content;
 mod discover;
@@ -33,14 +34,16 @@ mod layout;
 mod overwrite;
 #[cfg(feature = "sync")]
 mod owned_piece;
+mod packing;
 mod parallel;
 mod piece;
+mod pipe;
 mod range;
 mod reader;
+mod recorded;
 mod tail;
 mod timeline;
 
-pub use archive::MAX_UNPACKED_BYTES;
 pub use clock::Utc;
 #[cfg(feature = "sync")]
 pub(crate) use clock::now;
@@ -54,12 +57,17 @@ pub use history::History;
 pub(crate) use layout::open_changelog;
 #[cfg(feature = "sync")]
 pub(crate) use owned_piece::OwnedPiece;
+pub use packing::MAX_UNPACKED_BYTES;
+#[cfg(feature = "cli")]
+pub(crate) use packing::decompressed;
 pub(crate) use parallel::{map_in_order, pieces_in_flight};
 pub use piece::{Origin, Piece};
 pub use range::TimeRange;
 pub use reader::Journal;
 pub use tail::{Backlog, Tail, TailEvent};
 pub use timeline::Position;
+
+pub(crate) type EventStream = Box<dyn Iterator<Item = Result<Event, JournalError>> + Send>;
 
 /// One step through a journal.
 #[derive(Debug)]
@@ -69,6 +77,7 @@ pub enum Event {
     Piece(Piece),
     /// Something that the reader should know.
     Finding(Finding),
-    /// A live journal has nothing more for now. This repeats a few times a second while it is idle.
+    /// A live journal or a pipe has nothing more for now. This repeats a few times a second while it
+    /// is idle.
     CaughtUp,
 }

@@ -7,20 +7,23 @@ use std::sync::Arc;
 use super::content::{LogBytes, OpenedLog};
 use super::layout::Role;
 use super::{Finding, Gap, GapCause, NoteKind};
-use crate::format::{Damage, Format, ParseError, Record, RecordKind, Records, gfid};
+use crate::format::{Damage, Format, HEADER_BYTES, ParseError, Record, RecordKind, Records, gfid};
 
 /// Far more than the longest record, so that every full window holds one.
-const PIECE_BYTES: usize = 2 << 20;
+pub(super) const PIECE_BYTES: usize = 2 << 20;
 
 /// The file that records came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Origin {
     /// The brick's number among those being read, from 0.
     pub brick_number: usize,
     /// The brick, or the folder that stands for it.
+    #[cfg_attr(feature = "serde", serde(with = "crate::format::serde_name::path"))]
     pub brick: Arc<Path>,
     /// The file. A member of an archive is named as if the archive were a folder.
+    #[cfg_attr(feature = "serde", serde(with = "crate::format::serde_name::path"))]
     pub file: PathBuf,
     /// The rollover before this file, where that is known.
     pub opened_at: Option<u64>,
@@ -41,7 +44,7 @@ impl Origin {
         Role::of(&self.file) == Role::Open
     }
 
-    /// Whether the file is named as a brick names a closed changelog, perhaps with `.gz` after it.
+    /// Whether the file is named as a brick names a closed changelog, perhaps compressed.
     pub fn is_closed_changelog(&self) -> bool {
         matches!(Role::of(&self.file), Role::Rolled(_))
     }
@@ -133,6 +136,32 @@ impl Piece {
         findings
     }
 
+    /// Its bytes without a header. If they cannot be read there are none, and parsing says why.
+    pub(crate) fn body(&self) -> &[u8] {
+        if self.bytes.load().is_err() {
+            return &[];
+        }
+        let has_header = self.offset == 0 && matches!(self.format(), Some(Format::Raw(..)));
+        let start = if has_header { self.length.min(HEADER_BYTES as usize) } else { 0 };
+        &self.bytes[start..self.length]
+    }
+
+    /// Keeps this many bytes of the [`body`](Self::body), and returns the rest if there is any. A
+    /// record must start there.
+    pub(crate) fn split_off(&mut self, body_bytes: u64) -> Option<Piece> {
+        let rest = self.body().get(usize::try_from(body_bytes).ok()?..)?;
+        let (rest, format) = (Some(rest).filter(|rest| !rest.is_empty())?.to_vec(), self.format());
+        self.length -= rest.len();
+        Some(Piece {
+            origin: self.origin.clone(),
+            length: rest.len(),
+            bytes: LogBytes::Read(rest),
+            offset: self.offset + self.length as u64,
+            format,
+            ending: self.ending,
+        })
+    }
+
     fn records(&self) -> Records<'_> {
         let bytes = &self.bytes[..self.length];
         match self.format {
@@ -156,7 +185,7 @@ impl Piece {
     }
 
     /// Drops an unfinished last record, and returns the format in which to go on.
-    fn cut_to_whole_records(&mut self) -> Option<Format> {
+    pub(super) fn cut_to_whole_records(&mut self) -> Option<Format> {
         let mut records = self.records();
         let whole = match records.format() {
             Some(Format::Text { .. }) => memchr::memrchr(b'\n', &self.bytes).map(|at| at + 1),
@@ -187,6 +216,11 @@ pub(super) struct Splitter {
 impl Splitter {
     pub fn new(origin: Origin, content: OpenedLog, ending: Ending) -> Self {
         Splitter { origin: origin.into(), ending, content, offset: 0, format: None, is_done: false }
+    }
+
+    /// Whether the last piece has been handed out.
+    pub fn is_done(&self) -> bool {
+        self.is_done
     }
 
     /// How much has been handed out.

@@ -6,11 +6,17 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
+use super::content::LogLocation;
 use super::discover::{Discovery, FoundFile};
 use super::history::{History, HistoryItem};
+use super::layout::Role;
 use super::piece::Splitter;
+use super::pipe::PipeSplitter;
+use super::recorded::RecordedLog;
 use super::timeline::Position;
-use super::{Event, Finding, Follower, GapCause, JournalError, Origin, Tail, TimeRange, layout};
+use super::{
+    Event, Finding, Follower, GapCause, JournalError, Live, Origin, Tail, TimeRange, layout,
+};
 
 /// The changelogs behind some paths, grouped by brick and put in time order.
 #[derive(Debug)]
@@ -22,10 +28,23 @@ pub struct Journal {
 
 impl Journal {
     /// Finds the changelogs of `range` behind `paths`. Each is a file, `-` for standard input, a
-    /// brick, any folder, or a tar or gzip file.
+    /// brick, any folder, a tar or zip, a gzip, xz or zstd file, or a folder inside an archive.
     pub fn open(paths: &[impl AsRef<Path>], range: TimeRange) -> Result<Self, JournalError> {
-        let Discovery { found, findings, .. } = Discovery::of(paths)?;
-        Ok(Journal::build(found, findings, range))
+        Journal::open_bricks(paths, range, &[])
+    }
+
+    /// If any `names` are given, only the bricks that have one of them in their paths are read.
+    pub(crate) fn open_bricks(
+        paths: &[impl AsRef<Path>],
+        range: TimeRange,
+        names: &[PathBuf],
+    ) -> Result<Self, JournalError> {
+        let Discovery { found, findings, .. } = Discovery::of(paths, names)?;
+        let histories =
+            group_by_folder(found).into_iter().enumerate().map(|(number, (folder, found))| {
+                History::build(number, folder, found.into(), range, None)
+            });
+        Ok(Journal { histories: histories.collect(), findings, range })
     }
 
     /// Like [`open`](Self::open), but returns two journals from one listing: that of `range`, and
@@ -34,16 +53,43 @@ impl Journal {
         paths: &[impl AsRef<Path>],
         range: TimeRange,
     ) -> Result<(Self, Self), JournalError> {
-        let Discovery { found, findings, .. } = Discovery::of(paths)?;
-        let part = Journal::build(found.clone(), findings.clone(), range);
-        Ok((part, Journal::build(found, findings, TimeRange::default())))
+        let part = Journal::open(paths, range)?;
+        let whole = part.whole()?;
+        Ok((part, whole))
     }
 
-    fn build(found: Vec<FoundFile>, findings: Vec<Finding>, range: TimeRange) -> Self {
-        let histories = group_by_folder(found).into_iter().enumerate();
-        let histories =
-            histories.map(|(number, (folder, found))| History::build(number, folder, found, range));
-        Journal { histories: histories.collect(), findings, range }
+    /// The same listing with no range.
+    pub(crate) fn whole(&self) -> Result<Self, JournalError> {
+        for file in self.histories.iter().flat_map(|history| &*history.found) {
+            if let LogLocation::Piped(pipe) = &file.location {
+                pipe.read_to_end()?;
+            }
+        }
+        Ok(self.rebuilt(TimeRange::default(), &[]))
+    }
+
+    /// The same listing from a position in each history on.
+    pub(crate) fn resumed(
+        &self,
+        range: TimeRange,
+        from: &[Position],
+    ) -> Result<Self, JournalError> {
+        let has_no_time = |file: &&FoundFile| {
+            let is_timed = matches!(file.role, Role::Open | Role::Index(_))
+                || layout::epoch_in_name(&file.path).is_some();
+            !is_timed || matches!(file.location, LogLocation::Piped(_))
+        };
+        match self.histories.iter().flat_map(|history| &*history.found).find(has_no_time) {
+            Some(file) => Err(JournalError::NoTime { path: file.path.clone() }),
+            None => Ok(self.rebuilt(range, from)),
+        }
+    }
+
+    fn rebuilt(&self, range: TimeRange, from: &[Position]) -> Self {
+        let histories = self.histories.iter().enumerate().map(|(number, it)| {
+            History::build(number, it.folder.clone(), it.found.clone(), range, from.get(number))
+        });
+        Journal { histories: histories.collect(), findings: self.findings.clone(), range }
     }
 
     /// The range that was asked for.
@@ -57,7 +103,6 @@ impl Journal {
     }
 
     /// The findings that belong to no brick.
-    #[cfg(feature = "cli")]
     pub(crate) fn findings_without_brick(&self) -> &[Finding] {
         &self.findings
     }
@@ -93,12 +138,16 @@ impl Journal {
         }
         merged.sort_by_key(|&(time, _)| time);
         let findings = self.findings.into_iter().map(HistoryItem::Finding);
-        let items = findings.chain(merged.into_iter().map(|(_, item)| item)).collect();
-        Reader { items, current: None }
+        Reader::new(findings.chain(merged.into_iter().map(|(_, item)| item)).collect())
     }
 
     /// Reads the history and then follows the open changelogs. It ends only with the range.
     pub fn follow(self) -> Result<Follower, JournalError> {
+        Ok(Follower::new(self.tails(&[])?))
+    }
+
+    /// A live reader for each history, from its position in `from` if it has one there.
+    pub(crate) fn tails(self, from: &[Position]) -> Result<Vec<Tail>, JournalError> {
         let mut tails = Vec::new();
         for (number, history) in self.histories.into_iter().enumerate() {
             let is_live = history.has_index() || history.folder.join(layout::OPEN_FILE).is_file();
@@ -106,8 +155,10 @@ impl Journal {
             if !(history.folder.is_dir() && is_live && is_wanted) {
                 return Err(JournalError::NotLive { path: history.folder });
             }
-            let mut tail = Tail::new(&history.folder, number, Position::default());
-            if history.is_only_open_file {
+            let position = from.get(number).cloned().unwrap_or_default();
+            let skips_history = history.is_only_open_file && position == Position::default();
+            let mut tail = Tail::new(&history.folder, number, position);
+            if skips_history {
                 tail.skip_history()?;
             }
             tail.limit_to(self.range);
@@ -118,7 +169,13 @@ impl Journal {
             }
             tails.push(tail);
         }
-        Ok(Follower::new(tails))
+        Ok(tails)
+    }
+
+    /// A log for each history of a journal that was [`resumed`](Self::resumed) at `from`.
+    pub(crate) fn recorded_logs(self, from: &[Position]) -> Vec<Box<dyn Live>> {
+        let logs = self.histories.into_iter().zip(from);
+        logs.map(|(history, from)| Box::new(RecordedLog::new(history, from.clone())) as _).collect()
     }
 }
 
@@ -141,46 +198,82 @@ fn group_by_folder(found: Vec<FoundFile>) -> Vec<(PathBuf, Vec<FoundFile>)> {
     groups
 }
 
-struct Reader {
-    items: VecDeque<HistoryItem>,
-    current: Option<Splitter>,
+/// Opens one item after another, and cuts the files into pieces.
+pub(super) struct Reader {
+    pub items: VecDeque<HistoryItem>,
+    current: Option<OpenFile>,
+}
+
+enum OpenFile {
+    Stored(Splitter),
+    Piped(PipeSplitter),
+}
+
+impl Reader {
+    pub fn new(items: VecDeque<HistoryItem>) -> Self {
+        Reader { items, current: None }
+    }
+
+    /// The file that is being read, if it may have more.
+    pub fn origin(&self) -> Option<&Origin> {
+        match self.current.as_ref()? {
+            OpenFile::Stored(splitter) => (!splitter.is_done()).then_some(&splitter.origin),
+            OpenFile::Piped(splitter) => Some(&splitter.origin),
+        }
+    }
+
+    /// The next event of the file that is being read.
+    pub fn next_of_file(&mut self) -> Option<Event> {
+        let mut current = self.current.take()?;
+        let (next, origin) = match &mut current {
+            OpenFile::Stored(it) => (it.next_piece().map(|it| it.map(Event::Piece)), &it.origin),
+            OpenFile::Piped(it) => (it.next_event(), &it.origin),
+        };
+        match next {
+            Ok(event) => event.inspect(|_| self.current = Some(current)),
+            Err(error) => Some(Event::Finding(Finding::Gap(origin.unreadable(&error)))),
+        }
+    }
+
+    /// Opens a file, or returns the event that stands for the item.
+    pub fn begin(&mut self, item: HistoryItem) -> Result<Option<Event>, JournalError> {
+        let (origin, location, ending) = match item {
+            HistoryItem::Finding(finding) => return Ok(Some(Event::Finding(finding))),
+            HistoryItem::Rolled(_) => return Ok(None),
+            HistoryItem::File { origin, location, ending } => (origin, location, ending),
+        };
+        if let LogLocation::Piped(shared) = &location
+            && let Some(pipe) = shared.take()
+        {
+            self.current = Some(OpenFile::Piped(PipeSplitter::new(origin, pipe, ending)));
+            return Ok(None);
+        }
+        let unreadable = |error: io::Error| Finding::Gap(origin.unreadable(&error));
+        let (content, read_error) = match location.open() {
+            Err(JournalError::Io { error, .. }) => {
+                return Ok(Some(Event::Finding(unreadable(error))));
+            }
+            opened => opened?,
+        };
+        if let Some(read_error) = read_error {
+            self.items.push_front(HistoryItem::Finding(unreadable(read_error)));
+        }
+        self.current = Some(OpenFile::Stored(Splitter::new(origin, content, ending)));
+        Ok(None)
+    }
 }
 
 impl Iterator for Reader {
     type Item = Result<Event, JournalError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let unreadable =
-            |origin: &Origin, error: &io::Error| Finding::Gap(origin.unreadable(error));
         loop {
-            if let Some(mut splitter) = self.current.take() {
-                match splitter.next_piece() {
-                    Ok(Some(piece)) => {
-                        self.current = Some(splitter);
-                        return Some(Ok(Event::Piece(piece)));
-                    }
-                    Ok(None) => {}
-                    Err(error) => {
-                        return Some(Ok(Event::Finding(unreadable(&splitter.origin, &error))));
-                    }
-                }
+            if let Some(event) = self.next_of_file() {
+                return Some(Ok(event));
             }
-            let (origin, location, ending) = match self.items.pop_front()? {
-                HistoryItem::Finding(finding) => return Some(Ok(Event::Finding(finding))),
-                HistoryItem::File { origin, location, ending } => (origin, location, ending),
-            };
-            match location.open() {
-                Ok((content, read_error)) => {
-                    if let Some(read_error) = read_error {
-                        self.items
-                            .push_front(HistoryItem::Finding(unreadable(&origin, &read_error)));
-                    }
-                    self.current = Some(Splitter::new(origin, content, ending));
-                }
-                Err(JournalError::Io { error, .. }) => {
-                    return Some(Ok(Event::Finding(unreadable(&origin, &error))));
-                }
-                Err(error) => return Some(Err(error)),
+            let item = self.items.pop_front()?;
+            if let Some(event) = self.begin(item).transpose() {
+                return Some(event);
             }
         }
     }

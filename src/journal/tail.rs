@@ -247,18 +247,14 @@ impl Tail {
         for &start in starts.iter().filter(|&&start| Some(start) >= position.index) {
             let offset = if Some(start) == position.index { position.index_offset } else { 0 };
             let (read_from, mut bytes) = self.read_index(start, SeekFrom::Start(offset))?;
-            let Some(known) = bytes.get(..(offset - read_from) as usize) else { return Ok(None) };
-            let last = rollovers(known, read_from).last().and_then(Result::ok);
-            let epoch = position.index_epoch.filter(|_| offset > 0);
-            if epoch.is_some() && last.map(|rollover| rollover.epoch) != epoch {
+            if Some(start) == position.index && !position.is_in(&bytes, read_from) {
                 return Ok(None);
             }
             bytes.drain(..(offset - read_from) as usize);
             unread.push((start, offset, bytes));
         }
 
-        let mut seen: hashbrown::HashSet<u64> = position.unlisted_seen.iter().copied().collect();
-        seen.extend(position.last_file);
+        let mut seen: hashbrown::HashSet<u64> = position.files_seen().collect();
         // After the clock went back, some files that were already read have epochs later than the
         // position. They would be taken for unlisted files and read again.
         if position.newest_file > position.epoch {
@@ -321,6 +317,10 @@ impl Tail {
 
     /// The next event, or `None` until more is written or a [`refresh`](Self::refresh) finds more.
     pub fn next_event(&mut self) -> Result<Option<TailEvent>, JournalError> {
+        // The position must not pass files that the range leaves out, or a cursor would skip them.
+        if self.is_past_range() && self.next_epoch().is_some() {
+            return Ok(None);
+        }
         if let Some(event) = self.check_resumed().or_else(|| self.settle_retired()) {
             return Ok(Some(event));
         }
@@ -472,6 +472,10 @@ impl Tail {
 impl Live for Tail {
     fn refresh(&mut self) -> Result<(), JournalError> {
         self.refresh()
+    }
+
+    fn is_finished(&self) -> bool {
+        self.is_past_range()
     }
 
     fn next_epoch(&self) -> Option<u64> {

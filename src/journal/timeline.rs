@@ -1,5 +1,6 @@
 //! Merging a brick's HTIME indexes with the changelog files on disk, and finding the gaps. No I/O.
 
+use std::cmp::Ordering;
 use std::path::PathBuf;
 
 use hashbrown::HashMap;
@@ -13,7 +14,7 @@ use crate::format::htime::{Rollover, rollovers};
 /// An epoch alone would not do: an index omits a file at every restart, may list one twice, and
 /// goes backwards with the clock.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "sync", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Position {
     /// The start time in the name of the index being read.
     pub(crate) index: Option<u64>,
@@ -87,6 +88,25 @@ impl Position {
     /// The time of the last rollover that was read, empty ones included.
     pub fn epoch(&self) -> Option<u64> {
         self.epoch
+    }
+
+    /// Whether its index still has the entry that it follows. `bytes` begin at `offset` of that
+    /// index, at least one entry before the position.
+    pub(super) fn is_in(&self, bytes: &[u8], offset: u64) -> bool {
+        let Some(known) = bytes.get(..(self.index_offset - offset) as usize) else { return false };
+        let last = rollovers(known, offset).last().and_then(Result::ok);
+        let epoch = self.index_epoch.filter(|_| self.index_offset > 0);
+        epoch.is_none() || last.map(|rollover| rollover.epoch) == epoch
+    }
+
+    /// Files that have been read, and could be taken for ones that a restart has left.
+    pub(super) fn files_seen(&self) -> impl Iterator<Item = u64> {
+        self.unlisted_seen.iter().copied().chain(self.last_file)
+    }
+
+    /// Of two positions in one history, the later has the greater rank, even if a clock went back.
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
+        (self.index, self.index_offset, self.unlisted_seen.len(), self.epoch)
     }
 
     pub(super) fn advance(&mut self, step: &Step) {
@@ -164,6 +184,35 @@ pub(super) fn steps(
     }
     builder.unlisted_through(u64::MAX);
     builder.steps
+}
+
+/// Like [`steps`], from whole indexes and all files, those before `position` included. `None` if
+/// the indexes do not hold that position.
+pub(super) fn steps_of_whole(
+    position: &Position,
+    indexes: &[Index<'_>],
+    on_disk: &[u64],
+) -> Option<Vec<Step>> {
+    let is_held = match position.index {
+        Some(start) => indexes.iter().any(|it| it.start == start && position.is_in(it.bytes, 0)),
+        None => indexes.is_empty() || position.epoch.is_none(),
+    };
+    let mut seen: hashbrown::HashSet<u64> = position.files_seen().collect();
+    let mut unread = Vec::new();
+    for index in is_held.then_some(indexes)? {
+        let offset = match Some(index.start).cmp(&position.index) {
+            Ordering::Less => index.bytes.len(),
+            Ordering::Equal => position.index_offset as usize,
+            Ordering::Greater => 0,
+        };
+        let (read, bytes) = index.bytes.split_at(offset);
+        seen.extend(rollovers(read, 0).flatten().filter(|it| it.has_file).map(|it| it.epoch));
+        let rest = Index { path: index.path.clone(), offset: offset as u64, bytes, ..*index };
+        unread.extend((Some(index.start) >= position.index).then_some(rest));
+    }
+    let is_new = |&epoch: &u64| Some(epoch) >= position.epoch && !seen.contains(&epoch);
+    let new: Vec<u64> = on_disk.iter().copied().filter(is_new).collect();
+    Some(steps(position, &unread, &new, |epoch| on_disk.binary_search(&epoch).is_ok()))
 }
 
 struct Builder {

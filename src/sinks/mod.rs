@@ -115,7 +115,7 @@ impl<W: Write> LineSink<W> {
         LineSink { on_finding: Box::new(report), ..self }
     }
 
-    /// Writes the paths that `narrator` gives, if there is one.
+    /// Writes the paths that `narrator` gives, if there is one, and not the operations' own.
     pub fn with_paths(self, narrator: Option<Narrator>) -> Self {
         self.state().narrator = narrator;
         self
@@ -151,9 +151,9 @@ impl<W: Write + Send> Sink for LineSink<W> {
     fn apply(&self, operation: &Operation<'_>) -> Result<(), SinkError> {
         const BUFFER_BYTES: usize = 64 << 10;
         let state = &mut *self.state();
-        let Operation { origin, record } = operation;
+        let Operation { origin, record, paths } = operation;
         match &mut state.narrator {
-            None => state.writer.write(&mut state.lines, origin, record),
+            None => state.writer.write_with_paths(&mut state.lines, origin, record, *paths),
             Some(narrator) => {
                 let paths = narrator.paths(origin, record);
                 let paths = paths.map_err(|error| SinkError::new(ErrorClass::Item, error))?;

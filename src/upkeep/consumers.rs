@@ -6,11 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::io::Errno;
-
-use super::PruneError;
-use crate::format::brick::{VOLUME_ID_XATTR, handle_path};
-use crate::format::{Escaped, ROOT_GFID, percent_decoded};
+use super::{Mark, PruneError, marks};
+use crate::format::brick::VOLUME_ID_XATTR;
+use crate::format::{Escaped, Stime, percent_decoded};
 
 /// Where glusterfind keeps `SESSION/VOLUME/BRICK.status`.
 pub const GLUSTERFIND_SESSIONS: &str = "/var/lib/glusterd/glusterfind";
@@ -69,34 +67,15 @@ fn is_brick_of(brick: &Path, volume: &Path, sessions: &Path) -> bool {
 }
 
 fn geo_replication(brick: &Path) -> io::Result<Vec<Hold>> {
-    let mut names = vec![0; 64 << 10];
-    let length = match rustix::fs::listxattr(brick, &mut names[..]) {
-        Err(Errno::NOTSUP) => 0,
-        length => length?,
-    };
-    let names: Vec<&[u8]> = names[..length].split(|&byte| byte == 0).collect();
-    let mut holds = Vec::new();
-    // To anyone but root, `trusted.*` xattrs look absent.
-    if !names.contains(&VOLUME_ID_XATTR) && brick.join(handle_path(ROOT_GFID)).is_symlink() {
+    let Some(marks) = marks(brick)? else {
         let needs = Err("the brick's xattrs cannot be seen; only root can read its marks");
-        holds.push(Hold { consumer: "geo-replication, if there is any".into(), needs });
-    }
-    for name in names {
-        let Some(mark) = name.strip_prefix(b"trusted.glusterfs.") else { continue };
-        if mark.ends_with(b".stime") || mark.ends_with(b".entry_stime") {
-            let mut value = [0; 256];
-            let length = rustix::fs::getxattr(brick, name, &mut value)?;
-            let seconds =
-                value.first_chunk().filter(|_| length == 8).map(|it| u32::from_be_bytes(*it));
-            let seconds = seconds.filter(|seconds| (1..u32::MAX).contains(seconds));
-            let consumer = format!("geo-replication {}", Escaped(mark));
-            holds.push(Hold {
-                consumer,
-                needs: seconds.map(u64::from).ok_or("its mark holds no time"),
-            });
-        }
-    }
-    Ok(holds)
+        return Ok(vec![Hold { consumer: "geo-replication, if there is any".into(), needs }]);
+    };
+    let hold = |Mark { name, stime }| Hold {
+        consumer: format!("geo-replication {}", Escaped(&name)),
+        needs: stime.and_then(Stime::time).ok_or("its mark holds no time"),
+    };
+    Ok(marks.into_iter().map(hold).collect())
 }
 
 /// Whether `file` is glusterfind's status file for `brick`. Its name is the brick's path,

@@ -162,7 +162,7 @@ fn work_of(touched: &Touched, maybe_unlogged: Vec<MaybeUnlogged>) -> Work {
     let mut last: Option<(&Arc<Origin>, Demand)> = None;
     for touch in touched.iter() {
         let (task, is_data, origin) = match touch {
-            Touch::Name { place, origin } => (Task::Name(place.into()), false, origin),
+            Touch::Name { place, origin, .. } => (Task::Name(place.into()), false, origin),
             Touch::Inode { gfid, data, origin, .. } => (Task::Inode(gfid), data, origin),
         };
         last.take_if(|(known, _)| !Arc::ptr_eq(known, origin));

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::coverage::Holes;
-use crate::engine::Cursor;
+use crate::engine::LogCursor;
 use crate::mirror::pending::Marks;
 
 /// What is stored of one brick.
@@ -13,7 +13,7 @@ pub(crate) struct Progress {
     pub brick: OsString,
     /// Whether its log has ever been within reach.
     pub is_started: bool,
-    pub cursor: Cursor,
+    pub cursor: LogCursor,
     pub marks: Marks,
     pub holes: Holes,
 }

@@ -145,7 +145,7 @@ impl Layout for Progress {
 
     fn pack(progress: &progress::Progress) -> Self {
         let progress::Progress { brick, is_started, cursor, marks, holes } = progress;
-        let engine::Cursor { position, taken, last_inodes, intervals } = cursor;
+        let engine::LogCursor { position, taken, last_inodes, intervals } = cursor;
         let needs = |is_data| if is_data { Needs::Content } else { Needs::Metadata };
         Progress {
             brick: brick.clone(),
@@ -168,7 +168,7 @@ impl Layout for Progress {
         let inode = |(gfid, needs)| (gfid, !matches!(needs, Needs::Metadata));
         let (position, last_inodes) =
             (position.unpack(), last_inodes.into_iter().map(inode).collect());
-        let cursor = engine::Cursor { position, taken: taken.unpack(), last_inodes, intervals };
+        let cursor = engine::LogCursor { position, taken: taken.unpack(), last_inodes, intervals };
         let (marks, holes) = (marks.unpack(), coverage::Holes(holes.unpack()));
         progress::Progress { brick, is_started, cursor, marks, holes }
     }

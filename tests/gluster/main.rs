@@ -144,6 +144,7 @@ scenarios! {
     a_full_or_missing_disk_pauses_the_worker: "outages" "";
     options_do_what_they_say: "options" "";
     the_examples_run: "embedded" "";
+    an_indexer_and_a_cursor_see_each_name_once: "indexer" "";
     kind_distribute: "kinds" "3";
     kind_replica: "kinds" "3 replica 3";
     kind_arbiter: "kinds" "3 replica 3 arbiter 1";

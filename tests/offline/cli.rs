@@ -10,8 +10,8 @@ use crate::support::{FakeBrick, changelog, command, run, run_with_input};
 const BRICK: &str = "testdata/every-fop/brick-1";
 
 #[test]
-fn the_readme_shows_what_its_commands_print() {
-    let readme = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md")).unwrap();
+fn the_manual_shows_what_its_commands_print() {
+    let readme = concat!(include_str!("../../README.md"), include_str!("../../docs/gsyncd.md"));
     let blocks = readme.split("```console\n").skip(1).map(|it| it.split("```").next().unwrap());
     let transcripts: Vec<&str> = blocks.flat_map(|block| block.split("$ ").skip(1)).collect();
     assert!(!transcripts.is_empty());

@@ -3,15 +3,18 @@
 mod captures;
 mod changes;
 mod cli;
+mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod compatibility;
 #[path = "../conformance.rs"]
 mod conformance;
 mod dispatch;
+mod embedding;
 mod fold;
 mod hangs;
 mod history;
+mod inputs;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod mirroring;
@@ -21,6 +24,7 @@ mod nats;
 mod parser;
 mod questions;
 mod remote;
+mod resuming;
 #[cfg(feature = "s3")]
 mod s3;
 mod slow_outlet;

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::atlas::AtlasError;
-use crate::disk::brick::{self, HandleContents, OwnedPlace, gfid_of};
+use crate::disk::brick::{self, BrickName, HandleContents, gfid_of};
 use crate::disk::{Handle, stat_at};
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
@@ -23,16 +23,16 @@ pub(super) struct LocalBrick {
     path: PathBuf,
     top: Handle,
     /// Where every directory was when the tree was searched, if it has been.
-    directories: Option<HashMap<Uuid, OwnedPlace>>,
+    directories: Option<HashMap<Uuid, BrickName>>,
 }
 
 pub(super) enum HandleInfo {
-    Directory(OwnedPlace),
+    Directory(BrickName),
     /// Its inode number, how many names it has, and the names in its gfid2path xattrs.
     File {
         number: u64,
         name_count: usize,
-        names: Vec<OwnedPlace>,
+        names: Vec<BrickName>,
     },
 }
 
@@ -123,7 +123,7 @@ impl LocalBrick {
     /// Opens a directory, and returns its parent and name (none for the top). If the handle of the
     /// directory or of an ancestor is missing or stale, the whole tree is searched, and the result
     /// is kept for later calls.
-    pub fn directory(&mut self, gfid: Uuid) -> io::Result<Option<(Handle, Vec<OwnedPlace>)>> {
+    pub fn directory(&mut self, gfid: Uuid) -> io::Result<Option<(Handle, Vec<BrickName>)>> {
         let by_handle = |gfid| match self.handle(gfid)? {
             Some(HandleInfo::Directory(place)) => Ok(Some(place)),
             _ => Ok(None),
@@ -162,8 +162,8 @@ impl LocalBrick {
     fn descend_to(
         &self,
         gfid: Uuid,
-        place_of: impl Fn(Uuid) -> io::Result<Option<OwnedPlace>>,
-    ) -> io::Result<Option<(Handle, Vec<OwnedPlace>)>> {
+        place_of: impl Fn(Uuid) -> io::Result<Option<BrickName>>,
+    ) -> io::Result<Option<(Handle, Vec<BrickName>)>> {
         let (mut way, mut visited, mut next) = (Vec::new(), HashSet::new(), gfid);
         while next != ROOT_GFID {
             let Some(place) = place_of(next)?.filter(|_| visited.insert(next)) else {
@@ -187,7 +187,7 @@ impl LocalBrick {
     /// Lists the whole tree: `visit` gets each file with its directory, and directories are noted.
     pub fn search(&mut self, mut visit: impl FnMut(Uuid, &BrickDirent)) -> io::Result<()> {
         let mut directories = HashMap::new();
-        let mut pending: Vec<(Rc<Handle>, OwnedPlace)> = Vec::new();
+        let mut pending: Vec<(Rc<Handle>, BrickName)> = Vec::new();
         let mut entered = Some((Rc::new(Handle::opened(self.top.fd.try_clone()?)), ROOT_GFID));
         loop {
             if let Some((directory, gfid)) = entered.take() {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::atlas::{Bricks, Scrutiny, Window};
 use crate::cli::ExitStatus;
-use crate::cli::input::{FilterArgs, Input, note_unresolved, read_atlas};
+use crate::cli::filters::{FilterArgs, Under};
+use crate::cli::input::{Input, note_unresolved, read_atlas};
 use crate::cli::json::{print_json, with_bytes, with_path};
 use crate::cli::terminal::{self, counted, operation_name};
 use crate::format::Escaped;
@@ -20,8 +21,6 @@ use crate::inspect::stats::{self, Busy, Counts, Detail};
 use crate::journal::Utc;
 
 const MAX_BARS: u64 = 30;
-/// A longer path is shown without its middle, except in JSON.
-const MAX_PATH_CHARACTERS: usize = 200;
 
 #[derive(Args)]
 pub struct StatsCommand {
@@ -41,31 +40,37 @@ pub struct StatsCommand {
     json: bool,
     #[command(flatten)]
     filter_args: FilterArgs,
+    #[command(flatten)]
+    under: Under,
 }
 
 impl StatsCommand {
     pub fn run(self) -> anyhow::Result<ExitStatus> {
         let (part, whole) = self.input.open_with_whole()?;
         let (window, mut bricks) = (Window::new(&part, &whole), Bricks::at_hand(&whole)?);
-        let (atlas, status) = read_atlas(
+        let (mut atlas, status, gaps) = read_atlas(
             whole,
             &window,
             &self.filter_args.filter(),
             (&mut bricks, Scrutiny::Unnamed),
         )?;
+        let unplaced = self.under.subtree().map_or(0, |subtree| atlas.keep_under(&subtree));
         let stats =
             stats::stats(&atlas, Detail { top: self.top, depth: self.depth, bars: MAX_BARS });
         let report = StatsReport::new(&stats, status);
         if let Some(path) = &self.html {
-            std::fs::write(path, page::page(&report)?)
+            std::fs::write(path, page::page(&report, &gaps)?)
                 .with_context(|| Escaped::path(path).to_string())?;
         }
         if self.json {
             print_json(&to_json(&stats, status))?;
         } else {
-            terminal::print(&text::text(&report)?)?;
+            terminal::print_report(&text::text(&report)?)?;
         }
-        note_unresolved(stats.unresolved, "record");
+        if stats.total.all() == 0 {
+            self.under.note_nothing();
+        }
+        note_unresolved(stats.unresolved + unplaced, "record");
         Ok(status)
     }
 }
@@ -76,6 +81,7 @@ struct StatsReport<'a> {
     summary: Vec<(&'static str, String)>,
     activity_title: String,
     activity: &'a [(u64, Counts)],
+    step_seconds: u64,
     rankings: Vec<(&'static str, Vec<(String, u64)>)>,
 }
 
@@ -113,7 +119,9 @@ impl<'a> StatsReport<'a> {
             stats.operations.iter().map(|&(kind, fop, it)| (operation_name(kind, fop), it));
         let bricks =
             stats.bricks.iter().map(|(brick, it)| (Escaped::path(brick).to_string(), it.all()));
-        let busy = |all: &[Busy]| all.iter().map(|it| (shortened(&it.path), it.records)).collect();
+        let busy = |all: &[Busy]| {
+            all.iter().map(|it| (Escaped(&it.path).to_string(), it.records)).collect()
+        };
         let mut rankings: Vec<(_, Vec<_>)> = vec![
             ("Operations", operations.collect()),
             ("Bricks", bricks.filter(|_| stats.bricks.len() > 1).collect()),
@@ -123,7 +131,8 @@ impl<'a> StatsReport<'a> {
         rankings.retain(|(_, rows)| !rows.is_empty());
         let step = jiff::SignedDuration::from_secs(stats.step_seconds as i64);
         let activity_title = format!("Records in each {step:#}, by time of rollover");
-        StatsReport { records, summary, activity_title, activity: &stats.activity, rankings }
+        let (activity, step_seconds) = (&stats.activity[..], stats.step_seconds);
+        StatsReport { records, summary, activity_title, activity, step_seconds, rankings }
     }
 
     fn percent(&self, count: u64) -> f64 {
@@ -139,12 +148,13 @@ fn folded_share(stats: &stats::Stats) -> f64 {
     stats.total.all().saturating_sub(stats.net_operations) as f64 / stats.total.all().max(1) as f64
 }
 
-fn shortened(path: &[u8]) -> String {
-    let characters: Vec<char> = Escaped(path).to_string().chars().collect();
-    if characters.len() <= MAX_PATH_CHARACTERS {
-        return characters.into_iter().collect();
+/// A name that is longer than `width` loses its middle. JSON has it whole.
+fn shortened(name: &str, width: usize) -> String {
+    let characters: Vec<char> = name.chars().collect();
+    if characters.len() <= width {
+        return name.into();
     }
-    let (start, end) = (MAX_PATH_CHARACTERS / 4, characters.len() - MAX_PATH_CHARACTERS / 4);
+    let (start, end) = (width / 3, characters.len() - (width - width / 3 - 1));
     characters[..start].iter().chain(&['…']).chain(&characters[end..]).collect()
 }
 

@@ -4,8 +4,11 @@ use std::fmt::{self, Display, Write as _};
 
 use indicatif::HumanCount;
 
-use super::StatsReport;
-use crate::journal::Utc;
+use super::{StatsReport, shortened};
+use crate::journal::{Finding, Utc};
+
+const MAX_NAME_CHARACTERS: usize = 200;
+const MAX_LISTED_GAPS: usize = 100;
 
 const HEAD: &str = concat!(
     "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n",
@@ -32,13 +35,23 @@ impl Display for Html<'_> {
     }
 }
 
-pub(super) fn page(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
+pub(super) fn page(report: &StatsReport<'_>, gaps: &[Finding]) -> Result<String, fmt::Error> {
     let mut page = format!("{HEAD}<dl>\n");
     for (name, value) in &report.summary {
         writeln!(page, "<dt>{name}</dt><dd>{}</dd>", Html(value))?;
     }
     page += "</dl>\n";
-    activity(&mut page, report)?;
+    activity(&mut page, report, gaps)?;
+    if !gaps.is_empty() {
+        page += "<h2>Gaps and damage</h2>\n<ul class=\"gaps\">\n";
+        for gap in gaps.iter().take(MAX_LISTED_GAPS) {
+            writeln!(page, "<li>{}</li>", Html(&gap.to_string()))?;
+        }
+        if gaps.len() > MAX_LISTED_GAPS {
+            page += "<li>There are more; <code>bricklog check</code> lists them all.</li>\n";
+        }
+        page += "</ul>\n";
+    }
     for (title, rows) in &report.rankings {
         writeln!(page, "<h2>{title}</h2>\n<table>")?;
         let most = rows.iter().map(|&(_, records)| records).max().unwrap_or(0).max(1);
@@ -47,7 +60,7 @@ pub(super) fn page(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
                 page,
                 "<tr><th>{}</th><td>{}</td><td>{:.1}%</td><td class=\"bar\">\
                  <svg><rect width=\"{:.2}%\" height=\"100%\"/></svg></td></tr>",
-                Html(name),
+                Html(&shortened(name, MAX_NAME_CHARACTERS)),
                 HumanCount(*records),
                 report.percent(*records),
                 100.0 * *records as f64 / most as f64,
@@ -58,7 +71,7 @@ pub(super) fn page(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
     Ok(page + "</body>\n</html>\n")
 }
 
-fn activity(page: &mut String, report: &StatsReport<'_>) -> fmt::Result {
+fn activity(page: &mut String, report: &StatsReport<'_>, gaps: &[Finding]) -> fmt::Result {
     let Some((first, last)) = report.activity.first().zip(report.activity.last()) else {
         return Ok(());
     };
@@ -67,12 +80,27 @@ fn activity(page: &mut String, report: &StatsReport<'_>) -> fmt::Result {
     for kind in ["entry", "meta", "data"] {
         writeln!(page, "<b class=\"{kind}\">■</b> {kind}")?;
     }
+    if gaps.iter().any(Finding::is_loss) {
+        *page += "<b class=\"gap\">■</b> records are missing\n";
+    }
     writeln!(page, "</span></p>\n<svg class=\"chart\" role=\"img\" aria-label=\"{title}\">")?;
     let slot = 100.0 / report.activity.len() as f64;
     for (number, (start, counts)) in report.activity.iter().enumerate() {
         let parts = [("entry", counts.entry), ("meta", counts.meta), ("data", counts.data)];
         let tip = parts.map(|(kind, count)| format!("{} {kind}", HumanCount(count))).join(", ");
+        let is_missing = |it: &Finding| {
+            matches!(it, Finding::Gap(gap) if it.is_loss() && gap.to.or(gap.from).is_some_and(|to| {
+                *start <= to && gap.from.map_or(to, |from| to.min(from + 1)) < start + report.step_seconds
+            }))
+        };
         write!(page, "<g><title>{}: {tip}</title>", Utc(*start))?;
+        if gaps.iter().any(is_missing) {
+            let x = number as f64 * slot;
+            write!(
+                page,
+                "<rect class=\"gap\" x=\"{x:.2}%\" width=\"{slot:.2}%\" height=\"100%\"/>"
+            )?;
+        }
         let (x, width, mut y) = ((number as f64 + 0.1) * slot, 0.8 * slot, 100.0);
         for (kind, count) in parts {
             let height = 100.0 * count as f64 / most as f64;

@@ -4,7 +4,8 @@ use std::fmt::{self, Write as _};
 
 use indicatif::HumanCount;
 
-use super::StatsReport;
+use super::{StatsReport, shortened};
+use crate::cli::terminal::{COLUMNS, unbroken};
 use crate::journal::Utc;
 
 const BAR_COLUMNS: u64 = 40;
@@ -34,6 +35,8 @@ pub(super) fn text(report: &StatsReport<'_>) -> Result<String, fmt::Error> {
     for (title, rows) in &report.rankings {
         writeln!(text, "\n{title}")?;
         for (name, records) in rows {
+            // A name that does not fit beside its count is folded onto a line of its own.
+            let name = unbroken(shortened(name, COLUMNS - 6));
             writeln!(text, "  {} {:5.1}%  {name}", count(*records), report.percent(*records))?;
         }
     }

@@ -51,11 +51,6 @@ pub enum CursorError {
     NoTime { file: PathBuf },
 }
 
-fn key(history: &History) -> PathBuf {
-    let brick = history.brick();
-    history.top().or_else(|| brick.canonicalize().ok()).unwrap_or_else(|| brick.into())
-}
-
 impl Cursor {
     /// The position just before the changelogs of `part`; see [`Journal::open_with_whole`].
     pub fn before(part: &Journal, whole: &Journal) -> Self {
@@ -63,7 +58,7 @@ impl Cursor {
         let position = |history: &History| {
             let earlier = history.files().filter_map(|it| it.rolled_at).filter(|&at| at < since);
             let last_rollover = since.saturating_sub(1);
-            (key(history), BrickPosition { last_file: earlier.max().unwrap_or(0), last_rollover })
+            (history.key(), BrickPosition { last_file: earlier.max().unwrap_or(0), last_rollover })
         };
         Cursor { positions: whole.histories().iter().map(position).collect() }
     }
@@ -77,7 +72,7 @@ impl Cursor {
             let newest = history.span().map_or(0, |(_, last)| last);
             let newest = newest.min(part.range().until.unwrap_or(u64::MAX));
             (
-                key(history),
+                history.key(),
                 BrickPosition {
                     last_file,
                     last_rollover: newest.max(last_file).max(old.last_rollover),
@@ -89,7 +84,7 @@ impl Cursor {
 
     /// The changelogs of `whole` from here to `end`, and the gaps between them.
     pub fn window_to(&self, end: &Cursor, whole: &Journal) -> Result<Window, CursorError> {
-        let given: Vec<PathBuf> = whole.histories().iter().map(key).collect();
+        let given: Vec<PathBuf> = whole.histories().iter().map(History::key).collect();
         if let Some(brick) = self.positions.keys().find(|brick| !given.contains(brick)) {
             return Err(CursorError::BrickMissing { brick: brick.clone() });
         }
@@ -114,17 +109,17 @@ impl Cursor {
                 findings.extend(history.gap_before(from.last_rollover + 1));
             }
         }
-        Ok(Window { scopes, findings: Some(findings) })
+        Ok(Window { scopes, findings: Some(findings), bytes_before: Vec::new() })
     }
 
     /// The time up to which a brick's changelogs have been listed, if it is one of the cursor's.
     pub fn reached(&self, history: &History) -> Option<u64> {
-        self.positions.get(&key(history)).map(|position| position.last_rollover)
+        self.positions.get(&history.key()).map(|position| position.last_rollover)
     }
 
     /// A brick that has joined since is read from its start.
     fn position_of(&self, history: &History) -> BrickPosition {
-        self.positions.get(&key(history)).copied().unwrap_or_default()
+        self.positions.get(&history.key()).copied().unwrap_or_default()
     }
 
     /// Reads a cursor; `None` if there is no such file.

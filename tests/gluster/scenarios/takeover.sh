@@ -15,11 +15,15 @@ mkdir -p old/deep && head -c 50000000 /dev/urandom >old/deep/large && mknod devi
 quietly georep start
 eventually catches_up $(($(date +%s) + 1))
 says 2 'gsyncd is running' sync_ --once
+eventually says 0 'entry_stime .*the brick is idle' bricklog pending "$LAB/bricks/v-1"
 quietly georep stop
 workload w random 5000
+says 1 'behind it .*first unsynced operations.* MKDIR +/w' bricklog pending "$LAB/bricks/v-1"
 quietly georep start
 eventually says 0 Faulty cat "$LAB"/log/geo-replication/v_lab_copy/gsyncd.log
 quietly georep stop force
+says 1 'Failing in the log.* /w/.*CHANGELOG' bricklog pending "$LAB/bricks/v-1" \
+  --gsyncd-log "$LAB"/log/geo-replication/v_lab_copy/gsyncd.log
 
 mv old new
 touch -r edited "$LAB/time" && echo two >edited && touch -r "$LAB/time" edited
