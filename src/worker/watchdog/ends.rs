@@ -116,6 +116,7 @@ impl Content for Watched<Box<dyn Content>> {
 impl Live for Watched<Box<dyn Live>> {
     pass_on! {
         direct fn is_current() -> bool;
+        direct fn is_finished() -> bool;
         direct fn next_epoch() -> Option<u64>;
         direct fn position() -> &Position;
         direct fn backlog() -> Backlog;
