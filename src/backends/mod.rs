@@ -16,6 +16,7 @@ pub use destinations::directory::Directory;
 #[cfg(feature = "s3")]
 pub use destinations::s3::S3Destination;
 pub use destinations::secondary::GlusterDestination;
+pub(crate) use destinations::undo::with_undo;
 pub use outlets::jsonl::JsonlFile;
 #[cfg(feature = "nats")]
 pub use outlets::nats::NatsSubject;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::address::bracketed;
 use super::{
     AddressError, BucketPath, Directory, GlusterDestination, JsonlFile, Login, RemoteDestination,
-    Ssh, Subject, VolumeName,
+    Ssh, Subject, VolumeName, with_undo,
 };
 use crate::events::Outlet;
 use crate::format::Escaped;
@@ -133,8 +133,8 @@ impl Target {
 
     pub(crate) fn open(&self, ssh: &Ssh) -> io::Result<Opened> {
         Ok(Opened::Destination(match self {
-            Target::Directory(path) => Arc::new(Directory::new(path)),
-            Target::Volume(name) => Arc::new(GlusterDestination::open(name)?),
+            Target::Directory(path) => with_undo(Arc::new(Directory::new(path))),
+            Target::Volume(name) => with_undo(Arc::new(GlusterDestination::open(name)?)),
             Target::RemoteDirectory(login, path) => {
                 Arc::new(RemoteDestination::directory(ssh, login, path)?)
             }
@@ -152,6 +152,18 @@ impl Target {
             #[cfg(not(feature = "nats"))]
             Target::Nats(_) => return Err(io::Error::other("this build lacks the feature `nats`")),
             Target::Jsonl(path) => return Ok(Opened::Outlet(Arc::new(JsonlFile::new(path)))),
+        }))
+    }
+
+    /// Opens a mirror to read it beside its worker, whose changes no cache may hide.
+    #[cfg(feature = "cli")]
+    pub(crate) fn open_to_read(&self, ssh: &Ssh) -> io::Result<Opened> {
+        Ok(Opened::Destination(match self {
+            Target::Volume(name) => with_undo(Arc::new(GlusterDestination::open_to_read(name)?)),
+            Target::RemoteVolume(login, name) => {
+                Arc::new(RemoteDestination::volume_to_read(ssh, login, name)?)
+            }
+            _ => return self.open(ssh),
         }))
     }
 

@@ -48,10 +48,14 @@ pub fn finding_json(finding: &Finding) -> Value {
     with_bytes(object, "file", file.map(|file| file.as_os_str().as_bytes()))
 }
 
-/// JSON allows some control characters in strings that a terminal would obey.
 pub fn print_json(value: &Value) -> anyhow::Result<()> {
+    print(&for_terminal(&format!("{value:#}\n")))
+}
+
+/// JSON allows some control characters in strings that a terminal would obey.
+pub fn for_terminal(json: &str) -> String {
     let mut text = String::new();
-    for character in format!("{value:#}\n").chars() {
+    for character in json.chars() {
         match character {
             '\u{7f}'.. if Escaped::is_hidden(character) => {
                 text += &format!("\\u{:04x}", u32::from(character))
@@ -59,5 +63,5 @@ pub fn print_json(value: &Value) -> anyhow::Result<()> {
             _ => text.push(character),
         }
     }
-    print(&text)
+    text
 }

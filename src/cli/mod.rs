@@ -9,8 +9,10 @@ mod input;
 mod json;
 mod log;
 mod manuals;
+mod meter;
 mod options;
 mod pending;
+mod place;
 mod read;
 mod replay;
 mod serve;
@@ -19,6 +21,7 @@ mod status;
 mod sync;
 mod terminal;
 mod time;
+mod undo;
 mod upkeep;
 mod verify;
 
@@ -69,6 +72,12 @@ enum Command {
     Retry(status::StateArg),
     /// Compare the mirror with the volume, content included
     Verify(verify::Verify),
+    /// Write paths of a mirror as they were at a time, or bring back what was removed
+    Restore(undo::Restore),
+    /// List what has been removed from a mirror, and why
+    Deleted(undo::Deleted),
+    /// Let the removals go that --max-delete holds back
+    Allow(status::StateArg),
     /// Be the far end of `sync` over ssh
     Serve(serve::Serve),
     /// Print the script that completes these commands in a shell
@@ -121,6 +130,9 @@ pub fn main() -> ExitCode {
         Command::Failures(report) => report.failures(),
         Command::Retry(state) => status::retry(&state),
         Command::Verify(verify) => verify.run(),
+        Command::Restore(restore) => restore.run(),
+        Command::Deleted(deleted) => deleted.run(),
+        Command::Allow(state) => status::allow(&state),
         Command::Serve(serve) => serve.run(),
         Command::Completions(completions) => completions.run(),
         Command::Manuals(manuals) => manuals.run(),

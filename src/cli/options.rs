@@ -14,6 +14,7 @@ use super::terminal::{self, LogFormat};
 use super::time::parse_duration;
 use crate::backends::{Target, VolumeName};
 use crate::format::Escaped;
+use crate::mirror::MaxDelete;
 use crate::worker::{Primary, Settings};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -83,6 +84,15 @@ pub struct Options {
     /// 6h, 30m or a number of seconds; 0 or off is never [default: off]
     #[arg(long, value_name = "DURATION")]
     rescan: Option<Period>,
+    /// Keep what the mirror removes or overwrites for this long, for `restore`: 7d, 12h. The mirror
+    /// remembers it. 0 drops what is kept, and keeps nothing
+    #[arg(long, value_name = "DURATION")]
+    keep: Option<Period>,
+    /// Make removals wait for `bricklog allow`, once more than this many names, or this share of
+    /// them, would go within an hour [default: off]
+    #[arg(long, value_name = "N|N%")]
+    #[serde(alias = "max_delete")]
+    max_delete: Option<Limit>,
     /// The path of bricklog on other hosts [default: bricklog]
     #[arg(long, value_name = "PATH")]
     #[serde(alias = "remote_command")]
@@ -165,7 +175,7 @@ impl TryFrom<toml::Value> for Rate {
     }
 }
 
-/// How often something is done, if at all.
+/// A length of time, unless that is zero or off.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
 struct Period(Option<Duration>);
@@ -183,6 +193,39 @@ impl std::str::FromStr for Period {
 }
 
 impl TryFrom<toml::Value> for Period {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        text_of(&value).parse()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Limit(Option<MaxDelete>);
+
+impl std::str::FromStr for Limit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let limit = match text.strip_suffix('%') {
+            _ if matches!(&*text, "off" | "false") => return Ok(Limit(None)),
+            Some(share) => share
+                .trim()
+                .parse()
+                .ok()
+                .filter(|it| (0.0..=100.0).contains(it))
+                .map(MaxDelete::Percent),
+            None => text.parse().ok().map(MaxDelete::Names),
+        };
+        limit
+            .map(|it| Limit(Some(it)))
+            .ok_or("expected a number of names such as 10000, a share such as 5%, or off")
+    }
+}
+
+impl TryFrom<toml::Value> for Limit {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
@@ -280,6 +323,8 @@ impl Options {
             resume_georep: self.resume_georep || file.resume_georep,
             from_now: self.from_now || file.from_now,
             rescan: self.rescan.or(file.rescan),
+            keep: self.keep.or(file.keep),
+            max_delete: self.max_delete.or(file.max_delete),
             metrics: self.metrics.or(file.metrics),
             log_format: self.log_format.or(file.log_format),
             remote_command: self.remote_command.or(file.remote_command),
@@ -314,6 +359,8 @@ impl Options {
         settings.adopt = self.adopt;
         settings.from_now = self.from_now;
         settings.rescan = self.rescan.and_then(|Period(period)| period);
+        settings.keep = self.keep.map(|Period(period)| period.unwrap_or_default());
+        settings.max_delete = self.max_delete.and_then(|Limit(limit)| limit);
         settings.resume_georep = self.resume_georep;
         settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
         (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);

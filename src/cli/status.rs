@@ -1,4 +1,4 @@
-//! The commands that look at a worker's state: `status`, `checkpoint`, `failures` and `retry`.
+//! The commands that look at a worker's state: `status`, `checkpoint`, `failures`, `retry` and `allow`.
 
 use std::ffi::OsStr;
 use std::fmt::Write as _;
@@ -18,7 +18,8 @@ use super::terminal::{self, counted};
 use super::time::parse_time;
 use crate::format::Escaped;
 use crate::journal::Utc;
-use crate::worker::{self, BrickStatus, Failure, StateFolder};
+use crate::mirror::undo::{DEFAULT_KEEP_SECONDS, Period};
+use crate::worker::{self, BrickStatus, Failure, Removals, StateFolder};
 
 const COLUMNS: usize = 100;
 const BRICK_COLUMNS: usize = 26;
@@ -91,6 +92,12 @@ fn status_json(status: &worker::Status) -> Value {
         "walked": status.walk.map(|walk| walk.items),
         "pending": status.pending,
         "parked": status.parked,
+        "removed": status.removals.total,
+        "unaccounted_removals": status.removals.unaccounted,
+        "brake": status.removals.brake,
+        "keep_seconds": status.removals.keep_seconds,
+        "kept_files": status.removals.kept_files,
+        "kept_bytes": status.removals.kept_bytes,
         "bricks": status.bricks.iter().map(brick).collect::<Value>(),
     })
 }
@@ -154,6 +161,18 @@ fn notes(status: &worker::Status) -> Vec<String> {
     if status.parked > 0 {
         notes.push(format!("{} parked: see `bricklog failures`", counted(status.parked, "item")));
     }
+    let Removals { unaccounted, unaccounted_at, keep_seconds, kept_files, kept_bytes, .. } =
+        status.removals;
+    notes.extend(status.removals.brake.iter().map(|why| format!("brake: {why}")));
+    notes.extend(unaccounted_at.map(|at| {
+        let names = counted(unaccounted, "name");
+        format!("{names} removed that no changelog accounts for, the last at {}: see `bricklog deleted`", Utc(at))
+    }));
+    if keep_seconds.is_some() || kept_files > 0 {
+        let (span, files) =
+            (Period(keep_seconds.unwrap_or(DEFAULT_KEEP_SECONDS)), counted(kept_files, "file"));
+        notes.push(format!("kept for {span}: {files}, {}", HumanBytes(kept_bytes)));
+    }
     notes.extend(status.is_healthy().then(|| "healthy".into()));
     notes
 }
@@ -202,6 +221,25 @@ pub fn retry(state: &StateArg) -> anyhow::Result<ExitStatus> {
     }
     let failures = folder.failures()?;
     print_failures(&failures).map(|()| ExitStatus::well_if(failures.is_empty()))
+}
+
+pub fn allow(state: &StateArg) -> anyhow::Result<ExitStatus> {
+    let folder = state.folder();
+    unless_interrupted(folder.allow().and_then(|was_braked| {
+        let status = folder.status()?;
+        terminal::say(match (&status.removals.brake, status.parked) {
+            _ if !was_braked => "no removal is waiting".into(),
+            (Some(why), _) => format!("those removals are done, and new ones wait: {why}"),
+            (None, 0) => "the waiting removals are done".into(),
+            (None, parked) => format!(
+                "the brake is off; {} parked: see `bricklog failures`",
+                counted(parked, "item")
+            ),
+        });
+        Ok(ExitStatus::well_if(
+            !was_braked || (status.parked == 0 && status.removals.brake.is_none()),
+        ))
+    }))
 }
 
 #[derive(Args)]

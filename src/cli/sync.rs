@@ -79,13 +79,18 @@ impl Sync {
         }
         let _server = metrics.map(|listen| serve_metrics(listen, &settings)).transpose()?;
         let (takes_events, stop) = (settings.to.takes_events(), settings.stop.clone());
+        let folder = worker::StateFolder::new(&settings.state);
         unless_interrupted(unless_stop_hangs(&stop, || {
             let mut worker = Worker::new(settings)?;
             if !once {
                 tracing::info!("following the volume");
                 return worker.run().map(|()| ExitStatus::Well);
             }
-            worker.run_once().map(|outcome| conclude(&outcome, takes_events))
+            let status = conclude(&worker.run_once()?, takes_events);
+            Ok(folder.status()?.removals.brake.map_or(status, |why| {
+                terminal::complain(why);
+                ExitStatus::Flawed
+            }))
         })?)
     }
 }

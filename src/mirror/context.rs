@@ -6,12 +6,14 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use uuid::Uuid;
 
+use super::brake::Braked;
 use super::ends::{Ends, Halt};
 use super::long_copies::LongCopies;
 use super::long_move::LongMove;
 use super::model::{Area, HOLDING, Kind, Route, Transferred, is_raced};
 use super::pending::{Demand, Entry, Group, Needs, Setback, Task, Trouble};
 use super::rules::Rules;
+use super::safeguards::Safeguards;
 use super::store::Store;
 use crate::format::Escaped;
 use crate::format::gfid::unnamed;
@@ -25,6 +27,9 @@ pub(crate) struct Mirror {
     pub ends: Ends,
     pub store: Store,
     pub rules: Rules,
+    pub safeguards: Safeguards,
+    /// Whether the work at hand comes from a rescan.
+    pub is_rescanning: bool,
     /// Whether the destination may have copies that the index lacks, as after a crash.
     pub may_have_unindexed: bool,
     /// Every change before this time has been read from the logs.
@@ -69,6 +74,8 @@ impl Mirror {
             ends,
             store,
             rules,
+            safeguards: Safeguards::default(),
+            is_rescanning: false,
             may_have_unindexed: true,
             read_through: 0,
             is_caught_up: false,
@@ -153,8 +160,11 @@ impl Mirror {
         if self.rules.stop.is_requested() {
             return Err(Halt::Stopped);
         }
-        // A task can also wait for a long move by way of another, as a file in holding does.
-        let setback = if is_raced(error) && self.long_move.is_some() {
+        let braked = Braked::of(error);
+        let setback = if let Some(braked) = braked {
+            if braked == Braked::Engaged { Setback::Lasting } else { Setback::Blocked }
+        } else if is_raced(error) && self.long_move.is_some() {
+            // A task can also wait for a long move by way of another, as a file in holding does.
             Setback::Blocked
         } else if is_raced(error) {
             let is_walking = self.store.pending.count(Group::Walk) > 0;
@@ -177,7 +187,10 @@ impl Mirror {
         let (path, message) = (Escaped(&trouble.path).to_string(), trouble.message.clone());
         let was_parked = self.store.pending.get(task).is_some_and(Entry::is_parked);
         let timing = (self.rules.tuning.backoff, self.rules.runtime.now_ms());
-        if self.store.pending.fail(task, trouble, setback, timing) && !was_parked {
+        if self.store.pending.fail(task, trouble, setback, timing)
+            && !was_parked
+            && braked.is_none()
+        {
             tracing::warn!(%path, error = %message, "parked");
         }
         tracing::debug!(%path, %error, ?setback, "failed");

@@ -13,6 +13,7 @@ pub(crate) struct Counters {
     pub bytes: Counter,
     pub retries: Counter,
     pub gaps: Counter,
+    pub removals: Counter,
 }
 
 impl Counter {

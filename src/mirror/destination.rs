@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::undo::{Call, Reply, Vault};
 use super::{Abilities, Attributes, Body, Held, Inode, Kind, Route, Stamp};
 
 /// Whose mirror a destination is.
@@ -176,6 +177,19 @@ pub trait Destination: Send + Sync {
 
     /// Makes durable all that has been done, also by an earlier process.
     fn sync(&self) -> io::Result<()>;
+
+    /// Speaks to its undo log. `Unsupported` means that it has none.
+    #[doc(hidden)]
+    fn undo(&self, call: Call) -> io::Result<Reply> {
+        let _ = call;
+        Err(io::Error::new(io::ErrorKind::Unsupported, "it has no undo log"))
+    }
+
+    /// Itself, if an undo log can be laid over it.
+    #[doc(hidden)]
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {
+        None
+    }
 }
 
 /// An inode to make.

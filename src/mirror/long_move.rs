@@ -19,6 +19,7 @@ use super::model::{
     Attributes, Body, Dirent, Held, Indexed, Inode, Kind, Route, Stamp, Transferred, raced,
 };
 use super::scope::Abilities;
+use super::undo;
 
 /// The move that is under way. There is at most one.
 pub(super) struct LongMove {
@@ -107,6 +108,14 @@ impl LongMove {
 impl Destination for LongMove {
     fn properties(&self) -> Properties {
         self.inner.properties()
+    }
+
+    fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
+        self.inner.undo(call)
+    }
+
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn undo::Vault>> {
+        None
     }
 
     fn tenancy(&self) -> io::Result<Tenancy> {

@@ -10,7 +10,7 @@ use super::rules::Rules;
 use super::scope::Abilities;
 use super::xattr::{CAPABILITY, LABEL, is_security_xattr};
 
-pub(super) const SETUID_AND_SETGID: u32 = 0o6000;
+pub(crate) const SETUID_AND_SETGID: u32 = 0o6000;
 
 impl Rules {
     /// Takes out of an inode's attributes what is not mirrored.

@@ -4,6 +4,7 @@
 //! out as a command, so doing the work twice, late or in another order gives the same result.
 //! [`worker`](crate::worker) drives this; the traits here are what a new back end implements.
 
+mod brake;
 mod context;
 mod counters;
 mod destination;
@@ -21,23 +22,28 @@ pub(crate) mod recovery;
 pub(crate) mod round;
 mod rules;
 pub(crate) mod runtime;
+mod safeguards;
 mod scan;
 mod scope;
 mod source;
 pub(crate) mod store;
 mod survey;
 mod transfer;
+pub(crate) mod undo;
 mod verify;
 mod walk;
 mod warnings;
 pub(crate) mod xattr;
 
+pub use brake::MaxDelete;
 pub(crate) use context::Mirror;
 pub(crate) use counters::Counters;
 pub use destination::{Destination, NewInode, Owner, Properties, Tenancy};
 pub(crate) use destination::{OWN_FOLDER, OWNER_FILE};
 pub(crate) use ends::{Ends, Halt};
 pub(crate) use exclude::Excludes;
+#[cfg(feature = "cli")]
+pub(crate) use metadata::SETUID_AND_SETGID;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };

@@ -18,6 +18,7 @@ use crate::format::ROOT_GFID;
 /// the one that the index describes.
 pub(crate) fn open(ends: Ends, store: Store, rules: Rules) -> Result<(Mirror, bool), Halt> {
     let mut mirror = Mirror::new(ends, store, rules);
+    mirror.begin_safeguards()?;
     mirror.store.finish_forgetting()?;
     let top = mirror.ends.destination.look(&Route::top(Area::Tree)).map_err(Halt::Destination)?;
     let top = top.ok_or_else(|| Halt::Destination(std::io::ErrorKind::NotFound.into()))?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::runtime::Runtime;
-use super::{Abilities, Counters, Excludes, Properties, Scope, Warnings};
+use super::{Abilities, Counters, Excludes, MaxDelete, Properties, Scope, Warnings};
 use crate::engine::{Backoff, Stop};
 
 /// Each takes a thread and a few descriptors.
@@ -62,6 +62,8 @@ impl Default for Tuning {
 pub(crate) struct Rules {
     pub excludes: Excludes,
     pub ignores_deletes: bool,
+    pub keep: Option<Duration>,
+    pub max_delete: Option<MaxDelete>,
     pub jobs: NonZeroUsize,
     pub tuning: Tuning,
     pub stop: Stop,

@@ -12,6 +12,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use uuid::Uuid;
 
 use super::model::Transferred;
+use super::undo::Clock;
 use crate::engine::Pool;
 
 /// A long copy that has ended, and its inode.
@@ -21,6 +22,9 @@ pub(crate) type CopyJob = Box<dyn FnOnce() -> CopyResult + Send>;
 pub(crate) trait Runtime: Debug + Send + Sync + RefUnwindSafe {
     /// Milliseconds from any start. They never go back.
     fn now_ms(&self) -> u64;
+
+    /// The clocks by which an undo log dates and ages what it keeps.
+    fn clock(&self) -> Clock;
 
     fn sleep(&self, time: Duration);
 
@@ -46,6 +50,20 @@ impl Runtime for System {
     fn now_ms(&self) -> u64 {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         1 + START.elapsed().as_millis() as u64
+    }
+
+    fn clock(&self) -> Clock {
+        // Where the kernel does not tell, each process passes for a boot of its own.
+        static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
+            let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+            text.ok().and_then(|it| it.trim().parse().ok()).unwrap_or_else(Uuid::new_v4)
+        });
+        let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+        Clock {
+            wall_ms: jiff::Timestamp::now().as_millisecond().unsigned_abs(),
+            boot: BOOT.as_u128(),
+            uptime_ms: uptime.tv_sec as u64 * 1000 + uptime.tv_nsec as u64 / 1_000_000,
+        }
     }
 
     fn sleep(&self, time: Duration) {

@@ -9,6 +9,7 @@ use std::io;
 
 use uuid::Uuid;
 
+use super::brake::Braked;
 use super::context::Mirror;
 use super::ends::Halt;
 use super::model::{Dirent, Kind, raced, same_error};
@@ -173,7 +174,7 @@ fn list(
 }
 
 fn names_to_ask(
-    Mirror { store, ends, .. }: &Mirror,
+    Mirror { store, ends, safeguards, .. }: &Mirror,
     directory: Uuid,
     needs: Needs,
     originals: &io::Result<Option<Vec<Vec<u8>>>>,
@@ -191,7 +192,14 @@ fn names_to_ask(
     let compare = || {
         let lost = || raced("the directory is not where it was");
         ends.destination.look(&route)?.filter(|it| it.stamp == record.stamp).ok_or_else(lost)?;
-        let originals = originals.as_ref().map_err(same_error)?.as_ref().ok_or_else(lost)?;
+        let removed = || {
+            safeguards
+                .brake
+                .engaged
+                .as_ref()
+                .map_or_else(lost, |_| io::Error::other(Braked::Engaged))
+        };
+        let originals = originals.as_ref().map_err(same_error)?.as_ref().ok_or_else(removed)?;
         let copies = ends.destination.list(&route)?;
         let sides = [originals, &copies, &indexed].map(BTreeSet::from_iter);
         let is_settled = |name| sides.iter().all(|it| it.contains(name)) && !pending.contains(name);

@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 
 use super::tree::{File, Name, TOP};
 use super::world::{HOLDING, KEPT, Sabotage, State, World, data_of};
+use crate::mirror::undo::Vault;
 use crate::mirror::{
     Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
     Route, Stamp, Tenancy,
 };
 
 impl World {
-    fn change<T>(
+    pub fn change<T>(
         &self,
         what: String,
         change: impl FnOnce(&mut State) -> io::Result<T>,
@@ -67,27 +69,27 @@ impl State {
         self.mirror.make(self.next_id, &name, file)
     }
 
-    fn name_at(&self, route: &Route) -> io::Result<Name> {
+    pub fn name_at(&self, route: &Route) -> io::Result<Name> {
         let mut names = route.names();
         let last = names.next_back().ok_or(Errno::BUSY)?;
         let step = |id, name: &[u8]| self.mirror.names.get(&(id, name.into())).copied();
         Ok((names.try_fold(top_of(route), step).ok_or(Errno::NOENT)?, last.into()))
     }
 
-    fn id_at(&self, route: &Route) -> io::Result<u128> {
+    pub fn id_at(&self, route: &Route) -> io::Result<u128> {
         let named =
             || self.mirror.names.get(&self.name_at(route)?).copied().ok_or(Errno::NOENT.into());
         if route.path.is_empty() { Ok(top_of(route)) } else { named() }
     }
 
-    fn file_at(&mut self, route: &Route, stamp: Stamp) -> io::Result<&mut File> {
+    pub fn file_at(&mut self, route: &Route, stamp: Stamp) -> io::Result<&mut File> {
         let id = Some(self.id_at(route)?)
             .filter(|&id| self.stamp_of(id) == stamp)
             .ok_or(Errno::STALE)?;
         Ok(self.mirror.files.get_mut(&id).unwrap())
     }
 
-    fn needs_room(&self) -> io::Result<()> {
+    pub fn needs_room(&self) -> io::Result<()> {
         if self.is_full { Err(Errno::NOSPC.into()) } else { Ok(()) }
     }
 
@@ -111,6 +113,11 @@ fn show(route: &Route) -> String {
 }
 
 impl Destination for World {
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {
+        let has_undo = self.state().has_undo;
+        has_undo.then_some(self)
+    }
+
     fn properties(&self) -> Properties {
         let State { keeps_gfids, copies_links, loses_names, .. } = *self.state();
         Properties {

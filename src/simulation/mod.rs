@@ -24,6 +24,8 @@ mod scheduler;
 mod source;
 mod stories;
 mod tree;
+mod undo;
+mod vault;
 mod volume;
 mod volume_cases;
 mod world;
@@ -232,14 +234,19 @@ enum Errors {
     InBursts,
 }
 
-/// Returns what happened. An error ends with what is wrong.
-fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result<String, String> {
+/// A simulation with all of its settings and odds left to the seed.
+fn random_simulation(
+    rng: &mut Rng,
+    state: &Path,
+    errors: Errors,
+    sabotage: Option<Sabotage>,
+) -> Simulation {
     let seed = rng.get_seed();
-    let (folder, world) = (scratch(), World::new(rng.fork(), sabotage));
+    let world = World::new(rng.fork(), sabotage);
     world.state().volume.has_claims = !seed.is_multiple_of(4);
     world.state().volume.omits_parents = seed.is_multiple_of(3);
     world.state().volume.tells_mounts = !seed.is_multiple_of(5);
-    let mut simulation = Simulation::new(world.clone(), folder.path(), rng);
+    let mut simulation = Simulation::new(world.clone(), state, rng);
     let tuning = &mut simulation.settings.tuning;
     (tuning.batch_bytes, tuning.walk_items) = (rng.usize(..3000), rng.usize(1..20));
     tuning.backoff.longest = Duration::from_millis(rng.choice([0, 0, 1000]).unwrap());
@@ -265,6 +272,14 @@ fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result
         crash: odds([0, 2, 10]),
         lateness: odds([0, 0, 10]),
     };
+    simulation
+}
+
+/// Returns what happened. An error ends with what is wrong.
+fn simulate(rng: &mut Rng, errors: Errors, sabotage: Option<Sabotage>) -> Result<String, String> {
+    let folder = scratch();
+    let mut simulation = random_simulation(rng, folder.path(), errors, sabotage);
+    let world = simulation.world.clone();
     let mut run = || {
         for _ in 0..rng.usize(10..80) {
             (0..rng.usize(..4)).for_each(|_| simulation.disturb());

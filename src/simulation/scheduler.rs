@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::world::World;
 use crate::mirror::runtime::{Background, CopyJob, CopyResult, Runtime};
+use crate::mirror::undo::Clock;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -52,6 +53,11 @@ impl Runtime for World {
         let scheduler = &mut self.state().scheduler;
         scheduler.now_ms += 1;
         scheduler.now_ms
+    }
+
+    fn clock(&self) -> Clock {
+        let wall_ms = self.state().volume.clock * 1000;
+        Clock { wall_ms, boot: 1, uptime_ms: wall_ms }
     }
 
     fn sleep(&self, time: Duration) {

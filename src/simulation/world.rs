@@ -69,6 +69,9 @@ pub struct State {
     pub can_clone: bool,
     /// The stamps of such copies.
     pub stamps: BTreeMap<u128, u128>,
+    /// Whether an undo log is laid over it, and the content of that log's files, which is durable.
+    pub has_undo: bool,
+    pub log_files: BTreeMap<u128, Vec<u8>>,
     pub is_crashed: bool,
     pub is_full: bool,
     /// An inode whose metadata, and removal, the mirror keeps refusing.
@@ -134,6 +137,8 @@ impl World {
             scripted: None,
             history: vec![mirror.clone()],
             mirror,
+            has_undo: false,
+            log_files: BTreeMap::new(),
             is_crashed: false,
             is_full: false,
             cursed: None,
@@ -229,7 +234,9 @@ impl State {
     pub fn cut_power(&mut self) {
         self.mirror = self.history[self.rng.usize(..self.history.len())].clone();
         for (id, file) in self.mirror.files.iter_mut().filter(|(_, it)| it.kind == Kind::File) {
-            if self.rng.bool() {
+            if let Some(durable) = self.log_files.get(id) {
+                file.data = durable.clone();
+            } else if self.rng.bool() {
                 file.data =
                     self.history[0].files.get(id).map(|it| it.data.clone()).unwrap_or_default();
             }

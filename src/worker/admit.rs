@@ -12,6 +12,7 @@ use crate::backends::Pair;
 use crate::events::Outlet;
 use crate::format::Escaped;
 use crate::journal::open_changelog;
+use crate::mirror::undo::Call;
 use crate::mirror::{Ends, Source, Tenancy};
 
 /// What the folder says that it is, if that fits the volume.
@@ -140,4 +141,14 @@ pub(super) fn require_logs(source: &dyn Source) -> Result<(), SyncError> {
         }
     }
     Ok(())
+}
+
+/// Refuses to promise an undo that the destination cannot give.
+pub(super) fn require_undo(settings: &Settings, ends: &Ends) -> Result<(), SyncError> {
+    match settings.keeps_changes().then(|| ends.destination.undo(Call::Announce(Vec::new()))) {
+        Some(Err(error)) if error.kind() == std::io::ErrorKind::Unsupported => {
+            Err(SyncError::refused(&settings.to_shown(), format_args!("--keep: {error}")))
+        }
+        _ => Ok(()),
+    }
 }

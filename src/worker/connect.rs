@@ -105,10 +105,16 @@ impl Settings {
             (self.no_owner, "--no-owner"),
             (self.resume_georep, "--resume-georep"),
             (self.rescan.is_some(), "--rescan"),
+            (self.keeps_changes(), "--keep"),
+            (self.max_delete.is_some(), "--max-delete"),
         ];
         let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
             Some((_, flag)) if self.takes_events() => {
                 format!("{flag} is for mirrors, not for events")
+            }
+            _ if self.keeps_changes() && matches!(self.to, Target::S3(_)) => {
+                "--keep is not for S3; turn on the bucket's versioning, which keeps old and deleted \
+                 objects, and let a lifecycle rule expire them".into()
             }
             _ if self.resume_georep && self.own_ends.is_some() => {
                 "a pair can be resumed only by `Worker::new`".into()

@@ -2,9 +2,9 @@
 
 use uuid::Uuid;
 
-use super::admit::{admit, admit_stream, stored_identity};
+use super::admit::{admit, admit_stream, require_undo, stored_identity};
 use super::error::SyncError;
-use super::folder::{DATABASE, FAILURES, IDENTITY, SCOPE, SNAPSHOT, StateFolder};
+use super::folder::{DATABASE, FAILURES, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, StateFolder};
 use super::identity::Identity;
 use super::settings::Settings;
 use super::v1::STATE_ID;
@@ -17,6 +17,8 @@ const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
 
 /// Opens the state, or makes one, and claims the destination. The folder must be locked.
 pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(Store, Rules), SyncError> {
+    // The far end may have been replaced by an earlier release.
+    require_undo(settings, ends)?;
     let (identity, mut abilities) = (admit(settings, ends)?, None);
     let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
     let store = open_or_create(settings, ends.source.volume(), identity, |owner| {
@@ -89,7 +91,9 @@ fn open_or_create(
         Identity { is_established: opened.is_some(), ..Identity::of(settings, volume) };
     identity.state = stored.as_ref().map_or(identity.state, |stored| stored.state);
     if opened.is_none() {
-        [SNAPSHOT.0, FAILURES.0].into_iter().try_for_each(|name| folder.remove(name))?;
+        [SNAPSHOT.0, FAILURES.0, REMOVALS.0]
+            .into_iter()
+            .try_for_each(|name| folder.remove(name))?;
         folder.write(IDENTITY, &identity)?;
     }
     claim(Owner { volume, state: identity.state })?;

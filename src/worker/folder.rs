@@ -27,6 +27,9 @@ pub(super) const IDENTITY: StateFile<v1::Identity> = StateFile("identity", Phant
 pub(super) const SNAPSHOT: StateFile<v1::Snapshot> = StateFile("status", PhantomData);
 pub(super) const FAILURES: StateFile<Vec<v1::Failure>> = StateFile("failures", PhantomData);
 pub(super) const SCOPE: StateFile<v1::Scope> = StateFile("scope", PhantomData);
+/// With the last worker's limit on removals, and whether it was told to keep nothing.
+pub(super) const REMOVALS: StateFile<(v1::Removals, (Option<v1::MaxDelete>, bool))> =
+    StateFile("removals", PhantomData);
 pub(super) const DATABASE: &str = "index.redb";
 const REQUESTS: &str = "requests";
 const LOCK: &str = "lock";
@@ -72,7 +75,10 @@ impl StateFolder {
         let primary = name.map_or_else(listed, Primary::Volume);
         let to = Target::parse(&to).map_err(SyncError::unfit)?;
         let scope = self.read(SCOPE)?.unwrap_or_default();
+        let (_, (max_delete, keeps_nothing)) = self.read(REMOVALS)?.unwrap_or_default();
         Ok(Settings {
+            max_delete,
+            keep: keeps_nothing.then_some(Duration::ZERO),
             no_xattrs: !scope.user_xattrs,
             no_acls: !scope.acls,
             no_owner: !scope.owners,

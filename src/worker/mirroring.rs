@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::checkpoints::Checkpoints;
 use super::gaps;
 use super::handover::Handover;
 use super::logs::{Intake, Logs};
-use super::progress::Progress;
 use super::redo::Redo;
+use super::removals::Removals;
 use super::request::Request;
 use super::revision::UNSEEN;
 use super::session::{Consumer, Report, Session, stored_logs};
@@ -21,6 +22,7 @@ use crate::mirror::pending::{Cause, Demand, Entry, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
 use crate::mirror::store::v1::RESCANNED_AT;
+use crate::mirror::undo::{Occasion, Period};
 use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Scanner, Walker, due, recovery};
 
 /// How many times its usual slice a walk may run, after a long batch.
@@ -36,6 +38,7 @@ struct Mirroring {
     /// Up to this time, copies may have been made that the index lacks.
     unindexed_until: Option<u64>,
     handover: Option<Handover>,
+    checkpoints: Checkpoints,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
     /// Why only part of the work can go on.
@@ -51,7 +54,7 @@ pub(super) fn open(
     let (mut stored, now) = (stored_logs(&store)?, ends.source.now());
     let (is_first, mut redo) = (stored.progress.is_none(), stored_redo(&store)?);
     // Only a clean stop removes the points to rewind to.
-    let is_rewinding = redo.is_some();
+    let (is_rewinding, rewinds_to) = (redo.is_some(), redo.as_ref().map(|it| it.older.taken_at));
     let tasks_to_redo =
         redo.as_mut().zip(stored.progress.as_mut()).map(|(redo, it)| redo.rewind(now, it));
     // The logs' positions are taken before the first look at the volume.
@@ -61,6 +64,14 @@ pub(super) fn open(
     if is_other_tree {
         logs.bricks.iter_mut().for_each(|brick| brick.marks = Marks::default());
     }
+    if let Some(since) = rewinds_to.filter(|_| mirror.rules.destination.may_lose_names) {
+        mirror.tend_undo(Some(Occasion::Doubt { since_ms: since * 1000 })).ok();
+    }
+    if let Some(seconds) = mirror.safeguards.keep_seconds().filter(|_| settings.keep.is_none()) {
+        tracing::info!("changes are kept for {}, as before; --keep 0 ends that", Period(seconds));
+    }
+    let is_adopting = is_first && (settings.adopt || settings.resume_georep);
+    let checkpoints = Checkpoints::begin(&mut mirror, &logs, is_adopting);
     tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
 
     let is_any_mount_new = gaps::note_mounts(&mut mirror, &logs)?;
@@ -92,6 +103,7 @@ pub(super) fn open(
         redo,
         unindexed_until,
         handover,
+        checkpoints,
         walked: 0,
         stall: None,
     };
@@ -185,11 +197,18 @@ impl Mirroring {
             return Ok(());
         };
         let (operations, mirror) = (self.mirror.rules.counters.operations.get(), &mut self.mirror);
+        mirror.is_rescanning = true;
         self.is_rescanning = scanner.rescan(mirror, *every)?.is_some();
+        mirror.is_rescanning = false;
         if mirror.rules.counters.operations.get() != operations {
-            self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+            self.note_unlogged_work();
         }
         Ok(())
+    }
+
+    fn note_unlogged_work(&mut self) {
+        self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+        self.checkpoints.note_unlogged_work(&self.mirror);
     }
 
     /// The walk gets as long as the log has had, or a busy log would bring new directories faster
@@ -200,12 +219,14 @@ impl Mirroring {
         let slice = logs_turn.clamp(shortest, shortest.saturating_mul(MAX_WALK_SLICES));
         let (began_ms, mut awaits_renames) = (runtime.now_ms(), false);
         loop {
-            let mirror = &mut self.mirror;
-            if Walker::is_unlogged(mirror) {
-                self.redo.iter_mut().for_each(Redo::note_unlogged_work);
+            let is_unlogged = Walker::is_unlogged(&self.mirror);
+            if is_unlogged {
+                self.note_unlogged_work();
                 awaits_renames = true;
             }
+            let mirror = &mut self.mirror;
             self.walked += self.walker.step(mirror)? as u64;
+            is_unlogged.then(|| self.checkpoints.note_unlogged_work(mirror));
             let is_open = self.walker.is_open(mirror);
             self.walked = if is_open { self.walked } else { 0 };
             let is_over = Duration::from_millis(runtime.now_ms() - began_ms) >= slice;
@@ -257,6 +278,10 @@ impl Consumer for Mirroring {
             mirror.store.pending.add(Task::Comparison, Demand::since(Needs::DIRECTORIES, 0));
         }
         mirror.is_caught_up = logs.is_caught_up;
+        if !intake.maybe_unlogged.is_empty() || intake.has_gap {
+            self.checkpoints.note_unlogged_work(mirror);
+        }
+        self.checkpoints.note_batch(mirror, logs, &view);
         let is_past_walk = self.walker.is_read_past(mirror, logs.read_through());
         round::run(mirror, work_of(&view, intake.maybe_unlogged))?;
         mirror.read_through = logs.read_through();
@@ -297,14 +322,20 @@ impl Consumer for Mirroring {
         // Last, since any task that has ended may have been all that a partial copy was kept for.
         round::clear_leftovers(&mut self.mirror)?;
         let is_walking = self.is_rescanning || self.walker.is_open(&self.mirror);
-        Ok(awaits_renames || (self.stall.is_none() && is_walking))
+        self.mirror.safeguards.is_allowed &= !self.mirror.store.pending.has_served_requests();
+        let is_expiring = self.checkpoints.tend(&mut self.mirror);
+        Ok(awaits_renames || is_expiring || (self.stall.is_none() && is_walking))
     }
 
     fn must_commit(&mut self) -> bool {
         self.mirror.store.is_heavy()
     }
 
-    fn commit(&mut self, bricks: &[Progress], is_last: bool) -> Result<(), Halt> {
+    fn commit(&mut self, logs: &Logs, is_last: bool) -> Result<(), Halt> {
+        self.checkpoints.before_commit(&mut self.mirror, logs, is_last);
+        let is_walking = self.is_rescanning || Walker::is_unlogged(&self.mirror);
+        self.mirror.settle_safeguards(is_last || !is_walking)?;
+        let bricks = &logs.bricks[..];
         let (Mirror { store, may_have_unindexed, ends, copies, .. }, until) =
             (&mut self.mirror, &mut self.unindexed_until);
         // A crash can leave copies that the index never recorded. Once the marks pass the crash,
@@ -337,10 +368,17 @@ impl Consumer for Mirroring {
         Ok(has_read && !awaits_rescan)
     }
 
+    fn conclude(&mut self, time: u64) -> bool {
+        self.checkpoints.conclude(&mut self.mirror, time)
+    }
+
     fn take(&mut self, request: Request) {
+        if matches!(request, Request::Allow) {
+            self.mirror.allow_removals();
+        }
+        let Request::Repair(tasks) = request else { return self.mirror.store.pending.hurry_all() };
+        self.note_unlogged_work();
         let pending = &mut self.mirror.store.pending;
-        let Request::Repair(tasks) = request else { return pending.hurry_all() };
-        self.redo.iter_mut().for_each(Redo::note_unlogged_work);
         for task in tasks {
             pending.add(task.clone(), Demand::since(Needs::Reread, 0));
             pending.hurry(&task);
@@ -357,6 +395,11 @@ impl Consumer for Mirroring {
 
     fn report(&self) -> Report<'_> {
         let rewinds_to = self.redo.as_ref().map_or(&[][..], |redo| &redo.older.progress);
-        Report { stall: self.stall.as_deref(), rewinds_to, walked: self.walked }
+        Report {
+            stall: self.stall.as_deref(),
+            rewinds_to,
+            walked: self.walked,
+            removals: Removals::of(&self.mirror),
+        }
     }
 }

@@ -15,6 +15,7 @@
 //! ```
 
 mod admit;
+mod checkpoints;
 mod connect;
 mod coverage;
 mod error;
@@ -29,6 +30,7 @@ mod metrics;
 mod mirroring;
 mod progress;
 mod redo;
+mod removals;
 mod reporter;
 mod request;
 mod revision;
@@ -47,7 +49,10 @@ pub use error::SyncError;
 pub use folder::StateFolder;
 #[cfg(feature = "metrics")]
 pub use metrics::MetricsServer;
+pub use removals::Removals;
 pub use run::{Outcome, Worker};
+#[cfg(feature = "cli")]
+pub(crate) use settings::resolve;
 pub use settings::{Primary, Settings};
 pub use snapshot::{Failure, Totals, Walk};
 pub use status::{BrickStatus, Obstacle, Phase, Status};

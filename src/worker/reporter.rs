@@ -5,8 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::error::SyncError;
-use super::folder::{FAILURES, SNAPSHOT, StateFolder, encode};
+use super::folder::{FAILURES, REMOVALS, SNAPSHOT, StateFolder, encode};
 use super::logs::Logs;
+use super::removals::Removals;
 use super::session::Session;
 use super::settings::Settings;
 use super::snapshot::{BrickSnapshot, Failure, Snapshot, Totals, Walk};
@@ -28,6 +29,8 @@ pub(super) struct Reporter {
     file: Arc<Mutex<StatusFile>>,
     /// The revision of the parked items that is on disk, and the time before which it stays there.
     failures: Option<(u64, u64)>,
+    /// The same for the removals.
+    removals: Option<(Removals, u64)>,
     /// When the rates were last taken, and each brick's records and bytes then.
     sampled: (u64, Vec<(u64, u64)>),
     rates: Vec<(f64, f64)>,
@@ -55,6 +58,7 @@ impl Reporter {
             folder,
             settings: settings.clone(),
             failures: None,
+            removals: None,
             sampled: (settings.runtime.now_ms(), Vec::new()),
             rates: Vec::new(),
         }
@@ -72,7 +76,7 @@ impl Reporter {
     }
 
     pub fn totals(&self) -> Totals {
-        let Counters { records, operations, bytes, retries, gaps } = &*self.settings.counters;
+        let Counters { records, operations, bytes, retries, gaps, .. } = &*self.settings.counters;
         Totals {
             records: records.get(),
             operations: operations.get(),
@@ -93,13 +97,14 @@ impl Reporter {
 
     /// The next report writes the list of parked items if it differs, however long it is.
     pub fn hurry(&mut self) {
-        self.failures = None;
+        (self.failures, self.removals) = (None, None);
     }
 
     pub fn report(&mut self, session: &Session) {
         let (logs, pending, report) = (&session.logs, session.pending(), session.consumer.report());
         self.sample_rates(logs);
         self.write_failures(pending);
+        self.write_removals(&report.removals);
         let mut file = locked(&self.file);
         let rollover_seconds = logs.source.log_settings().map(|it| it.rollover_seconds);
         let mut bricks = logs.bricks.iter().enumerate().map(|(at, progress)| {
@@ -168,6 +173,24 @@ impl Reporter {
             || self.folder.write(FAILURES, &failures).is_ok();
         let pause_ms = if count > SHORT_LIST { (count as u64 / 10).max(1000) } else { 0 };
         self.failures = is_written.then_some((pending.failures_revision(), now_ms + pause_ms));
+    }
+
+    /// Its counts change with each batch, and are written at most once a second.
+    fn write_removals(&mut self, new: &Removals) {
+        let now_ms = self.settings.runtime.now_ms();
+        if self.removals.as_ref().is_some_and(|(old, stays_until_ms)| {
+            old == new
+                || (old.brake == new.brake
+                    && old.unaccounted == new.unaccounted
+                    && now_ms < *stays_until_ms)
+        }) {
+            return;
+        }
+        let keeps_nothing = self.settings.keep.is_some_and(|it| it.is_zero());
+        let all = (new.clone(), (self.settings.max_delete, keeps_nothing));
+        let is_written = self.folder.read(REMOVALS).is_ok_and(|old| old.unwrap_or_default() == all)
+            || self.folder.write(REMOVALS, &all).is_ok();
+        self.removals = is_written.then_some((all.0, now_ms + 1000));
     }
 
     fn sample_rates(&mut self, logs: &Logs) {

@@ -7,4 +7,6 @@ pub(crate) enum Request {
     Retry,
     /// Read these names and inodes again, whatever the index says of them.
     Repair(Vec<Task>),
+    /// Release the brake, and let the removals that wait for it go.
+    Allow,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::{admit, admit_stream, require_logs, require_marks};
+use super::admit::{admit, admit_stream, require_logs, require_marks, require_undo};
 use super::connect::Connection;
 use super::error::SyncError;
 use super::establish::{establish, establish_stream, reserve};
@@ -16,6 +16,7 @@ use super::settings::{OwnEnds, Settings};
 use super::snapshot::Totals;
 use super::watchdog::Watchdog;
 use super::{mirroring, streaming};
+use crate::backends::with_undo;
 use crate::engine::Backoff;
 use crate::events::Outlet;
 use crate::mirror::pending::{Group, Task};
@@ -78,6 +79,7 @@ impl Worker {
         source: Arc<dyn Source>,
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
+        let destination = with_undo(destination);
         Worker::with_own_ends(settings, Connection::Mirror(Ends { source, destination }, None))
     }
 
@@ -223,7 +225,9 @@ impl Worker {
         self.run_until(true, |session, _| {
             has_read_all |= session.consumer.finish_reading(began, &mut session.logs)?;
             let pending = session.pending();
-            Ok(has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames))
+            let is_done =
+                has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames);
+            Ok(is_done && session.consumer.conclude(began))
         })
     }
 
@@ -282,7 +286,8 @@ fn check(connection: &Connection, settings: &Settings) -> Result<(), SyncError> 
     require_logs(connection.source())?;
     match connection {
         Connection::Mirror(ends, _) => {
-            settings.rules(ends, Abilities::default()).and(admit(settings, ends))
+            settings.rules(ends, Abilities::default()).and(require_undo(settings, ends))?;
+            admit(settings, ends)
         }
         Connection::Stream(source, outlet) => admit_stream(settings, &**source, &**outlet),
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::logs::{Intake, Logs, StoredLogs};
 use super::progress::Progress;
+use super::removals::Removals;
 use super::request::Request;
 use super::settings::Settings;
 use super::v1::{OPEN_PREFIXES, PROGRESS, REVISION, STREAM_BEGAN_AT};
@@ -46,11 +47,16 @@ pub(super) trait Consumer: Send {
     fn must_commit(&mut self) -> bool;
 
     /// Commits the store, with its own notes. `is_last` says that the work ends in good order.
-    fn commit(&mut self, bricks: &[Progress], is_last: bool) -> Result<(), Halt>;
+    fn commit(&mut self, logs: &Logs, is_last: bool) -> Result<(), Halt>;
 
     /// For a single run: whether it has been given every change from up to `time`. It stops waiting
     /// for anything that would only save it work.
     fn finish_reading(&mut self, time: u64, logs: &mut Logs) -> Result<bool, Halt>;
+
+    /// For a single run that has done all its work up to `time`: whether it may end now.
+    fn conclude(&mut self, _time: u64) -> bool {
+        true
+    }
 
     fn take(&mut self, request: Request);
 
@@ -69,6 +75,7 @@ pub(super) struct Report<'a> {
     pub rewinds_to: &'a [Progress],
     /// How many names and inodes the open walk has looked at.
     pub walked: u64,
+    pub removals: Removals,
 }
 
 pub(super) struct Session {
@@ -194,7 +201,7 @@ impl Session {
         store.set_note(&PROGRESS, &self.logs.bricks)?;
         store.set_note(&REVISION, &self.logs.revision)?;
         store.set_note(&OPEN_PREFIXES, &self.logs.open_prefixes())?;
-        self.consumer.commit(&self.logs.bricks, is_last)?;
+        self.consumer.commit(&self.logs, is_last)?;
         (self.committed_at_ms, self.has_moved) = (self.now_ms(), false);
         Ok(())
     }

@@ -10,7 +10,9 @@ use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
 use crate::mirror::runtime::{Runtime, System};
-use crate::mirror::{Abilities, Counters, Ends, Excludes, Rules, Scope, Tuning, Warnings};
+use crate::mirror::{
+    Abilities, Counters, Ends, Excludes, MaxDelete, Rules, Scope, Tuning, Warnings,
+};
 
 /// The volume to mirror.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +57,11 @@ pub struct Settings {
     pub from_now: bool,
     /// How often to scan the bricks for changes that no log tells of, such as `fallocate`.
     pub rescan: Option<Duration>,
+    /// For how long the destination keeps what the mirror removes or overwrites. It remembers this,
+    /// so `None` changes nothing. Zero keeps nothing, not even removals that no changelog accounts for.
+    pub keep: Option<Duration>,
+    /// A brake on removals.
+    pub max_delete: Option<MaxDelete>,
     /// How other hosts are reached.
     pub ssh: Ssh,
     /// Sizes and waits.
@@ -91,6 +98,8 @@ impl Settings {
             resume_georep: false,
             from_now: false,
             rescan: None,
+            keep: None,
+            max_delete: None,
             ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),
@@ -99,6 +108,10 @@ impl Settings {
             runtime: Arc::new(System),
             own_ends: None,
         }
+    }
+
+    pub(super) fn keeps_changes(&self) -> bool {
+        self.keep.is_some_and(|it| !it.is_zero())
     }
 
     pub(super) fn takes_events(&self) -> bool {
@@ -124,6 +137,8 @@ impl Settings {
             scope: Scope::new(!self.no_owner, !self.no_xattrs, !self.no_acls, abilities),
             excludes,
             ignores_deletes,
+            keep: self.keep,
+            max_delete: self.max_delete,
             jobs,
             tuning,
             stop,
@@ -155,7 +170,7 @@ impl Settings {
 }
 
 /// An absolute path with no links in it. Its end need not exist yet.
-pub(super) fn resolve(path: &Path) -> Result<PathBuf, SyncError> {
+pub(crate) fn resolve(path: &Path) -> Result<PathBuf, SyncError> {
     if path.as_os_str().to_string_lossy().contains("://") {
         return Err(SyncError::refused(path, "expected a local directory"));
     }

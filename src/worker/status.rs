@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::error::SyncError;
-use super::folder::StateFolder;
+use super::folder::{REMOVALS, StateFolder};
 use super::progress::quorum_time;
+use super::removals::Removals;
 use super::snapshot::{BrickSnapshot, Failure, SLACK_SECONDS, Snapshot, Totals, Walk};
 use crate::format::{Escaped, HEADER_BYTES};
 use crate::journal::{Backlog, Tail, Utc, now};
@@ -46,6 +47,8 @@ pub struct Status {
     pub parked: u64,
     /// What the worker has done since it started.
     pub totals: Totals,
+    /// What has left the mirror.
+    pub removals: Removals,
     /// The bricks.
     pub bricks: Vec<BrickStatus>,
     oldest_parked: Option<Failure>,
@@ -94,6 +97,8 @@ pub enum Obstacle {
     Brick(BrickStatus),
     /// This item, from before the time, is parked.
     Parked(Failure),
+    /// Removals wait for [`StateFolder::allow`], for this reason.
+    Brake(String),
 }
 
 impl Phase {
@@ -133,6 +138,8 @@ impl StateFolder {
             bricks.map(|(set, brick)| BrickStatus::measure(set, brick, &snapshot, is_running));
         let (bricks, needed) = (bricks.collect(), snapshot.sets.iter().map(|set| set.0).collect());
         let Snapshot { paused, walk, pending, parked, oldest_parked, totals, .. } = snapshot;
+        // A worker mends a damaged file. The removals that wait are parked, so they still show.
+        let (removals, _) = self.read(REMOVALS).ok().flatten().unwrap_or_default();
         Ok(Status {
             is_running,
             paused,
@@ -140,6 +147,7 @@ impl StateFolder {
             pending,
             parked,
             totals,
+            removals,
             bricks,
             oldest_parked,
             needed,
@@ -222,7 +230,7 @@ impl Status {
 
     /// Whether a worker is keeping up with every brick, with nothing parked.
     pub fn is_healthy(&self) -> bool {
-        self.phase() <= Phase::Syncing && self.parked == 0
+        self.phase() <= Phase::Syncing && self.parked == 0 && self.removals.brake.is_none()
     }
 
     /// What holds back the checkpoint at `time`, in seconds since 1970. With nothing, every change
@@ -242,8 +250,9 @@ impl Status {
                 obstacles.extend(late.cloned().map(Obstacle::Brick));
             }
         }
-
         obstacles.extend(parked.map(Obstacle::Parked));
+        let brake = self.removals.brake.clone().filter(|_| !obstacles.is_empty());
+        obstacles.extend(brake.map(Obstacle::Brake));
         obstacles
     }
 }
@@ -252,6 +261,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let brick = match self {
             Obstacle::NotStarted => return f.write_str("the first sync has not begun"),
+            Obstacle::Brake(why) => return f.write_str(why),
             Obstacle::Parked(failure) => {
                 let (path, why) = (Escaped(&failure.path), Escaped(failure.message.as_bytes()));
                 return write!(f, "{path} is parked: {why}");

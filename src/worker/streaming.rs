@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::error::SyncError;
 use super::logs::{Intake, Logs};
-use super::progress::Progress;
 use super::request::Request;
 use super::revision::UNSEEN;
 use super::session::{Consumer, Report, Session, stored_logs};
@@ -129,7 +128,7 @@ impl Consumer for Streaming {
         self.is_outbox_changed || self.store.is_heavy()
     }
 
-    fn commit(&mut self, _: &[Progress], _: bool) -> Result<(), Halt> {
+    fn commit(&mut self, _: &Logs, _: bool) -> Result<(), Halt> {
         if std::mem::take(&mut self.is_outbox_changed) {
             self.store.set_note(&OUTBOX, &self.outbox)?;
         }

@@ -16,6 +16,16 @@ impl StateFolder {
         let settings = self.settings()?;
         if settings.takes_events() { Ok(()) } else { submit(&Request::Retry, self, &settings) }
     }
+
+    /// Lets the removals go that wait for [`Settings::max_delete`], through the worker if one is
+    /// running, and waits for that. Returns whether the brake was on.
+    pub fn allow(&self) -> Result<bool, SyncError> {
+        let is_braked = self.status()?.removals.brake.is_some();
+        is_braked
+            .then(|| submit(&Request::Allow, self, &self.settings()?))
+            .transpose()
+            .map(|_| is_braked)
+    }
 }
 
 pub(super) fn submit(

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{coverage, identity, progress, redo, request, revision, snapshot};
+use super::{coverage, identity, progress, redo, removals, request, revision, snapshot};
 use crate::mirror::pending;
 use crate::mirror::store::Note;
 use crate::mirror::store::v1::{Items, Needs};
@@ -81,7 +81,17 @@ layouts! {
         remote_command: String,
         bytes_per_second: Option<NonZeroU64>,
     }
-    enum Request for request::Request { Retry, Repair(tasks: Items) }
+    enum Request for request::Request { Retry, Repair(tasks: Items), Allow }
+    enum MaxDelete for mirror::MaxDelete { Names(names: u64), Percent(percent: f64) }
+    struct Removals for removals::Removals {
+        total: u64,
+        unaccounted: u64,
+        unaccounted_at: Option<u64>,
+        brake: Option<String>,
+        keep_seconds: Option<u64>,
+        kept_files: u64,
+        kept_bytes: u64,
+    }
     struct Snapshot for snapshot::Snapshot {
         paused: Option<String>,
         walk: Option<Walk>,

@@ -63,6 +63,11 @@ impl Api {
             let was_required = |name| released.split(' ').any(|it| it == name);
             return now.is_some_and(|now| now.split(' ').all(|it| it == "-" || was_required(it)));
         }
+        // Nobody can build or take apart a tuple whose fields are private, however many it has.
+        let has_fields = |it: &String| it.replace(", _", "") == line.replace(", _", "");
+        if line.ends_with("_)") && !line.contains("(pub ") && !line.contains(", pub ") {
+            return self.lines.iter().any(has_fields);
+        }
         let looser = [line.replace(NON_EXHAUSTIVE, ""), line.replace("pub fn ", "pub const fn ")];
         self.lines.contains(line) || looser.iter().any(|it| self.lines.contains(it))
     }

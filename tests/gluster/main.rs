@@ -202,6 +202,11 @@ scenarios! {
     no_content_passes_through_the_mount_with_an_arbiter: "no_mount_reads" "arbiter 1";
     no_content_passes_through_the_mount_with_the_bricks_own_mtimes: "no_mount_reads" "";
     s3_goes_on_beside_the_move_of_a_large_directory: "s3_move" "";
+    each_checkpoint_is_restored_from_a_directory: "undo" "directory";
+    each_checkpoint_is_restored_over_ssh: "undo" "ssh";
+    each_checkpoint_is_restored_from_a_secondary: "undo" "gluster+ssh";
+    the_accidents_of_the_manual_are_undone: "accidents" "";
+    what_is_kept_fills_a_disk_or_gives_way: "kept_space" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";

@@ -30,5 +30,6 @@ mod s3;
 mod slow_outlet;
 mod support;
 mod tail;
+mod undo;
 mod upkeep;
 mod volume;

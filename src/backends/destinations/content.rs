@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use crate::backends::posix::FileContent;
 use crate::mirror::Content;
+use crate::mirror::undo::Keeper;
 
 const BLOCK_BYTES: u64 = 256 << 10;
 /// A long copy flushes as it goes, so that the next commit does not have to wait for all of it.
@@ -134,6 +135,7 @@ pub(in crate::backends) fn update(
     source: &dyn Content,
     within: &[Range<u64>],
     is_trusted: bool,
+    keeper: &dyn Keeper,
 ) -> io::Result<()> {
     let (file, mut buffer) = (&copy.file, Vec::new());
     let old_size = file.metadata()?.len();
@@ -144,12 +146,17 @@ pub(in crate::backends) fn update(
         {
             GO_ON
         }
-        Extent::Data(offset, bytes) => source.confirm().and_then(|()| writer.write(offset, bytes)),
+        Extent::Data(offset, bytes) => {
+            source.confirm()?;
+            keeper.before_write(offset, bytes)?;
+            writer.write(offset, bytes)
+        }
         Extent::Hole(hole) if hole.start >= old_size => GO_ON,
         Extent::Hole(hole)
             if !is_trusted || copy.next_data(hole.start)?.is_some_and(|it| it.start < hole.end) =>
         {
             source.confirm()?;
+            keeper.before_hole(hole.clone())?;
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             match fallocate(file, punch, hole.start, hole.end - hole.start) {
                 Err(Errno::OPNOTSUPP) => visit_extents(copy, hole, |extent| match extent {
@@ -166,5 +173,6 @@ pub(in crate::backends) fn update(
             visit_extents(source, range.start.min(size)..range.end.min(size), &mut update_extent)?;
     }
     source.confirm()?;
+    keeper.before_end()?;
     if file.metadata()?.len() != size { file.set_len(size) } else { Ok(()) }
 }

@@ -6,3 +6,4 @@ pub(super) mod directory;
 #[cfg(feature = "s3")]
 pub(super) mod s3;
 pub(super) mod secondary;
+pub(super) mod undo;

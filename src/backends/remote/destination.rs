@@ -19,7 +19,7 @@ use crate::backends::{Login, VolumeName};
 use crate::calls::{TICK, progress};
 use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
-    Properties, Route, Stamp, Tenancy,
+    Properties, Route, Stamp, Tenancy, undo,
 };
 use crate::schema::Layout;
 
@@ -106,6 +106,14 @@ impl RemoteDestination {
     /// The volume that that host's glusterd has.
     pub fn volume(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
         RemoteDestination::open(ssh, login, Place::Volume(name.clone()))
+    }
+
+    /// Like [`volume`](Self::volume), read-only and with no cache.
+    #[cfg(feature = "cli")]
+    pub(crate) fn volume_to_read(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
+        let link = Link::open(ssh, login, None)?;
+        let request = if link.version() < 2 { Request::OpenVolume } else { Request::ReadVolume };
+        RemoteDestination::over(link, &request(name.to_string()))
     }
 
     fn open(ssh: &Ssh, login: &Login, place: Place) -> io::Result<Self> {
@@ -293,5 +301,13 @@ impl Destination for RemoteDestination {
 
     fn sync(&self) -> io::Result<()> {
         self.call(TreeCall::Sync)
+    }
+
+    fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
+        if self.link.version() < 2 {
+            let why = "its host has an earlier bricklog, which keeps no undo log; upgrade it";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
+        self.call(TreeCall::Undo(call))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use hashbrown::HashMap;
@@ -13,10 +14,11 @@ use super::wire::messages::{
     Chunk, Digests, MAX_REQUEST_BYTES, MAX_STREAMS, Payload, Reply, Request, TreeCall, Upload,
 };
 use super::wire::{protocol_error, v1};
-use crate::backends::destinations::directory::Readable;
+use crate::backends::destinations::undo::{Readable, Undoable};
 use crate::backends::posix::refusal;
 use crate::backends::{Directory, GlusterDestination, VolumeName};
 use crate::calls::{TICK, progress};
+use crate::mirror::undo::Vault;
 use crate::mirror::xattr::{CAPABILITY, is_security_xattr};
 use crate::mirror::{Attributes, Inode, NewInode, Route};
 use crate::schema::Layout;
@@ -77,18 +79,23 @@ fn open_directory(path: &Path, allowed: &Allowed) -> io::Result<Directory> {
 }
 
 fn open(request: Request, allowed: &Allowed) -> io::Result<Served> {
+    let tree = |vault: Arc<dyn Vault>| Served::Tree(Box::new(Undoable::new(vault)));
+    let mount = match request {
+        Request::ReadVolume(_) => GlusterDestination::open_to_read,
+        _ => GlusterDestination::open,
+    };
     Ok(match (request, allowed) {
         (Request::OpenDirectory(path), Allowed::Anything | Allowed::Directory(_)) => {
-            Served::Tree(Box::new(open_directory(path.as_ref(), allowed)?))
+            tree(Arc::new(open_directory(path.as_ref(), allowed)?))
         }
         // A host in the name is ignored, or a caller could make us mount from any server.
-        (Request::OpenVolume(name), Allowed::Anything) => {
-            Served::Tree(Box::new(GlusterDestination::open(&volume_name(&name)?.on_this_host())?))
+        (Request::OpenVolume(name) | Request::ReadVolume(name), Allowed::Anything) => {
+            tree(Arc::new(mount(&volume_name(&name)?.on_this_host())?))
         }
-        (Request::OpenVolume(name), Allowed::Volume(only))
+        (Request::OpenVolume(name) | Request::ReadVolume(name), Allowed::Volume(only))
             if volume_name(&name)?.volume() == only.volume() =>
         {
-            Served::Tree(Box::new(GlusterDestination::open(only)?))
+            tree(Arc::new(mount(only)?))
         }
         (Request::OpenBricks(name), Allowed::Anything) => {
             Served::Bricks(ServedBricks::open(&name, true)?)
@@ -177,6 +184,7 @@ fn answer_tree_call(
             let cloned = tree.clone_file(&from.unpack(), stamp.unpack(), &to.unpack());
             packed::<Option<v1::Stamp>>(cloned)
         }
+        TreeCall::Undo(call) => encoded(tree.undo(call)),
     }
 }
 

@@ -65,6 +65,7 @@ fn place_files(round: &mut Round<'_>) -> Result<Vec<super::transfer::Transfer>, 
     let copied = apply::copies::apply(round, files, plans)?;
 
     apply::names::clear_directories(round, &copied.unnamed)?;
+    apply::departures::announce_strangers(round, &copied.strangers)?;
     let files = observe::destination::names(round, &copied.unnamed)?;
     apply::names::apply(round, plan::names::plan(&files, || super::fresh_holding_name().0))?;
     // Only now does a copy that was in holding have a path to be reported by.

@@ -26,6 +26,8 @@ pub(crate) struct Store {
     pub pending: Pending,
     /// Parent and name, to the inode.
     pub(super) names: Table<Uuid>,
+    /// How many more rows it has than at the last commit.
+    pub(super) new_names: i64,
     /// Inode, parent and name: the same the other way round.
     pub(super) places: Table<()>,
     /// For inodes that have lost one of several names since the last commit: a key in `places` from
@@ -55,6 +57,7 @@ impl Store {
         let mut store = Store {
             pending: Pending::default(),
             names: Table::new("names"),
+            new_names: 0,
             places: Table::new("places"),
             next_places: HashMap::new(),
             inodes: Table::new("inodes"),
@@ -121,6 +124,7 @@ impl Store {
 
     fn reload(&mut self) -> Result<(), StoreError> {
         let transaction = self.database.begin_read()?;
+        self.new_names = 0;
         self.tables().into_iter().try_for_each(|table| table.reload(&transaction))
     }
 

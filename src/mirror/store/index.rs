@@ -30,6 +30,10 @@ impl Store {
         self.inodes.get(gfid.as_bytes())
     }
 
+    pub fn name_count(&self) -> Result<u64, StoreError> {
+        Ok(self.names.committed_rows()?.saturating_add_signed(self.new_names))
+    }
+
     pub fn parts(&self, gfid: Uuid) -> Result<Vec<Part>, StoreError> {
         Ok(self.parts.get(gfid.as_bytes())?.unwrap_or_default())
     }
@@ -128,6 +132,7 @@ impl Store {
         if old != Some(gfid) {
             old.into_iter().for_each(|old| self.places.remove(&place_key(old, dirent)));
             self.names.set(&name_key(dirent), gfid);
+            self.new_names += i64::from(old.is_none());
             self.places.set(&place_key(gfid, dirent), ());
         }
         Ok(old.filter(|&old| old != gfid))
@@ -142,6 +147,7 @@ impl Store {
 
     pub fn detach(&mut self, dirent: &Dirent, gfid: Uuid) {
         self.names.remove(&name_key(dirent));
+        self.new_names -= 1;
         self.places.remove(&place_key(gfid, dirent));
     }
 

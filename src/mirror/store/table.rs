@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::Bound;
 
-use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition,
+    WriteTransaction,
+};
 use uuid::Uuid;
 
 use super::error::{StoreError, guarded};
@@ -48,6 +51,10 @@ impl<V: Clone, L: Layout<Value = V>> Table<L> {
             }
             (None, None) => Ok(None),
         }
+    }
+
+    pub fn committed_rows(&self) -> Result<u64, StoreError> {
+        guarded(|| Ok(self.stored.as_ref().map_or(Ok(0), |stored| stored.len())?))
     }
 
     pub fn set(&mut self, key: &[u8], value: V) {

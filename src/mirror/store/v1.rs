@@ -33,8 +33,15 @@ pub(super) const FORGETTING: Note<Vec<Uuid>> = Note::named("forgetting");
 pub(crate) const SURVEYED: Note<()> = Note::named("surveyed");
 /// During a takeover: what has not changed since this time has been copied by gsyncd.
 pub(crate) const TRUSTED_BEFORE: Note<Option<u64>> = Note::named("trusted before");
+pub(crate) const BRAKE: Note<Brake> = Note::named("brake");
+/// How many names have gone with no changelog to account for it, and when the last did.
+pub(crate) const UNACCOUNTED: Note<(u64, u64)> = Note::named("unaccounted removals");
 
 layouts! {
+    struct Brake for crate::mirror::brake::Brake {
+        recent: std::collections::VecDeque<(u64, u64)>,
+        engaged: Option<String>,
+    }
     struct Dirent for model::Dirent { parent: Uuid, name: Vec<u8> }
     enum Kind for model::Kind { Directory, File, Symlink, Special }
     struct Record for model::Indexed { kind: Kind, stamp: Stamp, version: Option<u128> }

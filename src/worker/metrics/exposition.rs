@@ -13,7 +13,7 @@ pub fn exposition(status: &Status) -> prometheus::Result<String> {
         let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
         registry.register(Box::new(gauge.clone())).map(|()| gauge)
     };
-    let totals = status.totals;
+    let (totals, removals) = (status.totals, &status.removals);
     for (name, help, value) in [
         ("records_total", "Changelog records read.", totals.records),
         (
@@ -24,6 +24,7 @@ pub fn exposition(status: &Status) -> prometheus::Result<String> {
         ("bytes_total", "Bytes of content read, or of events published.", totals.bytes),
         ("retries_total", "Failed tries, of an item or of all the work.", totals.retries),
         ("gaps_total", "Gaps that were met in the logs.", totals.gaps),
+        ("removals_total", "Names removed from the mirror.", removals.total),
     ] {
         let counter = IntCounter::new(name, help)?;
         counter.inc_by(value);
@@ -37,6 +38,19 @@ pub fn exposition(status: &Status) -> prometheus::Result<String> {
         ),
         ("parked_items", "Items that are parked.", status.parked),
         ("pending_items", "Items that are being retried, and long copies.", status.pending),
+        (
+            "brake_engaged",
+            "1 while removals wait for `bricklog allow`.",
+            removals.brake.is_some().into(),
+        ),
+        (
+            "unaccounted_removals",
+            "Recent removals that no changelog accounts for.",
+            removals.unaccounted,
+        ),
+        ("keep_seconds", "For how long every change is kept.", removals.keep_seconds.unwrap_or(0)),
+        ("kept_files", "Removed and replaced files that are kept.", removals.kept_files),
+        ("kept_bytes", "The size of the files and blocks that are kept.", removals.kept_bytes),
     ] {
         gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
     }

@@ -17,7 +17,7 @@ use crate::journal::{Backlog, JournalError, Live, Piece, Position, TailEvent};
 use crate::mirror::{
     Abilities, Answer, Attributes, Body, Changes, Condition, Content, Destination, Dirent, Held,
     Hints, Inode, Kind, LogSettings, NewInode, Node, Opener, Opening, Owner, Part, Properties,
-    ReplicaSet, Route, Source, Stamp, Tenancy,
+    ReplicaSet, Route, Source, Stamp, Tenancy, undo,
 };
 
 pub(super) struct Watched<T> {
@@ -164,6 +164,11 @@ impl Destination for Watched<Arc<dyn Destination>> {
         slow fn link(from: &Route, to: &Route) -> io::Result<()>;
         slow fn remove(route: &Route, kind: Kind) -> io::Result<()>;
         slow fn sync() -> io::Result<()>;
+        slow fn undo(call: undo::Call) -> io::Result<undo::Reply>;
+    }
+
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn undo::Vault>> {
+        None
     }
 }
 

@@ -7,7 +7,7 @@ use bricklog::format::{Change, Encoder, Encoding, Entry, Mode, Name, Ownership, 
 use bricklog::mirror::Dirent;
 use uuid::Uuid;
 
-use super::volume::Volume;
+use super::volume::{Data, Volume};
 use crate::support::append;
 
 pub const INTERVAL_SECONDS: u64 = 15;
@@ -47,6 +47,21 @@ impl Log {
         let dirent = volume.dirent(path);
         let entry = Entry::Create { place: place(&dirent), ownership };
         self.push(volume.gfid(path), Change::Entry(entry));
+    }
+
+    /// Takes `path` out of `volume`, with all that is below it.
+    pub fn remove(&self, volume: &mut Volume, path: &str) {
+        let is_below = |it: &&String| *it == path || it.starts_with(&format!("{path}/"));
+        for path in Vec::from_iter(volume.inodes.keys().rev().filter(is_below).cloned()) {
+            let dirent = volume.dirent(&path);
+            let place = place(&dirent);
+            let entry = match volume.inodes[&path].1 {
+                Data::Directory => Entry::Rmdir { place, path: None },
+                _ => Entry::Unlink { place, path: None },
+            };
+            self.push(volume.gfid(&path), Change::Entry(entry));
+            volume.inodes.remove(&path);
+        }
     }
 
     pub fn write(&self, volume: &Volume, path: &str) {

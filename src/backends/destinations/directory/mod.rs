@@ -2,6 +2,7 @@
 
 mod claim;
 mod flush;
+mod vault;
 mod write;
 
 use std::io;
@@ -26,6 +27,7 @@ use crate::backends::posix::{
 use crate::disk::{Handle, if_there, plain, stat_at};
 use crate::format::Escaped;
 use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
+use crate::mirror::undo::{UNDO_FOLDER, Vault};
 use crate::mirror::{
     Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Route,
     Stamp, Tenancy, raced,
@@ -34,6 +36,7 @@ use crate::mirror::{
 const OWN_FOLDER: &[u8] = crate::mirror::OWN_FOLDER.as_bytes();
 const HOLDING_PATH: &str = ".bricklog/holding";
 const OWNER_FILE: &[u8] = crate::mirror::OWNER_FILE.as_bytes();
+const UNDO_NAME: &[u8] = b"undo";
 const PROBE_BYTES: usize = 1 << 20;
 const TRAVERSE_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
@@ -70,11 +73,6 @@ enum Base {
     Beneath(PathBuf),
     /// It is the top of a GlusterFS volume, and was open from the start.
     Mount,
-}
-
-/// A destination whose copies can be read back.
-pub(in crate::backends) trait Readable: Destination {
-    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body>;
 }
 
 /// The directory that holds a route's last name.
@@ -189,7 +187,17 @@ impl Directory {
         let mut names = route.names();
         let last = names.next_back().map_or(Ok(&b"."[..]), plain)?;
         let (mut parent, own): (_, &[&[u8]]) = match route.area {
-            Area::Holding => (Parent::Top(&self.claimed()?.holding), &[]),
+            Area::Holding => match self.claimed.get() {
+                Some(claimed) => (Parent::Top(&claimed.holding), &[]),
+                None => (Parent::Top(self.top()?), &[OWN_FOLDER, b"holding"]),
+            },
+            Area::Kept if route.names().next() == Some(UNDO_FOLDER) => match names.next() {
+                Some(_) => (Parent::Top(self.top()?), &[OWN_FOLDER, UNDO_NAME]),
+                None => {
+                    let own = Handle::open(self.top()?, OWN_FOLDER, TRAVERSE_FLAGS)?;
+                    return Ok((Parent::Below(own), UNDO_NAME));
+                }
+            },
             Area::Kept => (Parent::Top(self.top()?), &[OWN_FOLDER, b"kept"]),
             Area::Tree if route.names().next() == Some(OWN_FOLDER) => {
                 (Parent::Top(self.top()?), &[OWN_FOLDER, b"escaped"])
@@ -222,18 +230,11 @@ impl Directory {
     }
 }
 
-impl Readable for Directory {
-    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
-        let (handle, stat) = self.open(route, Some(stamp))?;
-        if kind_of(stat.stx_mode.into()) != Kind::File {
-            return handle.small_body(&stat);
-        }
-        let content = Box::new(uncached(reopen_copy(&handle, OFlags::RDONLY)?));
-        Ok(Body::File { size: stat.stx_size, version: None, content })
-    }
-}
-
 impl Destination for Directory {
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {
+        Some(self)
+    }
+
     fn tenancy(&self) -> io::Result<Tenancy> {
         self.read_tenancy().map_err(at(&self.path))
     }
@@ -367,7 +368,8 @@ impl Destination for Directory {
         from: &Inode,
         within: &[Range<u64>],
     ) -> io::Result<()> {
-        self.update(route, stamp, &from.body, within, Some(&from.attributes))
+        let Body::File { size, content, .. } = &from.body else { return Err(Errno::INVAL.into()) };
+        self.update((route, stamp), (*size, &**content), within, Some(&from.attributes), &())
     }
 
     fn clone_file(&self, from: &Route, stamp: Stamp, to: &Route) -> io::Result<Option<Stamp>> {

@@ -12,8 +12,9 @@ use super::{Directory, stamp_of};
 use crate::backends::destinations::content;
 use crate::backends::posix::{close, kind_of, reopen_copy, with_write_permission};
 use crate::disk::{Handle, stat_at};
+use crate::mirror::undo::Keeper;
 use crate::mirror::{
-    Area, Attributes, Body, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
+    Area, Attributes, Body, Content, Destination, Kind, NewInode, Route, Stamp, fresh_holding_name,
 };
 
 impl Directory {
@@ -48,8 +49,15 @@ impl Directory {
         to: Option<&Attributes>,
     ) -> io::Result<()> {
         match body {
-            Body::File { size, .. } => {
-                self.update(route, stamp, body, std::slice::from_ref(&(0..*size)), to)
+            Body::File { size, content, .. } => {
+                let whole = 0..*size;
+                self.update(
+                    (route, stamp),
+                    (*size, &**content),
+                    std::slice::from_ref(&whole),
+                    to,
+                    &(),
+                )
             }
             _ if !self.holds(route, stamp, body)? => {
                 Err(io::Error::other("the mirror has this GFID with other content"))
@@ -60,21 +68,20 @@ impl Directory {
 
     pub(super) fn update(
         &self,
-        route: &Route,
-        stamp: Stamp,
-        body: &Body,
+        (route, stamp): (&Route, Stamp),
+        (size, content): (u64, &dyn Content),
         within: &[Range<u64>],
         to: Option<&Attributes>,
+        keeper: &dyn Keeper,
     ) -> io::Result<()> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.stx_mode.into()))
-        else {
+        if kind_of(stat.stx_mode.into()) != Kind::File {
             return Err(Errno::INVAL.into());
-        };
+        }
         let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
         self.writing(|| {
             let copy = uncached(reopen_copy(&handle, OFlags::RDWR)?);
-            let updated = content::update(&copy, *size, &**content, within, is_trusted);
+            let updated = content::update(&copy, size, content, within, is_trusted, keeper);
             // Flush even if the update failed: a retry would find the blocks written so far equal,
             // and would not write them again.
             let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };

@@ -4,6 +4,7 @@ use std::io;
 
 use rustix::fs::{self, AtFlags, FileType, OFlags, XattrFlags};
 use rustix::io::Errno;
+use uuid::Uuid;
 
 use crate::disk::{Handle, if_there};
 use crate::mirror::{Attributes, Body, NewInode};
@@ -39,6 +40,25 @@ fn request(name: &[u8], new: &NewInode<'_>) -> io::Result<Vec<u8>> {
     Ok([numbers(&[uid, gid]), gfid, numbers(&[mode]), string(name)?, rest].concat())
 }
 
+/// An inode's path from the top of the mount.
+pub(super) fn by_gfid(gfid: Uuid) -> String {
+    format!(".gfid/{gfid}")
+}
+
+pub(super) fn open_gfid(top: &Handle, gfid: Uuid) -> io::Result<Option<Handle>> {
+    match Handle::open(top, by_gfid(gfid).as_bytes(), OFlags::PATH) {
+        Err(Errno::STALE) => Ok(None),
+        opened => if_there(opened),
+    }
+}
+
+/// A directory's path on the volume. It can be out of date.
+pub(super) fn names_on_way_to(directory: &Handle) -> io::Result<Vec<Vec<u8>>> {
+    let path = directory.xattr(b"glusterfs.ancestry.path")?.unwrap_or_default();
+    let names = path.split(|&byte| matches!(byte, b'/' | 0)).filter(|name| !name.is_empty());
+    Ok(names.map(Vec::from).collect())
+}
+
 /// Creates the inode `new.gfid` as `name`, and returns whether the volume already had that GFID, as
 /// it can after a crash. The existing inode is then linked or moved to `name`, since a second inode
 /// with the same GFID would corrupt the volume.
@@ -48,29 +68,23 @@ pub(super) fn place(
     name: &[u8],
     new: &NewInode<'_>,
 ) -> io::Result<bool> {
-    let by_gfid = format!(".gfid/{}", new.gfid);
-    let existing =
-        match (!new.is_unheld).then(|| Handle::open(top, by_gfid.as_bytes(), OFlags::PATH)) {
-            None | Some(Err(Errno::STALE)) => None,
-            Some(opened) => if_there(opened)?,
-        };
+    let existing = if new.is_unheld { None } else { open_gfid(top, new.gfid)? };
     let Some(existing) = existing else {
         fs::setxattr(parent.proc_path(), NEW_FILE, &request(name, new)?, XattrFlags::empty())?;
         return Ok(false);
     };
     if !matches!(new.body, Body::Directory) {
-        fs::linkat(top, by_gfid, parent, name, AtFlags::empty())?;
+        fs::linkat(top, by_gfid(new.gfid), parent, name, AtFlags::empty())?;
         return Ok(true);
     }
     if if_there(Handle::open(parent, name, OFlags::PATH))?.is_some() {
         return Err(Errno::EXIST.into());
     }
-    let path = existing.xattr(b"glusterfs.ancestry.path")?.unwrap_or_default();
-    let mut names = path.split(|&byte| matches!(byte, b'/' | 0)).filter(|name| !name.is_empty());
-    let old_name = names.next_back().ok_or(Errno::EXIST)?;
+    let mut names = names_on_way_to(&existing)?;
+    let old_name = &names.pop().ok_or(Errno::EXIST)?[..];
     let mut old_parent = Handle::open(top, b".", OFlags::PATH)?;
     for step in names {
-        old_parent = Handle::open(old_parent, step, OFlags::PATH | OFlags::DIRECTORY)?;
+        old_parent = Handle::open(old_parent, &step, OFlags::PATH | OFlags::DIRECTORY)?;
     }
     // The path comes from handles in `.glusterfs`, which can be stale. Without this check, another
     // directory that now has that path would be moved.

@@ -5,6 +5,7 @@
 
 mod create;
 mod graph;
+mod vault;
 
 use std::fs::File;
 use std::io;
@@ -22,11 +23,12 @@ use graph::Graph;
 use crate::backends::VolumeName;
 use crate::backends::destinations::abilities;
 use crate::backends::destinations::content;
-use crate::backends::destinations::directory::{Directory, Readable};
+use crate::backends::destinations::directory::Directory;
 use crate::backends::gluster::glusterd::{self, Store};
 use crate::backends::gluster::mount::{Access, Mount};
 use crate::backends::posix::close;
 use crate::disk::Handle;
+use crate::mirror::undo::Vault;
 use crate::mirror::xattr::{ACLS, CAPABILITY};
 use crate::mirror::{
     Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
@@ -64,8 +66,17 @@ fn named(name: &VolumeName) -> impl Fn(io::Error) -> io::Error {
 impl GlusterDestination {
     /// Mounts the volume, for as long as this exists.
     pub fn open(name: &VolumeName) -> io::Result<Self> {
+        GlusterDestination::mounted(name, Access::Write)
+    }
+
+    /// Mounts it read-only, and with no cache.
+    pub(in crate::backends) fn open_to_read(name: &VolumeName) -> io::Result<Self> {
+        GlusterDestination::mounted(name, Access::Read)
+    }
+
+    fn mounted(name: &VolumeName, access: Access) -> io::Result<Self> {
         let server = name.host().unwrap_or("localhost");
-        let mount = Mount::start(&[server.into()], name.volume(), Access::Write)?;
+        let mount = Mount::start(&[server.into()], name.volume(), access)?;
         let top = mount.call(|| mount.top()?.reopen(OFlags::RDONLY | OFlags::DIRECTORY))?;
         let graph = Graph::of(&mount).map_err(named(name))?;
         graph.require_quorum().map_err(named(name))?;
@@ -157,6 +168,10 @@ impl Destination for GlusterDestination {
     fn reopen(&self) -> io::Result<Option<Arc<dyn Destination>>> {
         self.tree.unlock();
         Ok(Some(Arc::new(GlusterDestination::open(&self.name)?)))
+    }
+
+    fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {
+        Some(self)
     }
 
     fn tenancy(&self) -> io::Result<Tenancy> {
@@ -251,11 +266,5 @@ impl Destination for GlusterDestination {
 
     fn sync(&self) -> io::Result<()> {
         self.probe()
-    }
-}
-
-impl Readable for GlusterDestination {
-    fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
-        self.using(|tree| tree.read(route, stamp))
     }
 }

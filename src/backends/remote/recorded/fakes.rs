@@ -9,7 +9,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::backends::destinations::content::{Extent, visit_extents};
-use crate::backends::destinations::directory::Readable;
+use crate::backends::destinations::undo::Readable;
 use crate::backends::gluster::brick::{
     Brick, Copy, CopyMetadata, DirectoryQuery, DirectoryReply, Entry, HandleInfo, Places,
     ProbeReply, Sharding, Spares,
@@ -20,6 +20,7 @@ use crate::backends::remote::wire::VERSION;
 use crate::journal::{
     Backlog, Gap, GapCause, JournalError, Live, Piece, Position, Tail, TailEvent,
 };
+use crate::mirror::undo;
 use crate::mirror::xattr::CAPABILITY;
 use crate::mirror::{
     Area, Attributes, Body, Content, Destination, Dirent, Held, Inode, Kind, LogSettings, NewInode,
@@ -183,6 +184,10 @@ impl Destination for FakeTree {
 
     fn clone_file(&self, _: &Route, _: Stamp, _: &Route) -> io::Result<Option<Stamp>> {
         Ok(Some(Stamp(7)))
+    }
+
+    fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
+        Ok(super::undo_calls::reply_to(&call))
     }
 
     fn set_attributes(&self, _: &Route, _: Stamp, _: &Attributes) -> io::Result<()> {

@@ -7,6 +7,7 @@
 //! A recording in `tests/formats` is never changed. `RECORD=1` writes one that is not there yet.
 
 pub(super) mod fakes;
+mod undo_calls;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -120,6 +121,7 @@ fn use_directory(link: Link, version: u32) {
     to.make(&at("new"), NewInode::bare(gfid(3), 0, &broken)).unwrap_err();
     let clone = to.clone_file(&at("old"), Stamp(5), &at("new")).unwrap();
     assert_eq!(clone, (version >= 2).then_some(Stamp(7)));
+    undo_calls::make_all(&to, version);
 }
 
 fn use_volume(link: Link) {

@@ -16,6 +16,7 @@ use super::v1::{
     Attributes, Backlog, DirectoryQuery, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp,
 };
 use super::v2;
+use crate::mirror::undo;
 use crate::schema::Layout;
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -27,7 +28,7 @@ pub(crate) const MAX_STREAMS: usize = 64;
 /// Each variant's comment names the [`Payload`] of its reply, unless that is `()`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// `Properties`. A connection starts with exactly one of the three `Open` requests.
+    /// `Properties`. A connection starts with an `Open` request, or with `ReadVolume`.
     OpenDirectory(OsString),
     /// `Properties`, of the volume `[HOST:]NAME`.
     OpenVolume(String),
@@ -40,6 +41,8 @@ pub(crate) enum Request {
     Brick(OsString, BrickCall),
     /// `bool`: whether gsyncd is running for the volume and this secondary.
     FindGsyncd(String),
+    /// Like `OpenVolume`, read-only and with no cache. Since version 2.
+    ReadVolume(String),
 }
 
 /// The methods of `Destination`. A reply holds what the method returns, unless noted.
@@ -77,6 +80,8 @@ pub(crate) enum TreeCall {
     Sync,
     /// `Option<Stamp>`. Since version 2.
     Clone(Route, Stamp, Route),
+    /// `undo::Reply`. Since version 2.
+    Undo(undo::Call),
 }
 
 /// The methods of `Brick`. A reply holds what the method returns, unless noted.
@@ -176,6 +181,7 @@ pub(crate) trait Payload: Serialize + DeserializeOwned {}
 impl<L: Layout> Payload for L {}
 impl Payload for Digests {}
 impl Payload for Events {}
+impl Payload for undo::Reply {}
 impl Payload for v2::Replies {}
 impl Payload for Option<Piece> {}
 

@@ -1,7 +1,8 @@
 //! What version 2 does differently.
 //!
 //! - `BrickCall::Open` says whether the copy is marked bad.
-//! - `BrickCall::MayBlame`, `BrickCall::Batch`, `BrickCall::Mount` and `TreeCall::Clone` are new.
+//! - `BrickCall::MayBlame`, `BrickCall::Batch`, `BrickCall::Mount`, `TreeCall::Clone`,
+//!   `TreeCall::Undo` and `Request::ReadVolume` are new.
 //! - A link file is told from no name at all, and a directory can be asked what has changed in it.
 //! - Attributes include the `security.*` xattrs.
 //! - `Request::Describe` fails for a volume that cannot be mirrored.

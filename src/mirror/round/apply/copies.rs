@@ -4,7 +4,7 @@ use std::io;
 
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
-use crate::mirror::model::{HOLDING, Held, Inode, Kind, Route, Transferred};
+use crate::mirror::model::{Dirent, HOLDING, Held, Inode, Kind, Route, Transferred};
 use crate::mirror::original;
 use crate::mirror::pending::{Needs, Task};
 use crate::mirror::round::observe::originals::Originals;
@@ -14,6 +14,7 @@ use crate::mirror::round::tasks::{Round, StepError};
 use crate::mirror::source::Opening;
 use crate::mirror::store::StoreError;
 use crate::mirror::transfer::Transfer;
+use crate::mirror::undo::Intent;
 
 /// What is left to do after the copies.
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Copied {
     /// Files that are too large to copy within the round.
     pub long_copies: Vec<Transfer>,
     pub failed: Vec<(Task, io::Error)>,
+    /// What is in the way of new files, and is unknown to the index.
+    pub strangers: Vec<(Dirent, Route, Held)>,
 }
 
 /// The work on one file.
@@ -71,7 +74,17 @@ pub fn apply(
         recorded.push(update);
     }
     for update in recorded {
-        copied.unnamed.extend(unnamed(round, &update)?);
+        let Some(unnamed) = unnamed(round, &update)? else { continue };
+        for it in
+            update.wanted().filter(|it| update.file.record.is_none() && it.indexed_as.is_none())
+        {
+            if let Some(held) = it.held.filter(|held| held.kind != Kind::Directory)
+                && round.mirror.store.child(&it.name)?.is_none()
+            {
+                copied.strangers.push((it.name.clone(), it.route.clone(), held));
+            }
+        }
+        copied.unnamed.push(unnamed);
     }
     Ok(copied)
 }
@@ -86,6 +99,15 @@ fn run_all<'a>(
         Opening { node: file.node, needs_content, copied: known.and_then(|it| it.version) }
     };
     let (mirror, knows_all_copies) = (&*round.mirror, round.knows_all_copies);
+    // A comparison finds most copies right, and those need no record.
+    let is_logged = round.work.new_directories.is_some();
+    let names = files.iter().flat_map(|(file, _)| &file.names);
+    mirror.hint(names.filter(|it| !round.made.contains(&it.name.parent)).filter_map(|it| {
+        match it.held {
+            None => it.is_wanted.then(|| Intent::Name(it.route.clone())),
+            Some(held) => is_logged.then(|| Intent::Inode(it.route.clone(), held.stamp)),
+        }
+    }));
     let openings = Vec::from_iter(files.iter().map(opening));
     let originals = Originals::new(&*mirror.ends.source, &openings, &|_| None);
     mirror.rules.map_wide(&Vec::from_iter(files.iter().enumerate()), |&(at, (file, plan))| {

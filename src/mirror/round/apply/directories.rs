@@ -15,6 +15,7 @@ use crate::mirror::round::plan::directories::{Action, DirectoryStep, Standing};
 use crate::mirror::round::plan::removals::Reason;
 use crate::mirror::round::tasks::{Round, StepError};
 use crate::mirror::source::Opening;
+use crate::mirror::undo::Intent;
 
 pub fn apply(
     round: &mut Round<'_>,
@@ -118,6 +119,7 @@ fn make_all(round: &mut Round<'_>, wave: &[DirectoryStep]) -> Result<(), Halt> {
             makes.extend(round.or_fail(Task::Name(step.to.clone()), route)?.map(|it| (step, it)));
         }
     }
+    round.mirror.hint(makes.iter().map(|(_, route)| Intent::Name(route.clone())));
     let Mirror { ends, rules, .. } = &*round.mirror;
     let stamps = rules.map_wide(&makes, |(step, route)| {
         ends.destination.make(route, NewInode::bare(step.directory, 0, &Body::Directory))
@@ -149,6 +151,9 @@ pub fn set_metadata(round: &mut Round<'_>) -> Result<(), Halt> {
         let copy = store.record(gfid)?.zip(store.route_of(gfid)?);
         copies.extend(copy.map(|(record, route)| (gfid, record.stamp, route)));
     }
+    let is_logged = round.work.new_directories.is_some();
+    let old = copies.iter().filter(|(gfid, ..)| is_logged && !round.made.contains(gfid));
+    round.mirror.hint(old.map(|(_, stamp, route)| Intent::Inode(route.clone(), *stamp)));
     let hints = |gfid: Uuid| store.place_of(gfid).ok().flatten();
     let opening = |&(gfid, ..): &(Uuid, _, _)| Opening::of(Node { gfid, kind: Kind::Directory });
     let openings = Vec::from_iter(copies.iter().map(opening));

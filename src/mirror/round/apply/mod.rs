@@ -1,6 +1,7 @@
 //! Carrying out the planner's steps, many at once, and keeping the index in step with each.
 
 pub(super) mod copies;
+pub(super) mod departures;
 pub(super) mod directories;
 mod moves;
 pub(super) mod names;

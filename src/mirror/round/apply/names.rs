@@ -15,6 +15,7 @@ use crate::mirror::round::plan::directories::Standing;
 use crate::mirror::round::plan::names::{NamePlan, NameStep, Unnamed};
 use crate::mirror::round::plan::removals::Reason;
 use crate::mirror::round::tasks::Round;
+use crate::mirror::undo::Intent;
 
 /// The living files, and the names that each is to have now that the directories are in place.
 /// Excluded names are dropped from the index on the way.
@@ -95,6 +96,8 @@ fn run(round: &mut Round<'_>, files: Vec<Vec<NameStep>>) -> Result<HashSet<Uuid>
         };
         routed.push(steps.into_iter().map(&mut route).collect::<Result<Vec<_>, _>>()?);
     }
+    let routes = routed.iter().flatten().flat_map(|(routes, _)| routes);
+    round.mirror.hint(routes.flat_map(|(from, to)| [from, to]).cloned().map(Intent::Name));
     let carry_out = |(routes, step): &(Option<(Route, Route)>, NameStep)| {
         let (from, to) = routes.as_ref().ok_or_else(|| raced("its directory has gone"))?;
         if step.is_rename {

@@ -7,6 +7,7 @@ use std::io;
 
 use uuid::Uuid;
 
+use super::departures::{self, Departing, Why};
 use super::moves::{announce_emptying, move_directory};
 use crate::format::ROOT_GFID;
 use crate::mirror::context::Mirror;
@@ -26,7 +27,7 @@ const KEPT_NAME_BYTES: usize = 200;
 /// The kernel removes one name at a time from a directory, so the threads need several to work on.
 const EMPTIED_AT_ONCE: usize = 32;
 
-type RemovalStep = (Spot, Occupant, Removal);
+type RemovalStep = (Spot, Occupant, Removal, Why);
 type Failures = Vec<(Spot, io::Error)>;
 
 pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
@@ -36,7 +37,8 @@ pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
         let is_free = round.made.contains(&name.parent) && store.child(name)?.is_none();
         if round.standing(name.parent) == Some(Standing::Ready) && !is_free {
             let route = routes.to(store, name)?;
-            spots.extend(route.map(|route| Spot { name: Some(name.clone()), route }));
+            let why = || departures::why(round, &Task::Name(name.clone()));
+            spots.extend(route.map(|route| (Spot { name: Some(name.clone()), route }, why())));
         }
     }
     for (spot, error) in free(round, spots, Reason::Absent)? {
@@ -52,7 +54,11 @@ pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
             Some(true) if round.mirror.store.names_of(gfid, 2)?.len() < 2 => {
                 Err(raced("it has not reached its new name").into())
             }
-            Some(_) => free_name(round, &Dirent::new(HOLDING, name), Reason::Leftover),
+            Some(lives) => {
+                let why =
+                    if lives { Why::Leftover } else { departures::why(round, &Task::Inode(gfid)) };
+                free_one(round, &Dirent::new(HOLDING, name), Reason::Leftover, why)
+            }
         };
         round.or_fail(Task::Inode(gfid), result)?;
     }
@@ -108,7 +114,8 @@ pub fn clear_holding(round: &mut Round<'_>) -> Result<(), Halt> {
     let has_failed = occupants.iter().any(Result::is_err);
     let unindexed =
         spots.into_iter().zip(occupants).filter(|(_, it)| it.is_ok() && !is_indexed(it));
-    let failures = free(round, unindexed.map(|(spot, _)| spot).collect(), Reason::Leftover)?;
+    let failures =
+        free(round, unindexed.map(|(spot, _)| (spot, Why::Leftover)).collect(), Reason::Leftover)?;
     failures
         .iter()
         .for_each(|(_, error)| tracing::debug!(%error, "a leftover cannot be removed yet"));
@@ -133,15 +140,24 @@ pub fn leave_out(round: &mut Round<'_>, name: &Dirent, gfid: Uuid) -> Result<(),
 }
 
 pub fn free_name(round: &mut Round<'_>, name: &Dirent, reason: Reason) -> Result<(), StepError> {
-    let spot = Spot { route: round.route_to(name)?, name: Some(name.clone()) };
-    free(round, vec![spot], reason)?.pop().map_or(Ok(()), |(_, error)| Err(error.into()))
+    free_one(round, name, reason, departures::why(round, &Task::Name(name.clone())))
 }
 
-fn free(round: &mut Round<'_>, spots: Vec<Spot>, reason: Reason) -> Result<Failures, Halt> {
+fn free_one(
+    round: &mut Round<'_>,
+    name: &Dirent,
+    reason: Reason,
+    why: Why,
+) -> Result<(), StepError> {
+    let spot = Spot { route: round.route_to(name)?, name: Some(name.clone()) };
+    free(round, vec![(spot, why)], reason)?.pop().map_or(Ok(()), |(_, error)| Err(error.into()))
+}
+
+fn free(round: &mut Round<'_>, spots: Vec<(Spot, Why)>, reason: Reason) -> Result<Failures, Halt> {
     let (directories, mut failures) = free_files(round, spots, reason)?;
-    for (spot, occupant, removal) in directories {
-        let error = free_directory(round, (spot.clone(), occupant, removal))?;
-        failures.extend(error.map(|error| (spot, error)));
+    for step in directories {
+        let spot = step.0.clone();
+        failures.extend(free_directory(round, step)?.map(|error| (spot, error)));
     }
     Ok(failures)
 }
@@ -149,27 +165,34 @@ fn free(round: &mut Round<'_>, spots: Vec<Spot>, reason: Reason) -> Result<Failu
 /// Carries out the steps for files, all at once, and returns those for directories.
 fn free_files(
     round: &mut Round<'_>,
-    spots: Vec<Spot>,
+    spots: Vec<(Spot, Why)>,
     reason: Reason,
 ) -> Result<(Vec<RemovalStep>, Failures), Halt> {
-    let (mut taken, mut failures) = (Vec::new(), Vec::new());
-    for (spot, leaving) in destination::leaving(round, spots)? {
+    let (mut taken, mut failures, (spots, whys)): (Vec<_>, Vec<_>, (_, Vec<_>)) =
+        (Vec::new(), Vec::new(), spots.into_iter().unzip());
+    for ((spot, leaving), why) in destination::leaving(round, spots)?.into_iter().zip(whys) {
         match leaving {
-            Ok(leaving) => taken.extend(leaving.map(|leaving| (spot, leaving))),
+            Ok(leaving) => taken.extend(leaving.map(|leaving| (spot, leaving, why))),
             Err(error) => failures.push((spot, error)),
         }
     }
-    let mirror = &*round.mirror;
-    let plan = removals::plan(taken.iter().map(|(_, it)| it), reason, mirror.rules.ignores_deletes);
-    let steps =
-        taken.into_iter().zip(plan).map(|((spot, it), removal)| (spot, it.occupant, removal));
+    let plan =
+        removals::plan(taken.iter().map(|it| &it.1), reason, round.mirror.rules.ignores_deletes);
+    let steps = taken.into_iter().zip(plan).map(|((spot, it, why), removal)| {
+        (spot, it.occupant, removal, if removal == Removal::Remove { why } else { Why::Leftover })
+    });
+    let steps = admitted(round, steps.collect(), &mut failures)?;
     let (directories, files): (Vec<_>, Vec<_>) =
-        steps.partition(|(_, occupant, _)| occupant.held.kind == Kind::Directory);
+        steps.into_iter().partition(|step| step.1.held.kind == Kind::Directory);
+    let mirror = &*round.mirror;
     let results = mirror.rules.map_wide(&files, |step| carry_out(mirror, step));
+    let done = files.iter().zip(&results).filter(|(_, result)| result.is_ok());
+    departures::count(round, done.map(|(step, _)| &step.3))?;
     for (step, result) in files.into_iter().zip(results) {
         match result {
             Ok(held_at) => update_index(round, &step, held_at)?,
             Err(error) => {
+                departures::refund(round, (step.3 != Why::Leftover).into());
                 // In an object store a rename is a copy and a delete, and can fail in between.
                 round.mirror.has_leftovers |= step.2 == Removal::Hold;
                 failures.push((step.0, error));
@@ -179,10 +202,34 @@ fn free_files(
     Ok((directories, failures))
 }
 
+/// The steps that may be taken. The others are added to `failures`.
+fn admitted(
+    round: &mut Round<'_>,
+    steps: Vec<RemovalStep>,
+    failures: &mut Failures,
+) -> Result<Vec<RemovalStep>, Halt> {
+    let departing = steps.iter().filter(|step| step.3 != Why::Leftover);
+    let departing = Vec::from_iter(departing.map(|(spot, occupant, _, why)| Departing {
+        route: &spot.route,
+        held: occupant.held,
+        is_indexed: occupant.gfid.is_some(),
+        why,
+    }));
+    let (mut verdicts, mut admitted) =
+        (departures::admit(round, &departing)?.into_iter(), Vec::new());
+    for step in steps {
+        match (step.3 != Why::Leftover).then(|| verdicts.next()).flatten() {
+            Some(Err(error)) => failures.push((step.0, error)),
+            _ => admitted.push(step),
+        }
+    }
+    Ok(admitted)
+}
+
 /// For a file, or a directory that is empty or is moved whole. Returns its name if it is now held.
 fn carry_out(
     mirror: &Mirror,
-    (spot, occupant, removal): &RemovalStep,
+    (spot, occupant, removal, _): &RemovalStep,
 ) -> io::Result<Option<Dirent>> {
     let (destination, route) = (&mirror.ends.destination, &spot.route);
     match removal {
@@ -207,7 +254,7 @@ fn update_index(
     step: &RemovalStep,
     held_at: Option<Dirent>,
 ) -> Result<(), Halt> {
-    let ((spot, occupant, removal), store) = (step, &mut round.mirror.store);
+    let ((spot, occupant, removal, _), store) = (step, &mut round.mirror.store);
     if let Some((name, gfid)) = held_at.zip(occupant.gfid) {
         store.add_name(&name, gfid)?;
     }
@@ -278,7 +325,7 @@ fn empty(
             route: route.join(&name),
             name: gfid.map(|it| Dirent::new(it, name)),
         };
-        spots.extend(names.into_iter().map(spot));
+        spots.extend(names.into_iter().map(|name| (spot(name), step.3.clone())));
         stack.push((step, true));
     }
     while !spots.is_empty() {
@@ -299,6 +346,8 @@ fn finish_directory(round: &mut Round<'_>, step: RemovalStep) -> Result<(), Step
     if let (Removal::Hold, Some(gfid)) = (step.2, step.1.gfid) {
         return move_directory(round, gfid, &fresh_holding_name().0);
     }
-    let held_at = carry_out(round.mirror, &step)?;
+    let held_at = carry_out(round.mirror, &step)
+        .inspect_err(|_| departures::refund(round, (step.3 != Why::Leftover).into()))?;
+    departures::count(round, [&step.3].into_iter())?;
     Ok(update_index(round, &step, held_at)?)
 }

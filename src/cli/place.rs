@@ -1,0 +1,48 @@
+//! A destination that a command is given with no state to say how it is reached.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::backends::{Ssh, Target};
+use crate::format::Escaped;
+
+#[derive(Args)]
+pub struct Place {
+    /// The mirror, spelled as for `sync --to`
+    #[arg(value_name = "DEST")]
+    pub to: PathBuf,
+    #[command(flatten)]
+    pub ssh: SshArgs,
+}
+
+#[derive(Args, Clone)]
+pub struct SshArgs {
+    /// The path of bricklog on the mirror's host [default: bricklog]
+    #[arg(long, value_name = "PATH")]
+    remote_command: Option<String>,
+    /// An option for ssh, as KEY=VALUE or as a flag such as '-i FILE'; may be repeated
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    ssh_option: Vec<String>,
+}
+
+impl Place {
+    pub fn parse(&self) -> anyhow::Result<(Target, Ssh)> {
+        let target = Target::parse(self.to.as_ref())?;
+        if let Target::Directory(path) = &target {
+            Target::require_local(path, "".as_ref())?;
+        }
+        let mut ssh = Ssh { options: self.ssh.ssh_option.clone(), ..Ssh::default() };
+        ssh.remote_command = self.ssh.remote_command.clone().unwrap_or(ssh.remote_command);
+        Ok((target, ssh))
+    }
+}
+
+/// With no password in it.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = Target::parse(self.to.as_ref()).map(|it| it.to_os_string()).unwrap_or_default();
+        Escaped::path(shown.as_ref()).fmt(f)
+    }
+}
