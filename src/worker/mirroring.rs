@@ -21,7 +21,7 @@ use crate::journal::{Finding, Origin};
 use crate::mirror::pending::{Cause, Demand, Entry, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
-use crate::mirror::store::v1::RESCANNED_AT;
+use crate::mirror::store::v1::{RESCANNED_AT, UNLOGGED_WORK_AT};
 use crate::mirror::undo::{Occasion, Period};
 use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Scanner, Walker, due, recovery};
 
@@ -209,6 +209,8 @@ impl Mirroring {
     fn note_unlogged_work(&mut self) {
         self.redo.iter_mut().for_each(Redo::note_unlogged_work);
         self.checkpoints.note_unlogged_work(&self.mirror);
+        // A store that cannot be read fails the next step.
+        self.mirror.store.set_note(&UNLOGGED_WORK_AT, &self.mirror.ends.latest_time()).ok();
     }
 
     /// The walk gets as long as the log has had, or a busy log would bring new directories faster

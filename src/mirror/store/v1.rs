@@ -33,6 +33,8 @@ pub(super) const FORGETTING: Note<Vec<Uuid>> = Note::named("forgetting");
 pub(crate) const SURVEYED: Note<()> = Note::named("surveyed");
 /// During a takeover: what has not changed since this time has been copied by gsyncd.
 pub(crate) const TRUSTED_BEFORE: Note<Option<u64>> = Note::named("trusted before");
+/// When work was last done that no log had asked for.
+pub(crate) const UNLOGGED_WORK_AT: Note<u64> = Note::named("unlogged work at");
 pub(crate) const BRAKE: Note<Brake> = Note::named("brake");
 /// How many names have gone with no changelog to account for it, and when the last did.
 pub(crate) const UNACCOUNTED: Note<(u64, u64)> = Note::named("unaccounted removals");

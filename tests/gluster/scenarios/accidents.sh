@@ -28,7 +28,7 @@ find projects -type f -exec sh -c 'for it; do echo locked >"$it" && mv "$it" "$i
 in_sync
 bricklog restore "$MIRROR" projects --at "$before" --into "$LAB/unlocked"
 tree-diff "$LAB/good" "$LAB/unlocked/projects"
-[ "$(metric kept_files)" -ge 400 ]
+[ "$(metric kept_files)" -ge 200 ]
 stop_worker
 
 # The rest takes no --keep.

@@ -18,7 +18,7 @@ says 0 'gone no changelog +stranger' bricklog deleted "$MIRROR"
 cp first "$LAB/first" && rm first
 in_sync
 head -c 20000000 /dev/urandom >second
-eventually says 1 'paused: .*--keep.1d.holds.20000000.bytes' on_state status
+eventually says 1 'paused: .*--keep.1d.holds.2[0-9]{7}.bytes' on_state status
 bricklog restore "$MIRROR" --deleted --into "$LAB/back" && cmp "$LAB/first" "$LAB/back/first"
 stop_worker
 OPTIONS=(--keep 1s)

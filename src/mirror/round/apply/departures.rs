@@ -8,6 +8,7 @@ use crate::mirror::ends::Halt;
 use crate::mirror::model::{Dirent, Held, Route};
 use crate::mirror::pending::{Cause, Task};
 use crate::mirror::round::tasks::Round;
+use crate::mirror::store::v1::UNLOGGED_WORK_AT;
 use crate::mirror::undo::{Departure, Intent, Logged};
 use crate::mirror::walk::Walker;
 
@@ -43,7 +44,10 @@ pub fn why(round: &Round<'_>, task: &Task) -> Why {
     // The volume is ahead of the log. So work for one record can meet the removal of a later one.
     let cause = cause.unwrap_or_else(|| work.oldest());
     let is_retried = mirror.store.pending.get(task).is_some_and(|it| it.trouble.is_some());
-    let is_unlogged = Walker::is_unlogged(mirror) || mirror.is_rescanning || is_retried;
+    let is_left_from_walk =
+        || mirror.store.note(&UNLOGGED_WORK_AT).map_or(true, |at| at >= Some(cause.since));
+    let is_unlogged =
+        Walker::is_unlogged(mirror) || mirror.is_rescanning || (is_retried && is_left_from_walk());
     let is_of_any_age = cause.since == 0 && cause.logged.is_none();
     if is_unlogged || is_of_any_age { Why::Unaccounted } else { of(&cause, false) }
 }
