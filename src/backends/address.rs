@@ -137,6 +137,10 @@ impl Login {
         Ok(Login { user: None, host: host(&bracketed(name))?, port: None })
     }
 
+    pub(super) fn at_host(&self, name: &str) -> Result<Self, AddressError> {
+        Ok(Login { host: host(&bracketed(name))?, ..self.clone() })
+    }
+
     /// The user, unless that is left to ssh.
     pub fn user(&self) -> Option<&str> {
         self.user.as_deref()

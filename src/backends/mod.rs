@@ -12,6 +12,8 @@ pub(crate) mod sources;
 mod target;
 
 pub use address::{AddressError, BucketPath, Login, Subject, VolumeName};
+#[cfg(test)]
+pub(crate) use destinations::custody::{Fence, OwnFiles};
 pub use destinations::directory::Directory;
 #[cfg(feature = "s3")]
 pub use destinations::s3::S3Destination;

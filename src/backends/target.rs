@@ -167,6 +167,19 @@ impl Target {
         }))
     }
 
+    /// The same volume by way of another of its hosts. `None` for anything but a volume.
+    pub(crate) fn by_host(&self, host: &str) -> Option<Self> {
+        match self {
+            Target::Volume(name) => {
+                VolumeName::new(Some(&bracketed(host)), name.volume()).ok().map(Target::Volume)
+            }
+            Target::RemoteVolume(login, name) => {
+                Some(Target::RemoteVolume(login.at_host(host).ok()?, name.clone()))
+            }
+            _ => None,
+        }
+    }
+
     /// What [`parse`](Self::parse) takes for this, less any password.
     pub fn to_os_string(&self) -> OsString {
         match self {

@@ -26,7 +26,11 @@ impl Meter {
     }
 
     pub fn add(&mut self, names: u64, bytes: u64) {
-        (self.names, self.bytes) = (self.names + names, self.bytes + bytes);
+        self.reach(self.names + names, self.bytes + bytes);
+    }
+
+    pub fn reach(&mut self, names: u64, bytes: u64) {
+        (self.names, self.bytes) = (names, bytes);
         if self.shown.elapsed() >= if self.bar.is_hidden() { LOG_EVERY } else { REDRAW } {
             self.shown = Instant::now();
             let rate = HumanBytes((self.bytes as f64 / self.began.elapsed().as_secs_f64()) as u64);

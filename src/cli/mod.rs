@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod cursor_file;
+mod disaster;
 mod exec;
 mod filters;
 mod input;
@@ -63,7 +64,7 @@ enum Command {
     /// Keep a mirror of a volume up to date, or publish its changes as events
     Sync(sync::Sync),
     /// Show how the mirror stands; exit 0 only when it is healthy
-    Status(status::ReportArgs),
+    Status(status::StatusArgs),
     /// Tell whether every change before a time is in the mirror
     Checkpoint(status::Checkpoint),
     /// List the items that are parked; exit 1 if there are any
@@ -78,6 +79,10 @@ enum Command {
     Deleted(undo::Deleted),
     /// Let the removals go that --max-delete holds back
     Allow(status::StateArg),
+    /// End all mirroring into a destination, so that clients can use it
+    Promote(place::Place),
+    /// Let workers write to a promoted destination again
+    Demote(place::Place),
     /// Be the far end of `sync` over ssh
     Serve(serve::Serve),
     /// Print the script that completes these commands in a shell
@@ -125,7 +130,7 @@ pub fn main() -> ExitCode {
         Command::Scrub(scrub) => scrub.run(),
         Command::Prune(prune) => prune.run(),
         Command::Sync(sync) => sync.run(),
-        Command::Status(report) => report.status(),
+        Command::Status(status) => status.run(),
         Command::Checkpoint(checkpoint) => checkpoint.run(),
         Command::Failures(report) => report.failures(),
         Command::Retry(state) => status::retry(&state),
@@ -133,6 +138,8 @@ pub fn main() -> ExitCode {
         Command::Restore(restore) => restore.run(),
         Command::Deleted(deleted) => deleted.run(),
         Command::Allow(state) => status::allow(&state),
+        Command::Promote(place) => disaster::promote(&place),
+        Command::Demote(place) => disaster::demote(&place),
         Command::Serve(serve) => serve.run(),
         Command::Completions(completions) => completions.run(),
         Command::Manuals(manuals) => manuals.run(),

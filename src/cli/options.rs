@@ -52,6 +52,15 @@ pub struct Options {
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
     exclude: Vec<String>,
+    /// Mirror only this directory of the volume, as the destination's top
+    #[arg(long, value_name = "PATH")]
+    subdir: Option<PathBuf>,
+    /// Wait while another worker holds the destination, and take over when none does
+    #[arg(long)]
+    standby: bool,
+    /// Mirror a promoted secondary back into its old primary, and keep what that had not sent
+    #[arg(long)]
+    failback: bool,
     /// Keep what is deleted on the volume
     #[arg(long)]
     #[serde(alias = "ignore_deletes")]
@@ -323,6 +332,9 @@ impl Options {
             resume_georep: self.resume_georep || file.resume_georep,
             from_now: self.from_now || file.from_now,
             rescan: self.rescan.or(file.rescan),
+            subdir: self.subdir.or(file.subdir),
+            standby: self.standby || file.standby,
+            failback: self.failback || file.failback,
             keep: self.keep.or(file.keep),
             max_delete: self.max_delete.or(file.max_delete),
             metrics: self.metrics.or(file.metrics),
@@ -361,6 +373,8 @@ impl Options {
         settings.rescan = self.rescan.and_then(|Period(period)| period);
         settings.keep = self.keep.map(|Period(period)| period.unwrap_or_default());
         settings.max_delete = self.max_delete.and_then(|Limit(limit)| limit);
+        (settings.subdir, settings.standby, settings.failback) =
+            (self.subdir, self.standby, self.failback);
         settings.resume_georep = self.resume_georep;
         settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
         (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);

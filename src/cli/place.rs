@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use anyhow::{bail, ensure};
 use clap::Args;
 
-use crate::backends::{Ssh, Target};
+use crate::backends::{Opened, Ssh, Target};
 use crate::format::Escaped;
+use crate::mirror::{Destination, Tenancy};
 
 #[derive(Args)]
 pub struct Place {
@@ -28,14 +31,24 @@ pub struct SshArgs {
 }
 
 impl Place {
-    pub fn parse(&self) -> anyhow::Result<(Target, Ssh)> {
+    /// Fails unless a mirror is there.
+    pub fn open_mirror(
+        &self,
+        open: fn(&Target, &Ssh) -> std::io::Result<Opened>,
+    ) -> anyhow::Result<(Target, Arc<dyn Destination>)> {
         let target = Target::parse(self.to.as_ref())?;
         if let Target::Directory(path) = &target {
             Target::require_local(path, "".as_ref())?;
         }
         let mut ssh = Ssh { options: self.ssh.ssh_option.clone(), ..Ssh::default() };
         ssh.remote_command = self.ssh.remote_command.clone().unwrap_or(ssh.remote_command);
-        Ok((target, ssh))
+        ensure!(!target.takes_events(), "{self}: it takes events, and is no mirror");
+        match open(&target, &ssh)? {
+            Opened::Destination(it) if matches!(it.tenancy()?, Tenancy::Mirror(_)) => {
+                Ok((target, it))
+            }
+            _ => bail!("{self}: no mirror is there; give its top, as for `sync --to`"),
+        }
     }
 }
 

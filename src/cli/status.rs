@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::ExitStatus;
 use super::json::{print_json, with_bytes};
+use super::place::{Place, SshArgs};
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
 use super::time::parse_time;
@@ -46,9 +47,28 @@ pub struct ReportArgs {
     json: bool,
 }
 
-impl ReportArgs {
-    pub fn status(self) -> anyhow::Result<ExitStatus> {
-        let status = self.state.folder().status()?;
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+pub struct StatusArgs {
+    /// The worker's state folder
+    #[arg(long, value_name = "DIR", group = "subject", conflicts_with = "SshArgs")]
+    state: Option<PathBuf>,
+    /// In place of --state: ask the mirror itself whose it is, how fresh, and who holds it
+    #[arg(long, value_name = "DEST", group = "subject")]
+    to: Option<PathBuf>,
+    #[command(flatten)]
+    ssh: SshArgs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl StatusArgs {
+    pub fn run(self) -> anyhow::Result<ExitStatus> {
+        if let Some(to) = self.to {
+            return super::disaster::status(&Place { to, ssh: self.ssh }, self.json);
+        }
+        let status = StateFolder::new(self.state.unwrap_or_default()).status()?;
         if self.json {
             print_json(&status_json(&status))
         } else {
@@ -56,7 +76,9 @@ impl ReportArgs {
         }?;
         Ok(ExitStatus::well_if(status.is_healthy()))
     }
+}
 
+impl ReportArgs {
     pub fn failures(self) -> anyhow::Result<ExitStatus> {
         let failures = self.state.folder().failures()?;
         if self.json {

@@ -15,6 +15,7 @@ use super::pending::{Demand, Entry, Group, Needs, Setback, Task, Trouble};
 use super::rules::Rules;
 use super::safeguards::Safeguards;
 use super::store::Store;
+use super::takeover::Takeover;
 use crate::format::Escaped;
 use crate::format::gfid::unnamed;
 
@@ -36,8 +37,7 @@ pub(crate) struct Mirror {
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
     pub is_caught_up: bool,
-    /// During a takeover: what has not changed since this time is taken to have been copied.
-    pub(super) trusted_before: Option<u64>,
+    pub(super) takeover: Option<Takeover>,
     pub(super) long_move: Option<Arc<LongMove>>,
     /// Whether the holding area may have something that the index lacks.
     pub(super) has_leftovers: bool,
@@ -79,7 +79,7 @@ impl Mirror {
             may_have_unindexed: true,
             read_through: 0,
             is_caught_up: false,
-            trusted_before: None,
+            takeover: None,
             long_move: None,
             has_leftovers: true,
             has_failed: true,

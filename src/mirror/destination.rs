@@ -23,27 +23,6 @@ pub struct Owner {
 pub(crate) const OWN_FOLDER: &str = ".bricklog";
 /// Holds the [`Owner`], in that folder.
 pub(crate) const OWNER_FILE: &str = "owner";
-const OWNER_HEADING: &str = "bricklog mirror 1";
-
-impl Owner {
-    /// What a mirror keeps as `.bricklog/owner`.
-    pub(crate) fn text(self) -> String {
-        format!("{OWNER_HEADING}\nvolume {}\nstate {}\n", self.volume, self.state)
-    }
-
-    pub(crate) fn parse(text: &str) -> io::Result<Option<Self>> {
-        let field = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
-        match text.lines().next() {
-            Some(OWNER_HEADING) => Ok(field("volume ")
-                .zip(field("state "))
-                .map(|(volume, state)| Owner { volume, state })),
-            Some(other) if other.starts_with("bricklog mirror ") => {
-                Err(io::Error::other("it was written by a later version of bricklog"))
-            }
-            _ => Ok(None),
-        }
-    }
-}
 
 /// What a destination holds before it is claimed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,6 +162,13 @@ pub trait Destination: Send + Sync {
     fn undo(&self, call: Call) -> io::Result<Reply> {
         let _ = call;
         Err(io::Error::new(io::ErrorKind::Unsupported, "it has no undo log"))
+    }
+
+    /// Asks or says who holds it. `Unsupported` means that it keeps no such record.
+    #[doc(hidden)]
+    fn custody(&self, call: super::custody::Call) -> io::Result<super::custody::Reply> {
+        let _ = call;
+        Err(io::Error::new(io::ErrorKind::Unsupported, "it does not tell who holds it"))
     }
 
     /// Itself, if an undo log can be laid over it.

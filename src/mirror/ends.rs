@@ -35,6 +35,15 @@ impl Ends {
         self.source.now().saturating_add_signed(lead)
     }
 
+    /// By how many seconds the brick whose clock is furthest behind is so.
+    pub fn greatest_lag(&self) -> u64 {
+        let bricks = self.source.replica_sets().into_iter().flat_map(|set| set.bricks);
+        bricks
+            .map(|brick| self.source.condition(&brick).clock_lead)
+            .fold(0, i64::min)
+            .unsigned_abs()
+    }
+
     pub fn probe(&self) -> Result<(), Halt> {
         self.source.probe().map_err(Halt::Source)?;
         self.destination.probe().map_err(Halt::Destination)

@@ -19,7 +19,7 @@ use super::model::{
     Attributes, Body, Dirent, Held, Indexed, Inode, Kind, Route, Stamp, Transferred, raced,
 };
 use super::scope::Abilities;
-use super::undo;
+use super::{custody, undo};
 
 /// The move that is under way. There is at most one.
 pub(super) struct LongMove {
@@ -112,6 +112,10 @@ impl Destination for LongMove {
 
     fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
         self.inner.undo(call)
+    }
+
+    fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
+        self.inner.custody(call)
     }
 
     fn vault(self: Arc<Self>) -> Option<Arc<dyn undo::Vault>> {

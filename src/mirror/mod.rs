@@ -7,10 +7,12 @@
 mod brake;
 mod context;
 mod counters;
+pub(crate) mod custody;
 mod destination;
 pub(crate) mod due;
 mod ends;
 mod exclude;
+pub(crate) mod hash;
 mod long_copies;
 mod long_move;
 mod metadata;
@@ -27,7 +29,9 @@ mod scan;
 mod scope;
 mod source;
 pub(crate) mod store;
+mod subtree;
 mod survey;
+mod takeover;
 mod transfer;
 pub(crate) mod undo;
 mod verify;
@@ -47,7 +51,7 @@ pub(crate) use metadata::SETUID_AND_SETGID;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
-pub(crate) use model::{is_raced, same_error};
+pub(crate) use model::{derived_id, is_raced, same_error};
 pub(crate) use rules::Rules;
 pub use rules::Tuning;
 pub(crate) use scan::Scanner;
@@ -57,8 +61,10 @@ pub(crate) use source::local_tail;
 pub use source::{
     Answer, Changes, Condition, Hints, LogSettings, Opener, Opening, ReplicaSet, Source,
 };
+pub(crate) use subtree::Subtree;
+pub(crate) use takeover::Takeover;
 pub(crate) use transfer::fresh_holding_name;
-pub(crate) use verify::Verifier;
+pub(crate) use verify::{Depth, Verifier};
 pub use verify::{Difference, Mismatch};
 pub(crate) use walk::Walker;
 pub(crate) use warnings::Warnings;

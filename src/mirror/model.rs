@@ -96,6 +96,13 @@ pub trait Content: Send {
     /// Called after the last read. Fails if what was read was not the file's true content.
     fn confirm(&self) -> io::Result<()>;
 
+    /// Has the file's own host hash it. `None` if reading it here is no worse.
+    #[doc(hidden)]
+    fn hash(&self, hash: &super::hash::Hash) -> io::Result<Option<[u8; 32]>> {
+        let _ = hash;
+        Ok(None)
+    }
+
     /// For a file that is stored in parts: those that have a version, in order.
     fn parts(&self) -> Option<&[Part]> {
         None
@@ -269,4 +276,10 @@ pub(crate) fn is_raced(error: &io::Error) -> bool {
 pub(crate) fn same_error(error: &io::Error) -> io::Error {
     let described = || io::Error::new(error.kind(), error.to_string());
     error.raw_os_error().map_or_else(described, io::Error::from_raw_os_error)
+}
+
+/// An ID that is the same for the same arguments, and is no other's.
+pub(crate) fn derived_id(from: Uuid, purpose: &[u8]) -> Uuid {
+    let hash = blake3::Hasher::new().update(from.as_bytes()).update(purpose).finalize();
+    uuid::Builder::from_random_bytes(std::array::from_fn(|at| hash.as_bytes()[at])).into_uuid()
 }

@@ -66,7 +66,9 @@ impl Mirror {
     pub(super) fn announce(&self, intents: &[Intent]) -> Vec<io::Result<()>> {
         let bytes = |intent: &Intent| match intent {
             Intent::Name(route) | Intent::Inode(route, _) => route.path.len(),
-            Intent::Removal(departure) => departure.route.path.len(),
+            Intent::Removal(departure) | Intent::Overwrite(departure, _) => {
+                departure.route.path.len()
+            }
         };
         let send = |some: &[Intent]| {
             let result = self.ends.destination.undo(Call::Announce(some.into()));

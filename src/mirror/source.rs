@@ -186,6 +186,19 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// The GFID by which it shows an inode that its logs name by this one.
+    #[doc(hidden)]
+    fn alias(&self, gfid: Uuid) -> Uuid {
+        gfid
+    }
+
+    /// The inodes that its logs say have been renamed from `time` on. It fails if they may lack any.
+    #[doc(hidden)]
+    fn renamed_since(&self, time: u64) -> io::Result<Vec<Uuid>> {
+        let _ = time;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// What is at a name.
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer>;
 

@@ -124,6 +124,8 @@ pub enum Intent {
     Inode(Route, Stamp),
     /// Unlike the others, this is more than a hint.
     Removal(Departure),
+    /// A copy of this file is to be kept at once, with this GFID, as if it were being replaced.
+    Overwrite(Departure, Uuid),
 }
 
 /// A name that is to leave the mirror.

@@ -16,8 +16,8 @@ use super::model::{Dirent, Kind, raced, same_error};
 use super::pending::{Demand, Entry, Group, Needs, Queue, Task};
 use super::round::{self, Work};
 use super::scan::Scanner;
-use super::store::v1::TRUSTED_BEFORE;
 use super::survey::Survey;
+use super::takeover::Takeover;
 
 /// How many directories are listed at once: few at first, since each may be huge, and then twice as
 /// many each time, since each turn costs round trips.
@@ -35,13 +35,13 @@ pub(crate) struct Walker {
 }
 
 impl Walker {
-    /// With `trusted_before`, this is a takeover. Until its walk has ended, a copy is not read if
-    /// its size and mtime are right and its original has not changed since that time.
-    pub fn resume(mirror: &mut Mirror, trusted_before: Option<u64>) -> Result<Self, Halt> {
-        if trusted_before.is_some() {
-            mirror.store.set_note(&TRUSTED_BEFORE, &trusted_before)?;
+    /// With `gsyncds_mark`, this is a takeover from a stock pair.
+    pub fn resume(mirror: &mut Mirror, gsyncds_mark: Option<u64>) -> Result<Self, Halt> {
+        if let Some(originals_before) = gsyncds_mark {
+            Takeover { originals_before, copies_before: None, is_disturbed: false }
+                .store(&mut mirror.store)?;
         }
-        mirror.trusted_before = mirror.store.note(&TRUSTED_BEFORE)?.flatten();
+        mirror.takeover = Takeover::load(&mirror.store)?;
         let (survey, walked_at) = (Survey::resume(mirror)?, mirror.ends.source.now());
         let (scanner, listings, names) = Default::default();
         let walker = Walker { survey, scanner, listings, names, walked_at };
@@ -114,10 +114,7 @@ impl Walker {
     }
 
     fn end_takeover_if_done(&self, mirror: &mut Mirror) -> Result<(), Halt> {
-        if !self.is_open(mirror) && mirror.trusted_before.take().is_some() {
-            mirror.store.set_note(&TRUSTED_BEFORE, &None)?;
-        }
-        Ok(())
+        if self.is_open(mirror) { Ok(()) } else { mirror.end_takeover() }
     }
 
     /// Lists directories until about `limit` of their names have to be looked at.

@@ -18,6 +18,7 @@ mod copies;
 mod destination;
 mod disk;
 mod events;
+mod fence;
 mod large_cases;
 mod scan_cases;
 mod scheduler;
@@ -53,6 +54,8 @@ struct Simulation {
     worker: Option<Worker>,
     rng: Rng,
     status: Option<Status>,
+    /// Where several workers share the mirror.
+    folder: Option<Arc<fence::Folder>>,
 }
 
 fn same(copy: &File, original: &File) -> bool {
@@ -68,11 +71,15 @@ impl Simulation {
         settings.jobs = 2.try_into().unwrap();
         // It also limits a large file's wait for its turn, which by the model's rollover would be 1000 s.
         settings.tuning.backoff.longest = Duration::from_secs(1);
-        Simulation { world, settings, worker: None, rng: rng.fork(), status: None }
+        Simulation { world, settings, worker: None, rng: rng.fork(), status: None, folder: None }
     }
 
     fn start_worker(&self) -> Result<Worker, SyncError> {
-        Worker::between(self.settings.clone(), self.world.source(), Arc::new(self.world.clone()))
+        let mirror: Arc<dyn crate::mirror::Destination> = match &self.folder {
+            Some(folder) => Arc::new(fence::Seat::new(&self.world, folder)),
+            None => Arc::new(self.world.clone()),
+        };
+        Worker::between(self.settings.clone(), self.world.source(), mirror)
     }
 
     fn step(&mut self) -> Result<(), String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::error::SyncError;
-use super::folder::{DATABASE, FAILURES, IDENTITY, SCOPE, SNAPSHOT, StateFolder};
+use super::folder::{DATABASE, FAILURES, IDENTITY, SCOPE, SNAPSHOT, SUBDIR, StateFolder};
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::backends::Pair;
@@ -14,6 +14,13 @@ use crate::format::Escaped;
 use crate::journal::open_changelog;
 use crate::mirror::undo::Call;
 use crate::mirror::{Ends, Source, Tenancy};
+
+/// Each subtree passes for a volume of its own.
+fn or_subdir(settings: &Settings) -> &'static str {
+    let had_one =
+        StateFolder::new(&settings.state).read(SUBDIR).is_ok_and(|it| it.flatten().is_some());
+    if had_one || settings.subdir.is_some() { ", or of another --subdir" } else { "" }
+}
 
 /// What the folder says that it is, if that fits the volume.
 pub(super) fn stored_identity(
@@ -26,7 +33,8 @@ pub(super) fn stored_identity(
     };
     if let Some(other) = identity.as_ref().filter(|it| it.is_established && it.volume != volume) {
         let why = format!(
-            "the state is of another volume ({}); these bricks are of {volume}",
+            "the state is of another volume{} ({}); these bricks are of {volume}",
+            or_subdir(settings),
             other.volume
         );
         return Err(SyncError::refused(&settings.state, why));
@@ -79,7 +87,8 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
     let why = match ends.destination.tenancy().map_err(SyncError::of_destination)? {
         Tenancy::Mirror(owner) if owner.volume != volume => {
             let why = format!(
-                "it is the mirror of another volume ({}); these bricks are of {volume}",
+                "it is the mirror of another volume{} ({}); these bricks are of {volume}",
+                or_subdir(settings),
                 owner.volume
             );
             return Err(SyncError::refused(&settings.to_shown(), why));
@@ -87,6 +96,9 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
         Tenancy::Mirror(owner) if identity.as_ref().is_some_and(|it| it.state == owner.state) => {
             return Ok(identity);
         }
+        // After a demotion, no state describes it.
+        Tenancy::Mirror(owner) if settings.standby || owner.state.is_nil() => return Ok(None),
+        _ if settings.failback => return Ok(None),
         Tenancy::Empty if !is_established => return Ok(None),
         _ if settings.adopt || (settings.resume_georep && !is_established) => return Ok(None),
         Tenancy::Empty => {
@@ -98,7 +110,7 @@ pub(super) fn admit(settings: &Settings, ends: &Ends) -> Result<Option<Identity>
              is already right and deletes what the volume lacks"
         }
         Tenancy::Mirror(_) => {
-            "it is a mirror of this volume, but its state is lost or is in another folder; give \
+            "it is a mirror of this volume, but its state is lost or is in another folder, or a standby has taken over; give \
              --adopt to rebuild the state, which copies only what differs"
         }
     };

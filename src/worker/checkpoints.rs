@@ -140,7 +140,7 @@ impl Checkpoints {
     /// For a single run that has applied every change from before `time`. Returns whether it may end.
     pub fn conclude(&mut self, mirror: &mut Mirror, time: u64) -> bool {
         if !std::mem::replace(&mut self.is_concluded, true) {
-            self.owed = Some(time.min(mirror.store.pending.oldest(Group::Parked).unwrap_or(time)));
+            self.owed = Some(time);
             self.record(mirror);
             if self.awaits_quiet {
                 return false;

@@ -1,15 +1,16 @@
 //! Opening the volume and the destination that the settings name.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use super::error::SyncError;
-use super::settings::{Primary, Settings, resolve};
+use super::folder::{HOSTS, StateFolder};
+use super::settings::{Primary, Settings, inner_path, resolve};
 use super::watchdog::Watchdog;
 use crate::backends::{Directory, GlusterSource, Opened, Pair, Target};
 use crate::events::Outlet;
 use crate::format::Escaped;
-use crate::mirror::{Ends, Halt, Source};
+use crate::mirror::{Ends, Halt, Source, Subtree, Tenancy};
 
 /// Both ends of the work, opened.
 pub(super) enum Connection {
@@ -107,7 +108,12 @@ impl Settings {
             (self.rescan.is_some(), "--rescan"),
             (self.keeps_changes(), "--keep"),
             (self.max_delete.is_some(), "--max-delete"),
+            (self.subdir.is_some(), "--subdir"),
+            (self.standby, "--standby"),
+            (self.failback, "--failback"),
         ];
+        let is_volume = self.own_ends.is_some()
+            || matches!(self.to, Target::Volume(_) | Target::RemoteVolume(..));
         let why = match of_mirrors.iter().find(|(is_given, _)| *is_given) {
             Some((_, flag)) if self.takes_events() => {
                 format!("{flag} is for mirrors, not for events")
@@ -116,6 +122,15 @@ impl Settings {
                 "--keep is not for S3; turn on the bucket's versioning, which keeps old and deleted \
                  objects, and let a lifecycle rule expire them".into()
             }
+            _ if self.standby && !is_volume && !matches!(self.to, Target::RemoteDirectory(..)) => {
+                "--standby takes an ssh://, gluster:// or gluster+ssh:// destination, which has a lock \
+                 that all hosts see".into()
+            }
+            _ if self.failback && !is_volume => "--failback takes a gluster:// or gluster+ssh:// destination".into(),
+            _ if self.subdir.is_some() && (self.resume_georep || self.failback) => {
+                "--resume-georep and --failback are for whole volumes, and not for --subdir".into()
+            }
+            _ if self.resume_georep && self.failback => "--failback and --resume-georep do not go together".into(),
             _ if self.resume_georep && self.own_ends.is_some() => {
                 "a pair can be resumed only by `Worker::new`".into()
             }
@@ -151,7 +166,7 @@ impl Settings {
         };
         let source = source.map_err(SyncError::unfit)?;
         self.check_places(&source)?;
-        let destination = match self.to.open(&self.ssh).map_err(SyncError::unfit)? {
+        let destination = match self.open_destination()? {
             Opened::Destination(destination) => destination,
             Opened::Outlet(outlet) => return Ok(Connection::Stream(Arc::new(source), outlet)),
         };
@@ -179,6 +194,51 @@ impl Settings {
             }
         };
         pair.iter().try_for_each(Pair::require_stopped).map_err(SyncError::unfit)?;
-        Ok(Connection::Mirror(Ends { source: Arc::new(source), destination }, pair))
+        Ok(Connection::Mirror(Ends { source: self.narrowed(Arc::new(source))?, destination }, pair))
+    }
+
+    /// The part of the volume that is mirrored.
+    pub(super) fn narrowed(&self, whole: Arc<dyn Source>) -> Result<Arc<dyn Source>, SyncError> {
+        let path = self.subdir.as_deref().map(|path| inner_path(path, None)).transpose()?;
+        let Some(path) = path.filter(|path| !path.is_empty()) else { return Ok(whole) };
+        Ok(Arc::new(Subtree::open(whole, &path).map_err(SyncError::unfit)?))
+    }
+
+    /// A volume is also tried at its other hosts, where it must turn out to be this state's mirror.
+    fn open_destination(&self) -> Result<Opened, SyncError> {
+        let folder = StateFolder::new(&self.state);
+        let identity = folder.identity().ok().filter(|it| it.to == self.to.to_os_string());
+        let hosts =
+            identity.as_ref().and_then(|_| folder.read(HOSTS).ok().flatten()).unwrap_or_default();
+        let mut ways = Vec::from_iter(
+            hosts.iter().filter_map(|host| Some((self.to.by_host(host)?, Some(host)))),
+        );
+        ways.retain(|(way, _)| *way != self.to);
+        // Each try at a host that is down takes many seconds, so the last good one goes first.
+        let last_good = self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        ways.insert(0, (self.to.clone(), None));
+        ways.sort_by_key(|(_, host)| *host != last_good.as_ref());
+        let mut failure = None;
+        for (way, host) in ways.into_iter().take_while(|_| !self.stop.is_requested()) {
+            let is_ours = |opened: &Opened| {
+                let Opened::Destination(it) = opened else { return false };
+                matches!(it.tenancy(), Ok(Tenancy::Mirror(owner)) if Some(owner.volume) == identity.as_ref().map(|it| it.volume))
+            };
+            match way.open(&self.ssh) {
+                Ok(opened) if host.is_none() || is_ours(&opened) => {
+                    if let Some(host) = host.filter(|&host| Some(host) != last_good.as_ref()) {
+                        tracing::warn!(
+                            "the destination is reached by way of {host}, since its own host is not"
+                        );
+                    }
+                    *self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner) =
+                        host.cloned();
+                    return Ok(opened);
+                }
+                Err(error) if host.is_none() => failure = Some(error),
+                _ => {}
+            }
+        }
+        Err(failure.map_or(SyncError::Stopped, SyncError::unfit))
     }
 }

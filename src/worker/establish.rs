@@ -2,15 +2,19 @@
 
 use uuid::Uuid;
 
-use super::admit::{admit, admit_stream, require_undo, stored_identity};
+use super::admit::{admit_stream, require_undo, stored_identity};
 use super::error::SyncError;
-use super::folder::{DATABASE, FAILURES, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, StateFolder};
+use super::folder::{
+    DATABASE, FAILURES, HOSTS, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR, StateFolder,
+};
 use super::identity::Identity;
 use super::settings::Settings;
+use super::succession::{self, STANDBY, Succession};
 use super::v1::STATE_ID;
 use crate::events::Outlet;
+use crate::mirror::custody::Call;
 use crate::mirror::store::{Store, StoreError};
-use crate::mirror::{Abilities, Ends, Halt, Owner, Rules, Source};
+use crate::mirror::{Abilities, Ends, Halt, Owner, Rules, Source, Takeover};
 
 /// A database up to this size is checked whole at every start.
 const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
@@ -19,20 +23,35 @@ const QUICKLY_CHECKED_BYTES: u64 = 16 << 20;
 pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(Store, Rules), SyncError> {
     // The far end may have been replaced by an earlier release.
     require_undo(settings, ends)?;
-    let (identity, mut abilities) = (admit(settings, ends)?, None);
+    let (Succession { identity, takeover, demotes, hosts }, mut abilities) =
+        (succession::plan(settings, ends)?, None);
     let is_established = identity.as_ref().is_some_and(|identity| identity.is_established);
-    let store = open_or_create(settings, ends.source.volume(), identity, |owner| {
-        ends.destination.claim(owner).map_err(SyncError::of_destination)?;
+    let store = open_or_create(settings, ends.source.volume(), (identity, takeover), |owner| {
+        let claim = || {
+            demotes.then(|| ends.destination.custody(Call::Demote)).transpose()?;
+            ends.destination.claim(owner)
+        };
+        // Another standby may have been quicker.
+        claim().map_err(|error| match settings.standby {
+            true => SyncError::Outage(format!("{STANDBY}: {error}")),
+            false => SyncError::of_destination(error),
+        })?;
         abilities = find_abilities(settings, ends, is_established)?;
         Ok(())
     })?;
     let folder = StateFolder::new(&settings.state);
+    remember_hosts(&folder, hosts)?;
     let rules = settings.rules(ends, abilities.unwrap_or_else(|| folder.abilities()))?;
     rules.warn_of_shortcomings();
     if folder.read(SCOPE).ok().map(Option::unwrap_or_default) != Some(rules.scope) {
         folder.write(SCOPE, &rules.scope)?;
     }
     Ok((store, rules))
+}
+
+pub(super) fn remember_hosts(folder: &StateFolder, hosts: Vec<String>) -> Result<(), SyncError> {
+    let is_known = folder.read(HOSTS).is_ok_and(|old| old.unwrap_or_default() == hosts);
+    if is_known { Ok(()) } else { folder.write(HOSTS, &hosts) }
 }
 
 /// `None` if an existing mirror cannot be tried now. When it is full, removals must still go on.
@@ -60,7 +79,12 @@ pub(super) fn establish_stream(
     source: &dyn Source,
     outlet: &dyn Outlet,
 ) -> Result<Store, SyncError> {
-    open_or_create(settings, source.volume(), admit_stream(settings, source, outlet)?, |_| Ok(()))
+    open_or_create(
+        settings,
+        source.volume(),
+        (admit_stream(settings, source, outlet)?, None),
+        |_| Ok(()),
+    )
 }
 
 /// Gives a new folder an identity, so that it can tell why no work has begun. It must be locked.
@@ -74,7 +98,7 @@ pub(super) fn reserve(settings: &Settings, volume: Uuid) -> Result<(), SyncError
 fn open_or_create(
     settings: &Settings,
     volume: Uuid,
-    stored: Option<Identity>,
+    (stored, takeover): (Option<Identity>, Option<Takeover>),
     claim: impl FnOnce(Owner) -> Result<(), SyncError>,
 ) -> Result<Store, SyncError> {
     let folder = StateFolder::new(&settings.state);
@@ -94,10 +118,13 @@ fn open_or_create(
         [SNAPSHOT.0, FAILURES.0, REMOVALS.0]
             .into_iter()
             .try_for_each(|name| folder.remove(name))?;
+        if folder.read(SUBDIR).ok().map(Option::flatten).as_ref() != Some(&settings.subdir) {
+            folder.write(SUBDIR, &settings.subdir)?;
+        }
         folder.write(IDENTITY, &identity)?;
     }
     claim(Owner { volume, state: identity.state })?;
-    let store = opened.map_or_else(|| create(&folder, &identity), Ok)?;
+    let store = opened.map_or_else(|| create(&folder, &identity, takeover), Ok)?;
     let is_new = !std::mem::replace(&mut identity.is_established, true);
     if is_new || stored.as_ref() != Some(&identity) {
         folder.write(IDENTITY, &identity)?;
@@ -121,11 +148,16 @@ fn open(folder: &StateFolder, identity: &Identity, checks_all: bool) -> Result<S
     Ok(store)
 }
 
-fn create(folder: &StateFolder, identity: &Identity) -> Result<Store, SyncError> {
+fn create(
+    folder: &StateFolder,
+    identity: &Identity,
+    takeover: Option<Takeover>,
+) -> Result<Store, SyncError> {
     folder.remove(DATABASE)?;
     let create = || {
         let mut store = Store::open(&folder.path.join(DATABASE), false)?;
         store.set_note(&STATE_ID, &identity.state)?;
+        takeover.map_or(Ok(()), |it| it.store(&mut store))?;
         store.commit().map(|()| store)
     };
     create().map_err(|error| folder.error(error))

@@ -30,6 +30,9 @@ pub(super) const SCOPE: StateFile<v1::Scope> = StateFile("scope", PhantomData);
 /// With the last worker's limit on removals, and whether it was told to keep nothing.
 pub(super) const REMOVALS: StateFile<(v1::Removals, (Option<v1::MaxDelete>, bool))> =
     StateFile("removals", PhantomData);
+/// The hosts of a secondary's bricks.
+pub(super) const HOSTS: StateFile<Vec<String>> = StateFile("hosts", PhantomData);
+pub(super) const SUBDIR: StateFile<Option<PathBuf>> = StateFile("subdir", PhantomData);
 pub(super) const DATABASE: &str = "index.redb";
 const REQUESTS: &str = "requests";
 const LOCK: &str = "lock";
@@ -77,6 +80,7 @@ impl StateFolder {
         let scope = self.read(SCOPE)?.unwrap_or_default();
         let (_, (max_delete, keeps_nothing)) = self.read(REMOVALS)?.unwrap_or_default();
         Ok(Settings {
+            subdir: self.read(SUBDIR)?.flatten(),
             max_delete,
             keep: keeps_nothing.then_some(Duration::ZERO),
             no_xattrs: !scope.user_xattrs,
@@ -173,7 +177,7 @@ impl StateFolder {
         self.read_as::<L>(file.0.as_ref())
     }
 
-    fn read_as<L: Layout>(&self, name: &Path) -> Result<Option<L::Value>, SyncError> {
+    pub(super) fn read_as<L: Layout>(&self, name: &Path) -> Result<Option<L::Value>, SyncError> {
         let bytes = match fs::read(self.path.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
@@ -207,7 +211,11 @@ impl StateFolder {
         self.write_as::<L>(file.0.as_ref(), value)
     }
 
-    fn write_as<L: Layout>(&self, name: &Path, value: &L::Value) -> Result<(), SyncError> {
+    pub(super) fn write_as<L: Layout>(
+        &self,
+        name: &Path,
+        value: &L::Value,
+    ) -> Result<(), SyncError> {
         let path = self.path.join(name);
         let bytes = encode::<L>(value).map_err(|error| self.error(error))?;
         replace_durably(&path.with_extension("new"), &path, &bytes)

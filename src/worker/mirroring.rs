@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::checkpoints::Checkpoints;
+use super::checkpoints::{Checkpoints, volume_marks};
 use super::gaps;
 use super::handover::Handover;
 use super::logs::{Intake, Logs};
+use super::recovery_point::RecoveryPoint;
 use super::redo::Redo;
 use super::removals::Removals;
 use super::request::Request;
@@ -18,12 +19,14 @@ use crate::backends::Pair;
 use crate::engine::{MaybeUnlogged, Mode, Planned, Touch, Touched, View};
 use crate::format::Escaped;
 use crate::journal::{Finding, Origin};
-use crate::mirror::pending::{Cause, Demand, Entry, Marks, Needs, Task};
+use crate::mirror::pending::{Cause, Demand, Entry, Group, Marks, Needs, Task};
 use crate::mirror::round::{self, Work};
 use crate::mirror::store::Store;
 use crate::mirror::store::v1::{RESCANNED_AT, UNLOGGED_WORK_AT};
 use crate::mirror::undo::{Occasion, Period};
-use crate::mirror::{Ends, Halt, Mirror, Properties, Rules, Scanner, Walker, due, recovery};
+use crate::mirror::{
+    Dirent, Ends, Halt, Mirror, Properties, Rules, Scanner, Source, Walker, due, recovery,
+};
 
 /// How many times its usual slice a walk may run, after a long batch.
 const MAX_WALK_SLICES: u32 = 100;
@@ -39,6 +42,7 @@ struct Mirroring {
     unindexed_until: Option<u64>,
     handover: Option<Handover>,
     checkpoints: Checkpoints,
+    recovery_point: RecoveryPoint,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
     /// Why only part of the work can go on.
@@ -70,7 +74,7 @@ pub(super) fn open(
     if let Some(seconds) = mirror.safeguards.keep_seconds().filter(|_| settings.keep.is_none()) {
         tracing::info!("changes are kept for {}, as before; --keep 0 ends that", Period(seconds));
     }
-    let is_adopting = is_first && (settings.adopt || settings.resume_georep);
+    let is_adopting = is_first && (settings.adopt || settings.resume_georep || settings.failback);
     let checkpoints = Checkpoints::begin(&mut mirror, &logs, is_adopting);
     tasks_to_redo.into_iter().flatten().try_for_each(|task| do_again(&mut mirror, task))?;
 
@@ -96,6 +100,7 @@ pub(super) fn open(
     let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
     let handover = handover.transpose().map_err(Halt::Destination)?;
     let mirroring = Mirroring {
+        recovery_point: RecoveryPoint::new(settings, &mirror),
         mirror,
         walker,
         rescan: settings.rescan.map(|every| (every, Scanner::default())),
@@ -164,18 +169,24 @@ fn compare(mirror: &mut Mirror, why: &str) {
     mirror.compare_trees(0);
 }
 
-fn work_of(touched: &Touched, maybe_unlogged: Vec<MaybeUnlogged>) -> Work {
+fn work_of(touched: &Touched, maybe_unlogged: Vec<MaybeUnlogged>, source: &dyn Source) -> Work {
     let needs = |is_data| if is_data { Needs::Content } else { Needs::Metadata };
     let mut work = Work::default();
     work.new_directories = Some(touched.new_directories().collect());
     for MaybeUnlogged { gfid, is_data, since } in maybe_unlogged {
-        work.touch(Task::Inode(gfid), &Demand::since(needs(is_data), since));
+        work.touch(Task::Inode(source.alias(gfid)), &Demand::since(needs(is_data), since));
     }
     let mut last: Option<(&Arc<Origin>, Demand)> = None;
     for touch in touched.iter() {
         let (task, is_data, origin) = match touch {
-            Touch::Name { place, origin, .. } => (Task::Name(place.into()), false, origin),
-            Touch::Inode { gfid, data, origin, .. } => (Task::Inode(gfid), data, origin),
+            Touch::Name { place, origin, .. } => (
+                Task::Name(Dirent::new(source.alias(place.parent), place.name.bytes())),
+                false,
+                origin,
+            ),
+            Touch::Inode { gfid, data, origin, .. } => {
+                (Task::Inode(source.alias(gfid)), data, origin)
+            }
         };
         last.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
         let (_, demand) = last.get_or_insert_with(|| {
@@ -285,7 +296,7 @@ impl Consumer for Mirroring {
         }
         self.checkpoints.note_batch(mirror, logs, &view);
         let is_past_walk = self.walker.is_read_past(mirror, logs.read_through());
-        round::run(mirror, work_of(&view, intake.maybe_unlogged))?;
+        round::run(mirror, work_of(&view, intake.maybe_unlogged, &*logs.source))?;
         mirror.read_through = logs.read_through();
         if is_past_walk {
             mirror.store.pending.finish(&Task::LateRenames);
@@ -355,6 +366,8 @@ impl Consumer for Mirroring {
         let tasks = redo.map(|redo| (redo.older.tasks, redo.newer.tasks));
         store.set_note(&REDO_TASKS, &tasks.unwrap_or_default())?;
         store.commit()?;
+        self.recovery_point.reach(volume_marks(logs).complete);
+        self.recovery_point.tell(&self.mirror, is_last);
         self.handover.iter_mut().try_for_each(|it| it.move_marks(bricks)).map_err(Halt::Source)
     }
 
@@ -371,7 +384,9 @@ impl Consumer for Mirroring {
     }
 
     fn conclude(&mut self, time: u64) -> bool {
-        self.checkpoints.conclude(&mut self.mirror, time)
+        let complete = time.min(self.mirror.store.pending.oldest(Group::Parked).unwrap_or(time));
+        self.recovery_point.reach(Some(complete));
+        self.checkpoints.conclude(&mut self.mirror, complete)
     }
 
     fn take(&mut self, request: Request) {

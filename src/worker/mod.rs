@@ -15,6 +15,7 @@
 //! ```
 
 mod admit;
+mod bookmark;
 mod checkpoints;
 mod connect;
 mod coverage;
@@ -29,6 +30,7 @@ mod logs;
 mod metrics;
 mod mirroring;
 mod progress;
+mod recovery_point;
 mod redo;
 mod removals;
 mod reporter;
@@ -41,6 +43,7 @@ mod snapshot;
 mod status;
 mod streaming;
 mod submit;
+mod succession;
 mod v1;
 mod verify;
 mod watchdog;
@@ -51,9 +54,9 @@ pub use folder::StateFolder;
 pub use metrics::MetricsServer;
 pub use removals::Removals;
 pub use run::{Outcome, Worker};
-#[cfg(feature = "cli")]
-pub(crate) use settings::resolve;
 pub use settings::{Primary, Settings};
+#[cfg(feature = "cli")]
+pub(crate) use settings::{inner_path, resolve};
 pub use snapshot::{Failure, Totals, Walk};
 pub use status::{BrickStatus, Obstacle, Phase, Status};
-pub use verify::{Observer, Verified, dry_run, verify};
+pub use verify::{Observer, Verified, VerifyOptions, dry_run, verify, verify_with};

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admit::{admit, admit_stream, require_logs, require_marks, require_undo};
+use super::admit::{admit_stream, require_logs, require_marks, require_undo};
 use super::connect::Connection;
 use super::error::SyncError;
-use super::establish::{establish, establish_stream, reserve};
+use super::establish::{establish, establish_stream, remember_hosts, reserve};
 use super::folder::StateFolder;
 use super::reporter::Reporter;
 use super::session::Session;
 use super::settings::{OwnEnds, Settings};
 use super::snapshot::Totals;
+use super::succession::{self, STANDBY, require_free, standing_of};
 use super::watchdog::Watchdog;
 use super::{mirroring, streaming};
 use crate::backends::with_undo;
@@ -38,6 +39,8 @@ pub struct Worker {
     /// Opens both ends anew, after an outage.
     connect: Connect,
     session: Option<Session>,
+    /// While this is a standby: the destination that another worker holds.
+    awaited: Option<Arc<dyn Destination>>,
     reporter: Reporter,
     watchdog: Watchdog,
     /// The requests that the session has taken up and not yet finished.
@@ -79,7 +82,7 @@ impl Worker {
         source: Arc<dyn Source>,
         destination: Arc<dyn Destination>,
     ) -> Result<Self, SyncError> {
-        let destination = with_undo(destination);
+        let (source, destination) = (settings.narrowed(source)?, with_undo(destination));
         Worker::with_own_ends(settings, Connection::Mirror(Ends { source, destination }, None))
     }
 
@@ -112,6 +115,7 @@ impl Worker {
         let reporter = Reporter::new(&settings);
         let watchdog = Watchdog::start(reporter.hang_reporter()).map_err(SyncError::unfit)?;
         let first = first.watched_by(&watchdog);
+        let awaited = awaited(&first, &settings);
         // A new stream would begin when the outage ends, and not now.
         let may_wait = !settings.from_now || folder.snapshot().is_ok_and(|it| !it.sets.is_empty());
         let (session, outage) = match admitted.and_then(|()| open_session(first, &settings)) {
@@ -120,12 +124,14 @@ impl Worker {
             }
             session => (Some(session?), None),
         };
-        let requests = Vec::new();
+        let (requests, awaited) =
+            (Vec::new(), awaited.filter(|_| outage.as_ref().is_some_and(is_standing_by)));
         let mut worker = Worker {
             settings,
             folder,
             connect,
             session,
+            awaited,
             reporter,
             watchdog,
             requests,
@@ -148,9 +154,21 @@ impl Worker {
             let mut session = match self.session.take() {
                 Some(session) => session,
                 None => {
+                    // Opening both ends is costly, so a standby only asks whether it is its turn.
+                    if let Some(Ok(Some(standing))) = self.awaited.as_deref().map(standing_of) {
+                        remember_hosts(&self.folder, standing.hosts.clone()).ok();
+                        standing
+                            .promoted_at()
+                            .map_or_else(|| require_free(&standing), |_| Ok(()))?;
+                    }
+                    self.awaited = None;
                     self.reporter.hurry();
                     let connection = self.watchdog.connecting(|| (self.connect)(&self.settings))?;
-                    open_session(connection.watched_by(&self.watchdog), &self.settings)?
+                    let connection = connection.watched_by(&self.watchdog);
+                    let awaited = awaited(&connection, &self.settings);
+                    open_session(connection, &self.settings).inspect_err(|error| {
+                        self.awaited = awaited.filter(|_| is_standing_by(error));
+                    })?
                 }
             };
             // An outage must not be taken for leave to start afresh.
@@ -202,8 +220,10 @@ impl Worker {
                 Ok(()) | Err(SyncError::Stopped) => {}
                 Err(error @ SyncError::Corrupt { .. }) => return Err(error),
                 Err(error) => {
-                    if reason.replace(error.to_string()) != reason {
-                        tracing::warn!("paused: {error}");
+                    match reason.replace(error.to_string()) == reason {
+                        true => {}
+                        false if is_standing_by(&error) => tracing::info!("{error}"),
+                        false => tracing::warn!("paused: {error}"),
                     }
                     stop.sleep(OUTAGE_BACKOFF.wait(failures));
                     failures = failures.saturating_add(1);
@@ -281,13 +301,22 @@ impl Worker {
     }
 }
 
+fn awaited(connection: &Connection, settings: &Settings) -> Option<Arc<dyn Destination>> {
+    let Connection::Mirror(ends, _) = connection else { return None };
+    settings.standby.then(|| ends.destination.clone())
+}
+
+fn is_standing_by(error: &SyncError) -> bool {
+    matches!(error, SyncError::Outage(why) if why.starts_with(STANDBY))
+}
+
 /// Makes every check that changes nothing.
 fn check(connection: &Connection, settings: &Settings) -> Result<(), SyncError> {
     require_logs(connection.source())?;
     match connection {
         Connection::Mirror(ends, _) => {
             settings.rules(ends, Abilities::default()).and(require_undo(settings, ends))?;
-            admit(settings, ends)
+            succession::plan(settings, ends).map(|it| it.identity)
         }
         Connection::Stream(source, outlet) => admit_stream(settings, &**source, &**outlet),
     }

@@ -1,6 +1,8 @@
 //! What to mirror, where, and how.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use super::error::SyncError;
 use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
 use crate::format::Escaped;
+use crate::mirror::custody::Standing;
 use crate::mirror::runtime::{Runtime, System};
 use crate::mirror::{
     Abilities, Counters, Ends, Excludes, MaxDelete, Rules, Scope, Tuning, Warnings,
@@ -62,6 +65,12 @@ pub struct Settings {
     pub keep: Option<Duration>,
     /// A brake on removals.
     pub max_delete: Option<MaxDelete>,
+    /// A directory of the volume that is mirrored in place of its top.
+    pub subdir: Option<PathBuf>,
+    /// Whether to wait while another worker holds the destination, and to take over when none does.
+    pub standby: bool,
+    /// Whether the volume is a promoted secondary, and the destination the primary that it mirrored.
+    pub failback: bool,
     /// How other hosts are reached.
     pub ssh: Ssh,
     /// Sizes and waits.
@@ -70,6 +79,8 @@ pub struct Settings {
     pub stop: Stop,
     pub(super) counters: Arc<Counters>,
     pub(super) warnings: Arc<Warnings>,
+    /// The other host by which a secondary has last been reached, if it was not by its own.
+    pub(super) last_good_host: Arc<std::sync::Mutex<Option<String>>>,
     pub(crate) runtime: Arc<dyn Runtime>,
     /// Set where an embedding program brings both ends, so that `primary` and `to` are only names.
     pub(super) own_ends: Option<OwnEnds>,
@@ -100,11 +111,15 @@ impl Settings {
             rescan: None,
             keep: None,
             max_delete: None,
+            subdir: None,
+            standby: false,
+            failback: false,
             ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),
             counters: Arc::default(),
             warnings: Arc::default(),
+            last_good_host: Arc::default(),
             runtime: Arc::new(System),
             own_ends: None,
         }
@@ -125,6 +140,12 @@ impl Settings {
             excludes
                 .add(pattern)
                 .map_err(|why| SyncError::Refused(format!("exclude `{shown}`: {why}")))?;
+        }
+        if self.own_ends.is_none() {
+            // A `.bricklog` that cannot be understood is mirrored like anything else.
+            let standing = Standing::of_source(&*ends.source)
+                .or_else(|_| ends.source.probe().map(|()| Standing::default()));
+            excludes.has_own_folder = standing.map_err(SyncError::unfit)?.promoted_at().is_some();
         }
         let Settings { jobs, tuning, ignore_deletes: ignores_deletes, .. } = *self;
         let (stop, destination) = (self.stop.clone(), ends.destination.properties());
@@ -150,6 +171,9 @@ impl Settings {
         if let Target::Directory(to) = &self.to {
             Target::require_local(to, "".as_ref()).map_err(SyncError::unfit)?;
         }
+        let subdir = self.subdir.take().map(|path| inner_path(&path, None)).transpose()?;
+        self.subdir =
+            subdir.filter(|path| !path.is_empty()).map(|path| OsString::from_vec(path).into());
         let mut paths = vec![&mut self.state];
         if let Target::Directory(to) | Target::Jsonl(to) = &mut self.to {
             paths.push(to);
@@ -184,4 +208,21 @@ pub(crate) fn resolve(path: &Path) -> Result<PathBuf, SyncError> {
         resolved = resolved.canonicalize().unwrap_or(resolved);
     }
     Ok(resolved)
+}
+
+/// A path from a tree's top, as names joined by `/`. It may be typed with the mirror's own path before it.
+pub(crate) fn inner_path(typed: &Path, mirror: Option<&Target>) -> Result<Vec<u8>, SyncError> {
+    let top = match mirror {
+        Some(Target::Directory(top) | Target::RemoteDirectory(_, top)) => {
+            std::path::absolute(top).ok()
+        }
+        _ => None,
+    };
+    let path = top.and_then(|top| typed.strip_prefix(top).ok()).unwrap_or(typed);
+    let names = path.as_os_str().as_bytes().split(|&byte| byte == b'/');
+    let names = Vec::from_iter(names.filter(|name| !matches!(*name, b"" | b".")));
+    match names.contains(&&b".."[..]) {
+        true => Err(SyncError::refused(typed, "a path must not have `..`")),
+        false => Ok(names.join(&b'/')),
+    }
 }

@@ -233,6 +233,15 @@ impl Status {
         self.phase() <= Phase::Syncing && self.parked == 0 && self.removals.brake.is_none()
     }
 
+    /// Whether every change from before `time` is in the mirror, or is parked.
+    pub(super) fn has_passed(&self, time: u64) -> bool {
+        !self.bricks.is_empty()
+            && self
+                .obstacles(time)
+                .iter()
+                .all(|it| matches!(it, Obstacle::Parked(_) | Obstacle::Brake(_)))
+    }
+
     /// What holds back the checkpoint at `time`, in seconds since 1970. With nothing, every change
     /// made before then is durable in the mirror.
     pub fn obstacles(&self, time: u64) -> Vec<Obstacle> {

@@ -1,12 +1,27 @@
 //! Comparing a mirror with its volume, and mending it.
 
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
 use super::admit::{admit, require_logs, require_marks};
+use super::bookmark::Bookmark;
 use super::error::SyncError;
 use super::folder::StateFolder;
 use super::request::Request;
-use super::settings::Settings;
+use super::settings::{Settings, inner_path};
+use super::status::Phase;
 use super::submit::submit;
-use crate::mirror::{Difference, Verifier};
+use super::succession;
+use crate::format::Escaped;
+use crate::mirror::{Depth, Difference, Halt, Verifier};
+
+/// How often a name that differs is looked at again, while it keeps changing.
+const LOOKS: usize = 2;
+/// How long the worker gets to reach a checkpoint.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(600);
 
 /// What a comparison found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +33,26 @@ pub struct Verified {
     pub found: u64,
     /// Names that still differ.
     pub remaining: u64,
+    /// Names that could not be judged, because they kept changing.
+    pub changing: u64,
+    /// Bytes of content compared.
+    pub bytes: u64,
+}
+
+/// What [`verify_with`] does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VerifyOptions {
+    /// Paths from the mirror's top. With none, everything is compared.
+    pub paths: Vec<PathBuf>,
+    /// Whether to have the differences mended, by the worker if one is running.
+    pub repairs: bool,
+    /// Whether to take files of equal size for equal in content.
+    pub metadata_only: bool,
+    /// Where to list the SHA-256 of each of the volume's files, for `sha256sum -c`.
+    pub manifest: Option<PathBuf>,
+    /// Whether to begin anew, where a comparison of the same paths was interrupted.
+    pub restarts: bool,
 }
 
 /// Hears how a comparison goes.
@@ -30,47 +65,192 @@ pub trait Observer {
         let _ = difference;
     }
 
+    /// A name has differed at each look, and has changed between them.
+    fn keeps_changing(&mut self, difference: &Difference) {
+        let _ = difference;
+    }
+
     /// This many names have been compared.
     fn progress(&mut self, names: u64) {
         let _ = names;
     }
+
+    /// This much content has been.
+    fn progress_in_bytes(&mut self, bytes: u64) {
+        let _ = bytes;
+    }
 }
 
-/// Compares everything, content included. With `repairs` it then has the differences mended,
-/// by the worker if one is running, and compares them again. `settings` are those that
-/// [`StateFolder::settings`] gives.
-///
-/// What clients change meanwhile shows as a difference.
+/// Like [`verify_with`], for everything.
 pub fn verify(
     settings: &Settings,
     repairs: bool,
     observer: &mut dyn Observer,
 ) -> Result<Verified, SyncError> {
-    let (ends, _) = settings.connect_mirror()?;
-    let rules = settings.rules(&ends, StateFolder::new(&settings.state).abilities())?;
+    verify_with(settings, &VerifyOptions { repairs, restarts: true, ..<_>::default() }, observer)
+}
+
+/// Compares the mirror with the volume. `settings` are those that [`StateFolder::settings`] gives.
+///
+/// While a worker runs, a name that differs is looked at again after a checkpoint, so that what was
+/// merely changing is not reported. After an error or a stop, the same call goes on where this one was.
+pub fn verify_with(
+    settings: &Settings,
+    options: &VerifyOptions,
+    observer: &mut dyn Observer,
+) -> Result<Verified, SyncError> {
+    let (folder, (ends, _)) = (StateFolder::new(&settings.state), settings.connect_mirror()?);
+    let rules = settings.rules(&ends, folder.abilities())?;
     admit(settings, &ends)?;
-    let failed = |halt| SyncError::of_halt(&settings.state, halt);
+    let paths = top_paths(settings, options)?;
     let mut verifier = Verifier::new(&ends, &rules);
-    let (mut found, mut differences) = (0, Vec::new());
-    let mut report = |names, chunk: Vec<Difference>| {
-        chunk.iter().for_each(|difference| observer.found(difference));
-        observer.progress(names);
-        found += chunk.len() as u64;
-        differences.extend(chunk.into_iter().filter(|_| repairs));
-    };
-    let names = verifier.run(None, &mut report).map_err(failed)?;
-    if differences.is_empty() {
-        return Ok(Verified { names, found, remaining: found });
+    (verifier.reads_content, verifier.hashes) =
+        (!options.metadata_only, options.manifest.is_some());
+    verifier.lists_all_missing = verifier.hashes;
+    let (bookmark, resumed) = Bookmark::open(&folder, &paths, options)?;
+    let mut run = Run { settings, verifier, bookmark, observer };
+    for (path, depth) in resumed
+        .clone()
+        .unwrap_or_else(|| paths.into_iter().map(|it| (it, Depth::AllBelow)).collect())
+    {
+        run.verifier.add(&path, depth).map_err(unreadable)?;
+        if resumed.is_none() && !run.verifier.has(&path).map_err(unreadable)? {
+            return Err(SyncError::Refused(format!(
+                "neither the volume nor the mirror has `{}`",
+                Escaped(&path)
+            )));
+        }
     }
-    let items = differences.iter().flat_map(Difference::tasks).collect();
-    submit(&Request::Repair(items), &StateFolder::new(&settings.state), settings)?;
-    let mut remaining = 0;
-    let mut report = |_, chunk: Vec<Difference>| {
-        chunk.iter().for_each(|difference| observer.remains(difference));
-        remaining += chunk.len() as u64;
+    let suspects = run.walk()?;
+    let (differences, changing) = run.confirm(suspects)?;
+    differences.iter().for_each(|it| run.observer.found(it));
+    changing.iter().for_each(|it| run.observer.keeps_changing(it));
+    run.bookmark.list(differences.iter().filter_map(|it| Some((&it.path, it.sha256?))))?;
+    let (names, bytes) = run.bookmark.finish()?;
+    let (found, changing) = (differences.len() as u64, changing.len() as u64);
+    let mut remaining = found;
+    if options.repairs && found > 0 {
+        submit(
+            &Request::Repair(differences.iter().flat_map(Difference::tasks).collect()),
+            &folder,
+            settings,
+        )?;
+        let left = run.look_again(&differences)?;
+        left.iter().for_each(|it| run.observer.remains(it));
+        remaining = left.len() as u64;
+    }
+    Ok(Verified { names, found, remaining, changing, bytes })
+}
+
+fn unreadable(error: io::Error) -> SyncError {
+    SyncError::Outage(error.to_string())
+}
+
+/// The paths that lie below no other, last first.
+fn top_paths(settings: &Settings, options: &VerifyOptions) -> Result<Vec<Vec<u8>>, SyncError> {
+    let all = options.paths.iter().map(|path| inner_path(path, Some(&settings.to)));
+    let mut all = all.collect::<Result<Vec<_>, _>>()?;
+    all.extend(all.is_empty().then(Vec::new));
+    all.sort_by(|a, b| b.cmp(a));
+    all.dedup();
+    let is_below = |path: &[u8], top: &Vec<u8>| {
+        path != top && (top.is_empty() || path.starts_with(&[top, &b"/"[..]].concat()))
     };
-    Verifier::new(&ends, &rules).run(Some(differences), &mut report).map_err(failed)?;
-    Ok(Verified { names, found, remaining })
+    Ok(all.iter().filter(|path| !all.iter().any(|top| is_below(path, top))).cloned().collect())
+}
+
+struct Run<'a> {
+    settings: &'a Settings,
+    verifier: Verifier<'a>,
+    bookmark: Bookmark,
+    observer: &'a mut dyn Observer,
+}
+
+impl Run<'_> {
+    fn failed(&self, halt: Halt) -> SyncError {
+        SyncError::of_halt(&self.settings.state, halt)
+    }
+
+    /// Compares each name once, and returns those that differ.
+    fn walk(&mut self) -> Result<Vec<Difference>, SyncError> {
+        let mut suspects = Vec::new();
+        loop {
+            let step = self.verifier.step();
+            let goes_on = matches!(step, Ok(Some(_)));
+            let result = step.map_err(|halt| self.failed(halt)).and_then(|chunk| {
+                let chunk = chunk.unwrap_or_default();
+                (self.bookmark.names, self.bookmark.bytes) =
+                    (self.bookmark.names + chunk.names, self.bookmark.bytes + chunk.bytes);
+                suspects.extend(chunk.differences);
+                self.bookmark.list(chunk.hashes.iter().map(|(path, hash)| (path, *hash)))
+            });
+            self.observer.progress_in_bytes(self.bookmark.bytes);
+            self.observer.progress(self.bookmark.names);
+            if result.is_err() || (!goes_on && !suspects.is_empty()) || self.bookmark.is_due() {
+                self.bookmark.save(&suspects, self.verifier.remaining());
+            }
+            if result.is_err() || !goes_on {
+                return result.map(|()| suspects);
+            }
+        }
+    }
+
+    fn look_again(&mut self, differences: &[Difference]) -> Result<Vec<Difference>, SyncError> {
+        self.verifier.add_again(differences).map_err(unreadable)?;
+        let mut left = Vec::new();
+        while let Some(chunk) = self.verifier.step().map_err(|halt| self.failed(halt))? {
+            self.bookmark.list(chunk.hashes.iter().map(|(path, hash)| (path, *hash)))?;
+            left.extend(chunk.differences);
+        }
+        Ok(left)
+    }
+
+    /// Returns the true differences, and the names that keep changing. A difference is true if
+    /// neither side has changed from before a checkpoint until after it.
+    fn confirm(
+        &mut self,
+        mut suspects: Vec<Difference>,
+    ) -> Result<(Vec<Difference>, Vec<Difference>), SyncError> {
+        let mut confirmed = Vec::new();
+        for _ in 0..LOOKS {
+            if suspects.is_empty() || !self.await_checkpoint(suspects.len())? {
+                confirmed.append(&mut suspects);
+                break;
+            }
+            let left = self.look_again(&suspects)?;
+            let before: HashMap<_, _> = suspects.drain(..).map(|it| (it.path, it.sign)).collect();
+            for it in left {
+                let is_same = it.sign.is_some() && before.get(&it.path) == Some(&it.sign);
+                if is_same { &mut confirmed } else { &mut suspects }.push(it);
+            }
+        }
+        Ok((confirmed, suspects))
+    }
+
+    /// Returns whether a worker has done, or parked, every change from before now.
+    fn await_checkpoint(&self, count: usize) -> Result<bool, SyncError> {
+        let (folder, time, began) =
+            (StateFolder::new(&self.settings.state), crate::journal::now() + 1, Instant::now());
+        if !folder.is_in_use() {
+            return Ok(false);
+        }
+        tracing::info!("names that differ: {count}; they are looked at again after a checkpoint");
+        loop {
+            let status = folder.status()?;
+            if status.has_passed(time) {
+                return Ok(true);
+            } else if status.phase() >= Phase::Paused || began.elapsed() > CHECKPOINT_PATIENCE {
+                tracing::warn!(
+                    "no checkpoint has come, so what was changing is reported too; see `bricklog status`"
+                );
+                return Ok(false);
+            }
+            self.settings.stop.sleep(Duration::from_millis(200));
+            if self.settings.stop.is_requested() {
+                return Err(SyncError::Stopped);
+            }
+        }
+    }
 }
 
 /// Makes the checks that a worker would, and lists what it would change. It changes nothing.
@@ -80,15 +260,18 @@ pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verif
     let rules = settings.rules(&ends, StateFolder::new(&settings.state).abilities())?;
     require_logs(&*ends.source)?;
     require_marks(&settings, pair.as_ref())?;
-    admit(&settings, &ends)?;
-    let mut verifier = Verifier::new(&ends, &rules);
+    succession::plan(&settings, &ends)?;
+    let (mut verifier, mut all) = (Verifier::new(&ends, &rules), Verified::default());
     verifier.lists_all_missing = true;
-    let mut found = 0;
-    let names = verifier.run(None, &mut |names, chunk| {
-        chunk.iter().for_each(|difference| observer.found(difference));
-        observer.progress(names);
-        found += chunk.len() as u64;
-    });
-    let names = names.map_err(|halt| SyncError::of_halt(&settings.state, halt))?;
-    Ok(Verified { names, found, remaining: found })
+    verifier.add(b"", Depth::AllBelow).map_err(unreadable)?;
+    while let Some(chunk) =
+        verifier.step().map_err(|halt| SyncError::of_halt(&settings.state, halt))?
+    {
+        chunk.differences.iter().for_each(|difference| observer.found(difference));
+        (all.names, all.bytes) = (all.names + chunk.names, all.bytes + chunk.bytes);
+        all.found += chunk.differences.len() as u64;
+        observer.progress_in_bytes(all.bytes);
+        observer.progress(all.names);
+    }
+    Ok(Verified { remaining: all.found, ..all })
 }

@@ -207,6 +207,17 @@ scenarios! {
     each_checkpoint_is_restored_from_a_secondary: "undo" "gluster+ssh";
     the_accidents_of_the_manual_are_undone: "accidents" "";
     what_is_kept_fills_a_disk_or_gives_way: "kept_space" "";
+    the_runbook_works: "runbook" "";
+    a_failback_keeps_what_was_unsent_and_reads_only_changes: "failback" "";
+    standbys_take_over_a_directory: "standby" "ssh";
+    standbys_take_over_a_secondary: "standby" "gluster";
+    standbys_take_over_a_secondary_over_ssh: "standby" "gluster+ssh";
+    a_secondary_is_reached_without_its_named_host: "other_hosts" "gluster";
+    a_secondary_is_reached_over_ssh_without_its_named_host: "other_hosts" "gluster+ssh";
+    a_lost_state_is_rebuilt_without_reading_content: "lost_state" "";
+    no_byte_changes_after_a_promotion: "promote" "";
+    verify_resumes_lists_hashes_and_ignores_what_changes: "verify" "";
+    a_subtree_follows_renames_across_its_edge: "subdir" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";

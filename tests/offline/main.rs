@@ -9,6 +9,7 @@ mod common;
 mod compatibility;
 #[path = "../conformance.rs"]
 mod conformance;
+mod disaster;
 mod dispatch;
 mod embedding;
 mod fold;

@@ -83,14 +83,21 @@ impl Writer<'_> {
 }
 
 /// Fills a new, empty file.
-pub(in crate::backends) fn fill(file: &File, size: u64, source: &dyn Content) -> io::Result<()> {
+pub(in crate::backends) fn fill(
+    file: &File,
+    size: u64,
+    source: &dyn Content,
+    keeper: &dyn Keeper,
+) -> io::Result<()> {
     let mut writer = Writer { file, unflushed_bytes: 0 };
     let _ = visit_extents(source, 0..size, |extent| match extent {
-        Extent::Data(offset, bytes) => writer.write(offset, bytes),
+        Extent::Data(offset, bytes) => {
+            keeper.before_write(offset, bytes).and_then(|()| writer.write(offset, bytes))
+        }
         Extent::Hole(hole) if hole.end == size => file.set_len(size).and(GO_ON),
         Extent::Hole(_) => GO_ON,
     })?;
-    source.confirm()
+    source.confirm().and_then(|()| keeper.before_end())
 }
 
 fn has_bytes(file: &File, offset: u64, bytes: &[u8], buffer: &mut Vec<u8>) -> io::Result<bool> {

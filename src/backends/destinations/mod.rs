@@ -2,6 +2,7 @@
 
 pub(super) mod abilities;
 pub(super) mod content;
+pub(super) mod custody;
 pub(super) mod directory;
 #[cfg(feature = "s3")]
 pub(super) mod s3;

@@ -107,6 +107,10 @@ impl Store {
         Store::names().into_iter().find(has_id)
     }
 
+    pub fn is_read_only(&self) -> Option<bool> {
+        Some(is_read_only(&StoreFile::read(&self.folder.join("info")).ok()?))
+    }
+
     pub fn describe(&mut self) -> io::Result<Description> {
         let path = self.folder.join("info");
         let text = fs::read(&path).map_err(at(&path))?;
@@ -160,14 +164,26 @@ impl Store {
     }
 }
 
-/// The ID of another cluster's volume, if the `gluster` command is installed and that host replies.
-pub(crate) fn ask_id(host: &str, volume: &str) -> Option<Uuid> {
+/// What is known of another cluster's volume.
+#[derive(Clone, Copy)]
+pub(crate) struct Asked {
+    pub id: Uuid,
+    pub is_read_only: bool,
+}
+
+/// `None` unless the `gluster` command is installed and that host replies.
+pub(crate) fn ask(host: &str, volume: &str) -> Option<Asked> {
     let mut command = Command::new("gluster");
     command.args(["--mode=script", "--timeout=10", &format!("--remote-host={host}")]);
     command.args(["volume", "info", volume]).stdin(Stdio::null());
     let output = super::subprocess::stdout_within(&mut command, Duration::from_secs(60)).ok()?;
     let text = String::from_utf8_lossy(&output);
-    text.lines().find_map(|line| line.strip_prefix("Volume ID: ")?.parse().ok())
+    let info = StoreFile::parse(text.replace(": ", "=").as_bytes());
+    Some(Asked { id: info.text("Volume ID")?.parse().ok()?, is_read_only: is_read_only(&info) })
+}
+
+fn is_read_only(info: &StoreFile) -> bool {
+    info.switch("features.read-only") == Some(true)
 }
 
 /// Tells by binding a socket, which works only for one of this host's addresses. Nothing is sent.

@@ -15,6 +15,7 @@ use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 use uuid::Uuid;
 
+use super::dead_man::DeadMan;
 use super::mount_process::{CALL, MountProcess, PING};
 use crate::calls::TICK;
 use crate::disk::{Handle, if_there};
@@ -105,7 +106,7 @@ fn isolate(command: &mut Command) {
     unsafe { command.pre_exec(prepare) };
 }
 
-fn repeat(interval: Duration, dropped: &Receiver<()>, action: impl Fn()) {
+fn repeat(interval: Duration, dropped: &Receiver<()>, mut action: impl FnMut()) {
     while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
         action();
     }
@@ -148,7 +149,14 @@ impl Mount {
             let watched = process.as_ref().ok().cloned();
             started.send(process).ok();
             if let Some(process) = watched {
-                repeat(TICK, &until_dropped, || process.kill_if_hung());
+                let start = || DeadMan::start(process.child().id()).ok();
+                let mut dead_man = (access == Access::Write).then(start).flatten();
+                repeat(TICK, &until_dropped, || {
+                    process.kill_if_hung();
+                    // The ID of a process that has ended may come to be another's.
+                    dead_man.take_if(|_| !matches!(process.child().try_wait(), Ok(None)));
+                    dead_man.iter().for_each(DeadMan::reassure);
+                });
             }
         })?;
         let process = process.recv().map_err(io::Error::other)?.map_err(|error| {

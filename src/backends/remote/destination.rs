@@ -19,7 +19,7 @@ use crate::backends::{Login, VolumeName};
 use crate::calls::{TICK, progress};
 use crate::mirror::{
     Abilities, Attributes, Body, Content, Destination, Held, Inode, Kind, NewInode, Owner,
-    Properties, Route, Stamp, Tenancy, undo,
+    Properties, Route, Stamp, Tenancy, custody, undo,
 };
 use crate::schema::Layout;
 
@@ -134,6 +134,16 @@ impl RemoteDestination {
 
     fn call<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
         self.link.call(&Request::Tree(call))
+    }
+
+    /// For a call that version 1 lacks.
+    fn call_if_known<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
+        let why = "its host has an earlier bricklog, which cannot do that; upgrade it";
+        if self.link.version() < 2 {
+            Err(io::Error::new(io::ErrorKind::Unsupported, why))
+        } else {
+            self.call(call)
+        }
     }
 
     /// A small file goes with its call. A larger one follows it, less the blocks that `copy` has.
@@ -304,10 +314,10 @@ impl Destination for RemoteDestination {
     }
 
     fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
-        if self.link.version() < 2 {
-            let why = "its host has an earlier bricklog, which keeps no undo log; upgrade it";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
-        }
-        self.call(TreeCall::Undo(call))
+        self.call_if_known(TreeCall::Undo(call))
+    }
+
+    fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
+        self.call_if_known(TreeCall::Custody(call))
     }
 }

@@ -196,6 +196,14 @@ impl Brick for RemoteBrick {
         Ok(Box::new(RemoteLog::open(self.clone(), position, spares)?))
     }
 
+    fn renamed_since(&self, time: u64) -> io::Result<Vec<Uuid>> {
+        if self.is_outdated() {
+            Err(io::ErrorKind::Unsupported.into())
+        } else {
+            self.call(BrickCall::RenamedSince(time))
+        }
+    }
+
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>> {
         self.call(BrickCall::GeorepMark(secondary))
     }
@@ -247,6 +255,19 @@ impl Content for RemoteFile {
             None => io::Read::read(&mut io::Read::take(io::repeat(0), at - offset), buffer),
         })?;
         read.unwrap_or(Ok(0))
+    }
+
+    fn hash(&self, hash: &crate::mirror::hash::Hash) -> io::Result<Option<[u8; 32]>> {
+        let is_here = self
+            .last
+            .borrow()
+            .as_ref()
+            .is_some_and(|(_, _, bytes)| bytes.len() as u64 == self.size);
+        if is_here || self.size == 0 || self.brick.is_outdated() {
+            return Ok(None);
+        }
+        let (node, had_migration_mode) = (Layout::pack(&self.node), self.had_migration_mode);
+        self.brick.call(BrickCall::Hash { node, hash: hash.clone(), had_migration_mode }).map(Some)
     }
 
     /// The far end checks its copy after each read, and fails the read if the copy has gone bad.

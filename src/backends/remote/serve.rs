@@ -184,6 +184,7 @@ fn answer_tree_call(
             let cloned = tree.clone_file(&from.unpack(), stamp.unpack(), &to.unpack());
             packed::<Option<v1::Stamp>>(cloned)
         }
+        TreeCall::Custody(call) => encoded(tree.custody(call)),
         TreeCall::Undo(call) => encoded(tree.undo(call)),
     }
 }

@@ -132,8 +132,12 @@ impl ServedBricks {
                 reply_to_open(disk.open(node.unpack())?.map(|copy| copy.facts), version)
             }
             BrickCall::Read { node, from, had_migration_mode } => {
-                encoded(read(disk, node.unpack(), from, had_migration_mode))
+                encoded(first_data(&*content_of(disk, node.unpack(), had_migration_mode)?, from))
             }
+            BrickCall::Hash { node, hash, had_migration_mode } => {
+                encoded(hash.of(&*content_of(disk, node.unpack(), had_migration_mode)?))
+            }
+            BrickCall::RenamedSince(time) => encoded(disk.renamed_since(time)),
             BrickCall::Follow(position) => encoded(Ok(v1::Position::pack(
                 log().insert(disk.log(position.unpack(), Spares::default())?).position(),
             ))),
@@ -204,20 +208,17 @@ fn reply_to_open(facts: Option<CopyMetadata>, version: u32) -> Reply {
     })))
 }
 
-fn read(
+fn content_of(
     disk: &dyn Brick,
     node: Node,
-    from: u64,
     had_migration_mode: bool,
-) -> io::Result<Option<(u64, ByteBuf)>> {
+) -> io::Result<Box<dyn Content>> {
     let copy = disk.open(node)?;
     if copy.as_ref().is_some_and(|copy| copy.facts.is_bad) {
         return Err(marked_bad());
     }
     let copy = copy.filter(|it| had_migration_mode || !is_migration_mode(it.facts.attributes.mode));
-    let content =
-        copy.and_then(|copy| copy.content).ok_or_else(|| raced("it has left its brick"))?;
-    first_data(&*content, from)
+    copy.and_then(|copy| copy.content).ok_or_else(|| raced("it has left its brick"))
 }
 
 /// The offset and the bytes of the first data at or after `from`, once the copy has been confirmed.

@@ -8,7 +8,7 @@ use clap::Args;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{ask, inner_path, milliseconds, open};
+use super::{ask, milliseconds, open};
 use crate::cli::ExitStatus;
 use crate::cli::json::{for_terminal, with_bytes};
 use crate::cli::place::Place;
@@ -79,7 +79,10 @@ fn line_of(it: &Removal) -> String {
 impl Deleted {
     pub fn run(self) -> anyhow::Result<ExitStatus> {
         let (target, mirror) = open(&self.mirror)?;
-        let path = self.path.as_ref().map_or(Ok(Vec::new()), |path| inner_path(path, &target))?;
+        let path = self
+            .path
+            .as_ref()
+            .map_or(Ok(Vec::new()), |path| crate::worker::inner_path(path, Some(&target)))?;
         let query = Query::Removals { since_ms: self.since.map_or(0, milliseconds), path };
         let (mut out, mut is_whole) = (BufWriter::new(terminal::raw_stdout()?), true);
         let (mut count, mut kept, mut written) = (0, 0, Ok(()));

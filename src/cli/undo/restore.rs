@@ -10,7 +10,7 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 
 use super::folder::Folder;
-use super::{ask, inner_path, milliseconds, open};
+use super::{ask, milliseconds, open};
 use crate::backends::{Directory, Target};
 use crate::cli::ExitStatus;
 use crate::cli::meter::Meter;
@@ -84,7 +84,7 @@ impl Restore {
             || format!("--into {}", Escaped::path(self.into.as_deref().unwrap_or("".as_ref())));
         self.into.as_deref().map_or(Ok(()), require_empty).with_context(into_shown)?;
         let (target, mirror) = open(&self.mirror)?;
-        let paths = self.paths.iter().map(|path| inner_path(path, &target));
+        let paths = self.paths.iter().map(|path| crate::worker::inner_path(path, Some(&target)));
         let (paths, with_content) = (paths.collect::<Result<_, _>>()?, !self.dry_run);
         let now_ms = milliseconds(Timestamp::now());
         let query = match self.at {

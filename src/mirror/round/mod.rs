@@ -19,6 +19,7 @@ mod work;
 
 use tracing::debug_span;
 
+pub(super) use observe::originals::Originals;
 pub(crate) use work::Work;
 
 use super::context::Mirror;

@@ -31,8 +31,11 @@ pub(super) const LATE_RENAMES: Note<Option<u64>> = Note::named("late renames");
 pub(super) const FORGETTING: Note<Vec<Uuid>> = Note::named("forgetting");
 /// It is there once the destination has been surveyed.
 pub(crate) const SURVEYED: Note<()> = Note::named("surveyed");
-/// During a takeover: what has not changed since this time has been copied by gsyncd.
+/// During a takeover: what has not changed since this time has been copied.
 pub(crate) const TRUSTED_BEFORE: Note<Option<u64>> = Note::named("trusted before");
+/// With it: the like for the copies' own ctimes, and whether clients may have written to them.
+pub(crate) const COPIES_TRUSTED_BEFORE: Note<(Option<u64>, bool)> =
+    Note::named("copies trusted before");
 /// When work was last done that no log had asked for.
 pub(crate) const UNLOGGED_WORK_AT: Note<u64> = Note::named("unlogged work at");
 pub(crate) const BRAKE: Note<Brake> = Note::named("brake");

@@ -17,7 +17,7 @@ use crate::journal::{Backlog, JournalError, Live, Piece, Position, TailEvent};
 use crate::mirror::{
     Abilities, Answer, Attributes, Body, Changes, Condition, Content, Destination, Dirent, Held,
     Hints, Inode, Kind, LogSettings, NewInode, Node, Opener, Opening, Owner, Part, Properties,
-    ReplicaSet, Route, Source, Stamp, Tenancy, undo,
+    ReplicaSet, Route, Source, Stamp, Tenancy, custody, hash, undo,
 };
 
 pub(super) struct Watched<T> {
@@ -70,6 +70,8 @@ impl Source for Watched<Arc<dyn Source>> {
         direct fn outlook() -> u64;
         direct fn now() -> u64;
         direct fn changed_at(version: u128) -> Option<u64>;
+        direct fn alias(gfid: Uuid) -> Uuid;
+        slow fn renamed_since(time: u64) -> io::Result<Vec<Uuid>>;
         direct fn whole_of(dirent: &Dirent) -> Option<Uuid>;
         quick fn probe() -> io::Result<()>;
         slow fn reopen() -> io::Result<Option<Arc<dyn Source>>>;
@@ -109,6 +111,7 @@ impl Content for Watched<Box<dyn Content>> {
         direct fn parts() -> Option<&[Part]>;
         quick fn next_data(from: u64) -> io::Result<Option<Range<u64>>>;
         quick fn read_at(buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+        slow fn hash(hash: &hash::Hash) -> io::Result<Option<[u8; 32]>>;
         quick fn confirm() -> io::Result<()>;
     }
 }
@@ -164,6 +167,7 @@ impl Destination for Watched<Arc<dyn Destination>> {
         slow fn link(from: &Route, to: &Route) -> io::Result<()>;
         slow fn remove(route: &Route, kind: Kind) -> io::Result<()>;
         slow fn sync() -> io::Result<()>;
+        slow fn custody(call: custody::Call) -> io::Result<custody::Reply>;
         slow fn undo(call: undo::Call) -> io::Result<undo::Reply>;
     }
 

@@ -1,15 +1,18 @@
 //! The `.bricklog` folder, which says whose mirror a directory is and keeps other writers out.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
+use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::flush::Unflushed;
-use super::{Base, Directory, OWN_FOLDER, OWNER_FILE, TRAVERSE_FLAGS};
+use super::{Base, Directory, OWN_FOLDER, TRAVERSE_FLAGS};
+use crate::backends::destinations::custody::OwnFiles;
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, if_there};
+use crate::mirror::custody::Title;
 use crate::mirror::{Area, Destination, Kind, Owner, Route, Tenancy};
 
 #[derive(Debug)]
@@ -51,8 +54,8 @@ impl Directory {
             Err(Errno::NOENT) => return Ok(Tenancy::Empty),
             top => top?,
         };
-        if let Some(owner) = self.read_owner()? {
-            return Ok(Tenancy::Mirror(owner));
+        if let Some(title) = self.title()? {
+            return Ok(Tenancy::Mirror(title.owner()));
         }
         let is_nothing = |name: &Vec<u8>| {
             let names = || Handle::open(top, name, TRAVERSE_FLAGS).ok()?.names().ok();
@@ -66,20 +69,6 @@ impl Directory {
         Ok(if self.top_names()?.iter().all(is_nothing) { Tenancy::Empty } else { Tenancy::Foreign })
     }
 
-    fn read_owner(&self) -> io::Result<Option<Owner>> {
-        let folder = Handle::open(self.top()?, OWN_FOLDER, TRAVERSE_FLAGS);
-        // Open with `O_PATH` and check the type first: if the name were a device or a FIFO, a real
-        // open could block or have side effects.
-        let file = if_there(folder.and_then(|it| Handle::open(it, OWNER_FILE, OFlags::PATH)))?;
-        let mut text = String::new();
-        if let Some(file) = file
-            && kind_of(file.stat()?.stx_mode.into()) == Kind::File
-        {
-            File::from(file.reopen(OFlags::RDONLY)?.fd).take(4096).read_to_string(&mut text).ok();
-        }
-        Owner::parse(&text)
-    }
-
     /// Lets another claim it, though this is not yet dropped.
     pub(in crate::backends) fn unlock(&self) {
         // If this fails, the file system has gone, and the lock with it.
@@ -87,6 +76,7 @@ impl Directory {
     }
 
     pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
+        self.title()?.map_or(Ok(()), Title::require_unpromoted)?;
         match self.base {
             Base::Path => std::fs::create_dir_all(&self.path)?,
             Base::Beneath(_) => drop(self.open_top(true)?),
@@ -104,7 +94,16 @@ impl Directory {
         };
         // A second claim goes through the first one's descriptor, or it would lock itself out.
         let own_lock = self.claimed.get().map_or(&lock, |claim| &claim.lock);
-        match fs::flock(own_lock, fs::FlockOperation::NonBlockingLockExclusive) {
+        // Another process holds it for an instant to see whether anyone does.
+        let attempt = |number| {
+            std::thread::sleep(Duration::from_millis(10) * number);
+            fs::flock(own_lock, fs::FlockOperation::NonBlockingLockExclusive)
+        };
+        match (0..6)
+            .map(attempt)
+            .find(|it| *it != Err(Errno::WOULDBLOCK))
+            .unwrap_or(Err(Errno::WOULDBLOCK))
+        {
             Err(Errno::WOULDBLOCK) => {
                 return Err(io::Error::other("another worker is writing to it"));
             }
@@ -113,11 +112,10 @@ impl Directory {
         let holding = make_folder(&own_folder, b"holding")?;
         make_folder(&own_folder, b"kept")?;
         make_folder(&own_folder, b"escaped")?;
-        if self.read_owner()? != Some(owner) {
-            write_new(&own_folder, b"owner.new", owner.text().as_bytes())?.sync_all()?;
-            fs::renameat(&own_folder, "owner.new", &own_folder, OWNER_FILE)?;
+        if self.title()?.is_none() {
             fs::syncfs(&own_folder)?;
         }
+        self.fence.open(self, owner)?;
         let flushes_each_file = own_folder.is_on_fuse();
         let links_unnamed_files =
             QUICK_TO_LINK.contains(&(fs::fstatfs(&own_folder)?.f_type as u32));

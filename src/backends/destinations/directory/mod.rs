@@ -1,6 +1,7 @@
 //! A local directory as a destination.
 
 mod claim;
+mod custody;
 mod flush;
 mod vault;
 mod write;
@@ -20,6 +21,7 @@ use flush::uncached;
 
 use crate::backends::destinations::abilities;
 use crate::backends::destinations::content;
+use crate::backends::destinations::custody::Fence;
 use crate::backends::gluster::mount::gfid_of;
 use crate::backends::posix::{
     at, has_attributes, kind_of, refusal, reopen_copy, with_write_permission,
@@ -61,6 +63,7 @@ pub struct Directory {
     base: Base,
     top: OnceLock<Handle>,
     claimed: OnceLock<DirectoryClaim>,
+    fence: Fence,
     /// Whether anything may be written and not yet durable.
     is_dirty: AtomicBool,
 }
@@ -110,8 +113,15 @@ fn is_brick(directory: &Handle) -> bool {
 impl Directory {
     /// The directory at `path`, which is made when it is claimed.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (top, claimed) = Default::default();
-        Directory { path: path.into(), base: Base::Path, top, claimed, is_dirty: true.into() }
+        let (top, claimed, fence) = Default::default();
+        Directory {
+            path: path.into(),
+            base: Base::Path,
+            top,
+            claimed,
+            fence,
+            is_dirty: true.into(),
+        }
     }
 
     /// The directory at `path`, which must be `root` or lie below it.
@@ -176,7 +186,8 @@ impl Directory {
         &self,
         route: &'r Route,
     ) -> io::Result<(Parent<'_>, &'r [u8])> {
-        Ok(self.claimed().and_then(|_| self.parent(route))?)
+        let parent = self.claimed().and_then(|_| self.parent(route))?;
+        self.pass_fence().map(|()| parent)
     }
 
     fn claimed(&self) -> rustix::io::Result<&DirectoryClaim> {
@@ -224,6 +235,7 @@ impl Directory {
     /// clear it before the write, which would then never be flushed.
     fn writing<T>(&self, write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.claimed()?;
+        self.pass_fence()?;
         let result = write();
         self.is_dirty.store(true, Ordering::SeqCst);
         result
@@ -233,6 +245,13 @@ impl Directory {
 impl Destination for Directory {
     fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {
         Some(self)
+    }
+
+    fn custody(
+        &self,
+        call: crate::mirror::custody::Call,
+    ) -> io::Result<crate::mirror::custody::Reply> {
+        self.answer(call)
     }
 
     fn tenancy(&self) -> io::Result<Tenancy> {
@@ -266,11 +285,12 @@ impl Destination for Directory {
         if (by_path.st_dev, by_path.st_ino) != (by_handle.st_dev, by_handle.st_ino) {
             return Err(refusal(&self.path, "it has been replaced or unmounted"));
         }
-        Ok(())
+        self.pass_fence().map_err(at(&self.path))
     }
 
     fn probe_space(&self) -> io::Result<()> {
         let holding = &self.claimed()?.holding;
+        self.pass_fence()?;
         let written = write_new(holding, b"probe", &vec![1; PROBE_BYTES]);
         let removed = fs::unlinkat(holding, "probe", AtFlags::empty());
         written.and_then(|_| Ok(removed?)).map_err(at(&self.path))

@@ -27,7 +27,8 @@ impl Directory {
         }
         if matches!(new.body, Body::File { .. })
             && self.claimed()?.links_unnamed_files
-            && let Some(stamp) = self.writing(|| make_unnamed(parent.handle(), name, new))?
+            && let Some(stamp) =
+                self.writing(|| make_unnamed(parent.handle(), name, new, &self.fenced(&())))?
         {
             return Ok(stamp);
         }
@@ -81,7 +82,8 @@ impl Directory {
         let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
         self.writing(|| {
             let copy = uncached(reopen_copy(&handle, OFlags::RDWR)?);
-            let updated = content::update(&copy, size, content, within, is_trusted, keeper);
+            let updated =
+                content::update(&copy, size, content, within, is_trusted, &self.fenced(keeper));
             // Flush even if the update failed: a retry would find the blocks written so far equal,
             // and would not write them again.
             let synced = if claimed.flushes_each_file { copy.file.sync_all() } else { Ok(()) };
@@ -123,7 +125,8 @@ impl Directory {
     /// Makes an inode, or leaves nothing.
     fn make_in(&self, parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Stamp> {
         let (mut is_made, flushes) = (false, self.claimed()?.flushes_each_file);
-        let result = self.writing(|| make_at(parent, name, new, flushes, &mut is_made));
+        let result =
+            self.writing(|| make_at(parent, name, new, (flushes, &self.fenced(&())), &mut is_made));
         if result.is_err() && is_made {
             let is_directory = matches!(new.body, Body::Directory);
             let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
@@ -137,7 +140,7 @@ fn make_at(
     parent: &Handle,
     name: &[u8],
     new: NewInode<'_>,
-    flushes: bool,
+    (flushes, fence): (bool, &dyn Keeper),
     is_made: &mut bool,
 ) -> io::Result<Stamp> {
     let mut flags = OFlags::PATH;
@@ -153,29 +156,40 @@ fn make_at(
     }
     let handle = Handle::open(parent, name, flags)?;
     *is_made = true;
-    let (handle, stamp) = complete(handle, new, flushes)?;
+    let (handle, stamp) = complete(handle, new, flushes, fence)?;
     close(handle.fd).map(|()| stamp)
 }
 
 /// Makes a file with no name, and then links it. Unlike a rename out of holding, that takes no lock
 /// which all threads share. `None` if the kernel cannot do it.
-fn make_unnamed(parent: &Handle, name: &[u8], new: NewInode<'_>) -> io::Result<Option<Stamp>> {
+fn make_unnamed(
+    parent: &Handle,
+    name: &[u8],
+    new: NewInode<'_>,
+    fence: &dyn Keeper,
+) -> io::Result<Option<Stamp>> {
     let open = || match Handle::open(parent, b".", OFlags::WRONLY | OFlags::TMPFILE) {
         Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::INVAL) => Ok(None),
         opened => Ok(Some(opened?)),
     };
     let Some(handle) = with_write_permission(&[parent], open)? else { return Ok(None) };
-    let (handle, stamp) = complete(handle, new, false)?;
+    let (handle, stamp) = complete(handle, new, false, fence)?;
+    fence.before_end()?;
     fs::linkat(fs::CWD, handle.proc_path(), parent, name, AtFlags::SYMLINK_FOLLOW)?;
     let closed = close(handle.fd).inspect_err(|_| _ = fs::unlinkat(parent, name, AtFlags::empty()));
     closed.map(|()| Some(stamp))
 }
 
 /// Gives an inode that has just been made its content and its metadata.
-fn complete(mut handle: Handle, new: NewInode<'_>, flushes: bool) -> io::Result<(Handle, Stamp)> {
+fn complete(
+    mut handle: Handle,
+    new: NewInode<'_>,
+    flushes: bool,
+    fence: &dyn Keeper,
+) -> io::Result<(Handle, Stamp)> {
     if let Body::File { size, content, .. } = new.body {
         let file = File::from(handle.fd);
-        content::fill(&file, *size, &**content)?;
+        content::fill(&file, *size, &**content, fence)?;
         if flushes {
             file.sync_all()?;
         }

@@ -15,6 +15,7 @@ use super::credentials::{Credential, Credentials};
 use super::replies::{AttemptError, Remedy, refusal};
 use super::server::ServerFacts;
 use super::transport;
+use crate::backends::destinations::custody::Fence;
 use crate::backends::variable;
 use crate::engine::Backoff;
 
@@ -27,6 +28,9 @@ const SIGNATURE_SECONDS: u64 = 900;
 pub(super) struct S3Client {
     agent: Agent,
     pub bucket: Bucket,
+    /// That of the mirror's keys.
+    pub prefix: String,
+    pub fence: Fence,
     pub server: ServerFacts,
     credentials: Credentials,
     has_failed: AtomicBool,
@@ -62,7 +66,7 @@ impl<'a> S3Request<'a> {
 
 impl S3Client {
     /// Takes the rest from the `AWS_*` variables, and from what they lead to.
-    pub fn from_environment(bucket: &str) -> io::Result<Self> {
+    pub fn from_environment(bucket: &str, prefix: String) -> io::Result<Self> {
         let credentials = Credentials::from_environment()?;
         let region = variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])
             .or_else(|| credentials.profile_setting("region"))
@@ -84,6 +88,8 @@ impl S3Client {
         Ok(S3Client {
             agent: transport::config(bucket.base_url().scheme())?.build().into(),
             bucket,
+            prefix,
+            fence: Fence::default(),
             server: ServerFacts::default(),
             credentials,
             has_failed: false.into(),
@@ -135,6 +141,9 @@ impl S3Client {
             crate::calls::progress();
             if let Some(why) = self.outage().clone() {
                 return Err(io::Error::new(ErrorKind::NotConnected, why));
+            }
+            if !matches!(call.method, Method::Get | Method::Head) {
+                self.fence.pass(self, false)?;
             }
             let credential = self.credentials.current(self.server.signing_time());
             let credential = credential.map_err(|error| self.give_up(error, Remedy::StopAll))?;

@@ -25,7 +25,6 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use claim::BucketClaim;
 use client::S3Client;
 use free_names::FreeNames;
 use metadata::{Metadata, Xattrs, parse_xattrs, xattrs_text};
@@ -37,7 +36,7 @@ use crate::backends::posix::kind_of;
 use crate::mirror::xattr::is_mirrored_xattr;
 use crate::mirror::{
     Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
-    Route, Stamp, Tenancy, raced,
+    Route, Stamp, Tenancy, custody, raced,
 };
 
 /// S3 allows 2 KB of metadata in all.
@@ -52,7 +51,9 @@ pub struct S3Destination {
     name: String,
     /// Empty, or ending with a slash.
     prefix: String,
-    claimed: Mutex<Option<BucketClaim>>,
+    is_claimed: AtomicBool,
+    /// When a recovery point was last recorded.
+    recorded_at: Mutex<Option<std::time::Instant>>,
     /// Whether it is claimed, and no move has broken off.
     is_writable: AtomicBool,
     /// Each is locked while a move has that one of the [`RECORDS`].
@@ -81,12 +82,13 @@ impl S3Destination {
     /// in a profile or from a role. It does not yet speak to the S3 server.
     pub fn open(path: &BucketPath) -> io::Result<Self> {
         let name = path.to_string();
-        let client = S3Client::from_environment(path.bucket());
+        let client = S3Client::from_environment(path.bucket(), keys::inside(path.prefix()));
         Ok(S3Destination {
             client: client.map_err(|error| io::Error::other(format!("{name}: {error}")))?,
             name,
             prefix: keys::inside(path.prefix()),
-            claimed: Mutex::default(),
+            is_claimed: false.into(),
+            recorded_at: Mutex::default(),
             is_writable: false.into(),
             moves: Default::default(),
             refused_keys: RefusedKeys::default(),
@@ -206,6 +208,10 @@ impl Destination for S3Destination {
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
         self.named(self.try_claim(owner))
+    }
+
+    fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
+        self.named(self.answer(call))
     }
 
     /// Metadata goes into headers, so there is no file system whose abilities need testing.

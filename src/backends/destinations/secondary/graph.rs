@@ -11,6 +11,7 @@ pub(super) struct Graph {
     bricks: Vec<Connection>,
     /// For each replica or disperse set, the IDs of its bricks and its write quorum.
     sets: Vec<(Vec<String>, usize)>,
+    pub is_sharded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +73,15 @@ impl Graph {
         if bricks.is_empty() {
             return Err(io::Error::other("its mount names no bricks"));
         }
-        Ok(Graph { bricks, sets })
+        Ok(Graph { bricks, sets, is_sharded: text.contains("type features/shard") })
+    }
+
+    /// The hosts of its bricks, each once.
+    pub fn hosts(&self) -> Vec<String> {
+        let hosts = self.bricks.iter().filter_map(|it| it.brick.split_once(":/"));
+        std::collections::BTreeSet::from_iter(hosts.map(|(host, _)| host.to_string()))
+            .into_iter()
+            .collect()
     }
 
     pub fn is_of(&self, shape: &Shape) -> bool {

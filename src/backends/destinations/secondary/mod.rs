@@ -5,6 +5,7 @@
 
 mod create;
 mod graph;
+mod guard;
 mod vault;
 
 use std::fs::File;
@@ -19,6 +20,7 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use graph::Graph;
+use guard::Guard;
 
 use crate::backends::VolumeName;
 use crate::backends::destinations::abilities;
@@ -28,7 +30,8 @@ use crate::backends::gluster::glusterd::{self, Store};
 use crate::backends::gluster::mount::{Access, Mount};
 use crate::backends::posix::close;
 use crate::disk::Handle;
-use crate::mirror::undo::Vault;
+use crate::mirror::custody::{Call, Reply, Standing};
+use crate::mirror::undo::{Keeper, Vault};
 use crate::mirror::xattr::{ACLS, CAPABILITY};
 use crate::mirror::{
     Abilities, Area, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
@@ -40,6 +43,7 @@ const PROBE_LIFE: Duration = Duration::from_secs(3);
 /// Each call mostly waits for a round trip through FUSE to the bricks, so each job keeps this many
 /// more in flight.
 const EXTRA_CALLS: usize = 3;
+const SMALLEST_SHARD_BYTES: u64 = 4 << 20;
 
 /// A volume that is written through a private mount, which `features.read-only` does not stop.
 ///
@@ -51,6 +55,8 @@ pub struct GlusterDestination {
     tree: Directory,
     graph: Graph,
     id: Option<Uuid>,
+    guard: Guard,
+    is_claimed: AtomicBool,
     /// When the last probe succeeded, or `None` if a call has been made since.
     probed_at: Mutex<Option<Instant>>,
     /// Whether the volume must be mounted again. If a directory needs healing, as after a brick's
@@ -83,13 +89,19 @@ impl GlusterDestination {
         // A mount does not expose its volume's ID, so that comes from glusterd. This host's store
         // may describe another cluster's volume of the same name, so its bricks must match.
         let known = Store::of(name.volume()).describe().ok().filter(|it| graph.is_of(&it.shape));
-        let id = known.map(|it| it.shape.id).or_else(|| glusterd::ask_id(server, name.volume()));
+        let asked = known.is_none().then(|| glusterd::ask(server, name.volume())).flatten();
+        let hosts = known.is_none().then(|| [vec![server.into()], graph.hosts()].concat());
+        let guard =
+            Guard::new(name.volume(), hosts.unwrap_or_default(), asked.map(|it| it.is_read_only));
+        let id = known.map(|it| it.shape.id).or(asked.map(|it| it.id));
         let tree = Directory::on_mount(name.to_string().into(), top);
         Ok(GlusterDestination {
             name: name.clone(),
             tree,
             graph,
             id,
+            guard,
+            is_claimed: false.into(),
             probed_at: None.into(),
             is_spoiled: false.into(),
             mount,
@@ -105,6 +117,7 @@ impl GlusterDestination {
     }
 
     fn check_bricks(&self) -> io::Result<()> {
+        self.is_claimed.load(Ordering::Relaxed).then(|| self.guard.check()).transpose()?;
         let mut probed_at = self.probed_at.lock().unwrap_or_else(PoisonError::into_inner);
         if probed_at.is_some_and(|at| at.elapsed() < PROBE_LIFE) {
             return Ok(());
@@ -124,7 +137,7 @@ impl GlusterDestination {
 }
 
 /// Writes the content and attributes of an inode that has just been created.
-fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
+fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>, fence: &dyn Keeper) -> io::Result<()> {
     let has_bytes = new.body.size() > 0;
     if !has_bytes && new.attributes.is_none() {
         return Ok(());
@@ -138,7 +151,7 @@ fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>) -> io::Result<()> {
     let mut before = handle.attributes(&handle.stat()?, inherited)?;
     if let Body::File { size: size @ 1.., content, .. } = new.body {
         let file = File::from(handle.fd);
-        content::fill(&file, *size, &**content)?;
+        content::fill(&file, *size, &**content, fence)?;
         // A write clears `security.capability`. One that the client still buffers would reach the
         // brick after that xattr is set, so it is flushed first.
         if new.attributes.is_some_and(|it| it.xattrs.contains_key(CAPABILITY)) {
@@ -179,7 +192,33 @@ impl Destination for GlusterDestination {
     }
 
     fn claim(&self, owner: Owner) -> io::Result<()> {
+        let standing = self.custody(Call::Look)?.standing()?;
+        self.guard.has_been_on.store(standing.recovery.is_guarded, Ordering::Relaxed);
+        self.guard.check().map_err(named(&self.name))?;
         self.using(|tree| tree.claim(owner))
+            .map(|()| self.is_claimed.store(true, Ordering::Relaxed))
+    }
+
+    fn custody(&self, mut call: Call) -> io::Result<Reply> {
+        let mut is_sharded = false;
+        match &mut call {
+            Call::Record(recovery) => {
+                recovery.is_guarded = self.guard.has_been_on.load(Ordering::Relaxed)
+            }
+            // A write beyond a file's first shard moves none of its times.
+            Call::ChangedAt(route) if self.graph.is_sharded => {
+                is_sharded = self.look(route)?.is_some_and(|it| it.size > SMALLEST_SHARD_BYTES);
+            }
+            _ => {}
+        }
+        Ok(match self.using(|tree| tree.custody(call))? {
+            Reply::Standing(standing) => {
+                let (hosts, is_read_only) = (self.graph.hosts(), self.guard.is_on());
+                Reply::Standing(Standing { hosts, is_read_only, ..*standing }.into())
+            }
+            Reply::ChangedAt(time, _) => Reply::ChangedAt(time, !is_sharded),
+            other => other,
+        })
     }
 
     fn abilities(&self) -> io::Result<Abilities> {
@@ -226,7 +265,7 @@ impl Destination for GlusterDestination {
             let result = match new.body {
                 Body::Directory if was_there => return Ok(stamp),
                 _ if was_there => tree.mend(route, stamp, new.body, new.attributes),
-                _ => fill(parent.handle(), name, &new),
+                _ => fill(parent.handle(), name, &new, &tree.fenced(&())),
             };
             let is_directory = matches!(new.body, Body::Directory);
             let kind = if is_directory { Kind::Directory } else { Kind::File };

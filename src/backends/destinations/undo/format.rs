@@ -14,8 +14,9 @@ use std::ops::Range;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::mirror::hash::read_fully;
 use crate::mirror::undo::{Clock, Logged, UNDO_FOLDER, Vault, Version};
-use crate::mirror::{Area, Attributes, Body, Content, Kind, Route, Stamp};
+use crate::mirror::{Area, Attributes, Body, Kind, Route, Stamp};
 
 /// Begins each frame, so that a reader finds the next one after damage. It ends in the version.
 const MAGIC: &[u8; 4] = b"\xB1UL1";
@@ -186,22 +187,6 @@ impl Contents {
             is_ledger_damaged,
         })
     }
-}
-
-/// Fills `buffer` as far as the file goes, and returns how far that is.
-pub(super) fn read_fully(
-    content: &dyn Content,
-    buffer: &mut [u8],
-    offset: u64,
-) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match content.read_at(&mut buffer[filled..], offset + filled as u64)? {
-            0 => break,
-            length => filled += length,
-        }
-    }
-    Ok(filled)
 }
 
 /// The rest of a file; `None` if it is not there.

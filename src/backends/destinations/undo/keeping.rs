@@ -4,11 +4,12 @@ use std::io;
 use std::sync::MutexGuard;
 
 use rustix::io::Errno;
+use uuid::Uuid;
 
 use super::format::{self, Entry, Record, Removed};
 use super::recorder::{Recorder, key_of, locked};
 use crate::mirror::undo::{Clock, Departure, Intent, Occasion, Summary};
-use crate::mirror::{Held, Kind, Route};
+use crate::mirror::{Held, Kind, NewInode, Route, Stamp, fresh_holding_name};
 
 pub(super) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
@@ -32,6 +33,7 @@ impl Recorder {
                 Intent::Name(route) => drop(self.note_name(&route)),
                 Intent::Inode(route, stamp) => drop(self.note_inode(&route, stamp)),
                 Intent::Removal(departure) => self.announce_removal(departure)?,
+                Intent::Overwrite(departure, gfid) => self.keep_copy(departure, gfid)?,
             }
         }
         Ok(())
@@ -78,6 +80,39 @@ impl Recorder {
         Ok(())
     }
 
+    /// Where GFIDs are kept, a file that is rewritten must stay the inode that it is.
+    fn keep_copy(&self, departure: Departure, gfid: Uuid) -> io::Result<()> {
+        let (route, spare) = (departure.route.clone(), fresh_holding_name().1);
+        let archive = self.archive();
+        let kept =
+            archive.kept_gfids.get(&Stamp::from(gfid)).map(|&it| format::kept(it, gfid.into()));
+        if archive.keeps_nothing || kept.map_or(Ok(None), |kept| self.vault.look(&kept))?.is_some()
+        {
+            return Ok(());
+        }
+        drop(archive);
+        let (attributes, body) =
+            (self.vault.attributes(&route)?, self.vault.read_copy(&route, departure.held.stamp)?);
+        let new = NewInode {
+            attributes: Some(&attributes),
+            ..NewInode::bare(gfid, attributes.mode, &body)
+        };
+        let held = Held { stamp: self.vault.make(&spare, new)?, links: 1, ..departure.held };
+        let keep = || {
+            self.announce_removal(Departure { held, ..departure })?;
+            if !self.write_entry(&route)? {
+                return Err(Errno::NOSPC.into());
+            }
+            let last = Last { held, kept_at: None, _turn: self.turn(held) };
+            self.keep(&last, |kept| self.vault.rename(&spare, kept))
+        };
+        keep().inspect_err(|_| drop(self.vault.remove(&spare, Kind::File)))
+    }
+
+    fn turn(&self, held: Held) -> MutexGuard<'_, ()> {
+        locked(&self.last_names[(held.stamp.0 % self.last_names.len() as u128) as usize])
+    }
+
     /// Makes a removal's entry durable, and returns whether its file is to be kept. Unless every
     /// change is kept, a full disk must not hold up what would make room on it.
     fn write_entry(&self, route: &Route) -> io::Result<bool> {
@@ -107,8 +142,7 @@ impl Recorder {
         let Some(mut held) = held.filter(|it| it.kind != Kind::Directory) else {
             return free(None);
         };
-        let _turn =
-            locked(&self.last_names[(held.stamp.0 % self.last_names.len() as u128) as usize]);
+        let _turn = self.turn(held);
         if held.links > 1 {
             held = self.vault.look(route)?.ok_or(Errno::NOENT)?;
         }

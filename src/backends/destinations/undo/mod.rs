@@ -39,7 +39,7 @@ use recorder::{Recorder, locked};
 use crate::mirror::undo::{Call, Period, Reply, Vault};
 use crate::mirror::{
     Abilities, Attributes, Body, Destination, Held, Inode, Kind, NewInode, Owner, Properties,
-    Route, Stamp, Tenancy, raced,
+    Route, Stamp, Tenancy, custody, raced,
 };
 
 /// With this much room beyond what a step needs, its `ENOSPC` has another cause, as for a large xattr.
@@ -246,6 +246,10 @@ impl Destination for Undoable {
                 locked(&self.answer).as_ref().ok_or(Errno::INVAL)?.more().map(Reply::Items)
             }
         }
+    }
+
+    fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
+        self.vault.custody(call)
     }
 
     fn vault(self: Arc<Self>) -> Option<Arc<dyn Vault>> {

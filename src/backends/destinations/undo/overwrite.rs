@@ -5,10 +5,10 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::{PoisonError, RwLockReadGuard};
 
-use super::format::read_fully;
 use super::recorder::Recorder;
 use crate::backends::destinations::content::{Extent, visit_extents};
 use crate::backends::posix::has_attributes;
+use crate::mirror::hash::read_fully;
 use crate::mirror::undo::Keeper;
 use crate::mirror::{Attributes, Body, Content, Route, Stamp};
 

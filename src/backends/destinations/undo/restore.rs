@@ -12,6 +12,7 @@ use super::format;
 use super::past::{Past, Saved};
 use super::recorder::version_of;
 use crate::format::Escaped;
+use crate::mirror::hash::read_fully;
 use crate::mirror::undo::{Item, Shape, UtcMs, Vault, Version};
 use crate::mirror::{Area, Body, Content, Held, Kind, Route, Stamp, is_raced, raced};
 
@@ -292,7 +293,7 @@ impl Walk<'_> {
         let mut bytes = vec![0; length.min(MAX_SAVED_BYTES) as usize];
         if let Some(held) = self.vault.look(&route)?
             && let Body::File { content, .. } = self.vault.read_copy(&route, held.stamp)?
-            && format::read_fully(&*content, &mut bytes, offset)? as u64 == length
+            && read_fully(&*content, &mut bytes, offset)? as u64 == length
             && crc32fast::hash(&bytes) == checksum
         {
             return Ok(Some(bytes));

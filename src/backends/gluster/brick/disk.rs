@@ -203,6 +203,10 @@ impl Disk {
 }
 
 impl Brick for Disk {
+    fn renamed_since(&self, time: u64) -> io::Result<Vec<Uuid>> {
+        super::renames::renamed_since(&self.path, time)
+    }
+
     fn mount(&self) -> Option<u128> {
         self.mount
     }

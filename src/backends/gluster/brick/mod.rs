@@ -4,6 +4,7 @@
 mod batch;
 mod disk;
 mod mounting;
+mod renames;
 mod spares;
 pub(in crate::backends) mod xattrs;
 
@@ -79,6 +80,11 @@ pub(crate) trait Brick: Send + Sync {
     /// Its log, from `position` or else from the file that is open now. While its host is slow, the
     /// log seems to have nothing new, provided that it can take one of `spares`.
     fn log(&self, position: Option<Position>, spares: Spares) -> io::Result<Box<dyn Live>>;
+
+    /// As [`Source::renamed_since`](crate::mirror::Source::renamed_since).
+    fn renamed_since(&self, _time: u64) -> io::Result<Vec<Uuid>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// The time up to which stock geo-replication has synced this brick to this secondary.
     fn georep_mark(&self, secondary: Uuid) -> io::Result<Option<u64>>;

@@ -20,12 +20,12 @@ use crate::backends::remote::wire::VERSION;
 use crate::journal::{
     Backlog, Gap, GapCause, JournalError, Live, Piece, Position, Tail, TailEvent,
 };
-use crate::mirror::undo;
 use crate::mirror::xattr::CAPABILITY;
 use crate::mirror::{
     Area, Attributes, Body, Content, Destination, Dirent, Held, Inode, Kind, LogSettings, NewInode,
     Node, Owner, Properties, Route, Stamp, Tenancy, raced,
 };
+use crate::mirror::{custody, undo};
 
 pub const OWNER: Owner = Owner { volume: gfid(7), state: gfid(8) };
 /// The number of the inode whose copy is marked bad.
@@ -186,6 +186,10 @@ impl Destination for FakeTree {
         Ok(Some(Stamp(7)))
     }
 
+    fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
+        Ok(super::custody_calls::reply_to(&call))
+    }
+
     fn undo(&self, call: undo::Call) -> io::Result<undo::Reply> {
         Ok(super::undo_calls::reply_to(&call))
     }
@@ -250,6 +254,10 @@ fn facts() -> CopyMetadata {
 }
 
 impl Brick for FakeBrick {
+    fn renamed_since(&self, _: u64) -> io::Result<Vec<Uuid>> {
+        Ok(vec![gfid(2)])
+    }
+
     fn round_trip(&self) -> Option<Duration> {
         self.round_trip_ms.map(Duration::from_millis)
     }

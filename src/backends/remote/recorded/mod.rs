@@ -6,6 +6,7 @@
 //!
 //! A recording in `tests/formats` is never changed. `RECORD=1` writes one that is not there yet.
 
+mod custody_calls;
 pub(super) mod fakes;
 mod undo_calls;
 
@@ -122,6 +123,7 @@ fn use_directory(link: Link, version: u32) {
     let clone = to.clone_file(&at("old"), Stamp(5), &at("new")).unwrap();
     assert_eq!(clone, (version >= 2).then_some(Stamp(7)));
     undo_calls::make_all(&to, version);
+    custody_calls::make_all(&to, version);
 }
 
 fn use_volume(link: Link) {
@@ -152,6 +154,10 @@ fn use_bricks(link: Link, version: u32) {
     assert!(brick.open(Node { gfid: Uuid::nil(), kind: Kind::File }).unwrap().is_none());
     let copy = brick.open(Node { gfid: gfid(3), kind: Kind::File }).unwrap().unwrap();
     assert_eq!((copy.facts.attributes, copy.facts.size), (attributes_in(version), 4));
+    let hash = copy.content.as_ref().unwrap().hash(&crate::mirror::hash::Hash::Sha256(4)).unwrap();
+    // As `printf text | sha256sum` begins.
+    assert_eq!(hash.map(|it| [it[0], it[1], it[2]]), (version >= 2).then_some([0x98, 0x2d, 0x9e]));
+    assert_eq!(brick.renamed_since(15).ok(), (version >= 2).then(|| vec![gfid(2)]));
     let mut bytes = [0; 4];
     copy.content.unwrap().read_at(&mut bytes, 0).unwrap();
     assert_eq!(&bytes, b"text");

@@ -62,8 +62,12 @@ pub fn make_all(to: &dyn Destination, version: u32) {
     let held = Held::new(Kind::File, Stamp(4));
     let departure =
         Departure { route: route(), held, time_ms: 5, logged: logged(), is_replaced: true };
-    let intents =
-        vec![Intent::Name(route()), Intent::Inode(route(), Stamp(6)), Intent::Removal(departure)];
+    let intents = vec![
+        Intent::Name(route()),
+        Intent::Inode(route(), Stamp(6)),
+        Intent::Removal(departure.clone()),
+        Intent::Overwrite(departure, super::gfid(1)),
+    ];
     let occasions = [
         Occasion::Checkpoint { complete_ms: 7 },
         Occasion::Quiet { since_ms: 8 },

@@ -16,7 +16,8 @@ use super::v1::{
     Attributes, Backlog, DirectoryQuery, Dirent, Kind, Node, Owner, Piece, Position, Route, Stamp,
 };
 use super::v2;
-use crate::mirror::undo;
+use crate::mirror::hash::Hash;
+use crate::mirror::{custody, undo};
 use crate::schema::Layout;
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -82,6 +83,8 @@ pub(crate) enum TreeCall {
     Clone(Route, Stamp, Route),
     /// `undo::Reply`. Since version 2.
     Undo(undo::Call),
+    /// `custody::Reply`. Since version 2.
+    Custody(custody::Call),
 }
 
 /// The methods of `Brick`. A reply holds what the method returns, unless noted.
@@ -114,6 +117,13 @@ pub(crate) enum BrickCall {
         with_content: bool,
     },
     Mount,
+    RenamedSince(u64),
+    /// `[u8; 32]`.
+    Hash {
+        node: Node,
+        hash: Hash,
+        had_migration_mode: bool,
+    },
 }
 
 /// A `Body` without a file's content.
@@ -181,6 +191,8 @@ pub(crate) trait Payload: Serialize + DeserializeOwned {}
 impl<L: Layout> Payload for L {}
 impl Payload for Digests {}
 impl Payload for Events {}
+impl Payload for custody::Reply {}
+impl Payload for [u8; 32] {}
 impl Payload for undo::Reply {}
 impl Payload for v2::Replies {}
 impl Payload for Option<Piece> {}

@@ -1,7 +1,7 @@
 //! The protocol of `bricklog serve`.
 //!
 //! postcard encodes by position, so a new field or a moved variant changes the bytes. Only types of
-//! this folder and of `mirror::undo` are therefore sent, and callers convert at the edge. A released
+//! this folder, `mirror::undo`, `custody` and `hash` are therefore sent. A released
 //! type is never changed: a new version adds variants at the end of an enum, or a layout in a file of its own.
 //!
 //! | file | what it holds |

@@ -1,8 +1,7 @@
 //! What version 2 does differently.
 //!
 //! - `BrickCall::Open` says whether the copy is marked bad.
-//! - `BrickCall::MayBlame`, `BrickCall::Batch`, `BrickCall::Mount`, `TreeCall::Clone`,
-//!   `TreeCall::Undo` and `Request::ReadVolume` are new.
+//! - The calls that [`messages`](super::messages) marks so are new.
 //! - A link file is told from no name at all, and a directory can be asked what has changed in it.
 //! - Attributes include the `security.*` xattrs.
 //! - `Request::Describe` fails for a volume that cannot be mirrored.

@@ -197,6 +197,21 @@ impl Source for GlusterSource {
         Some(version as u64 / 1_000_000_000)
     }
 
+    fn renamed_since(&self, time: u64) -> io::Result<Vec<Uuid>> {
+        let mut renamed = Vec::new();
+        for set in &self.0.sets {
+            let mut failure = None;
+            let replies = set.readable().map(|(_, brick)| brick.renamed_since(time));
+            let whole = replies.filter_map(|it| it.map_err(|error| failure = Some(error)).ok());
+            let whole = Vec::from_iter(whole.take(set.needed));
+            if whole.len() < set.needed {
+                return Err(failure.unwrap_or_else(|| set.outage()));
+            }
+            renamed.extend(whole.into_iter().flatten());
+        }
+        Ok(renamed)
+    }
+
     fn lookup(&self, dirent: &Dirent, hints: Hints<'_>) -> io::Result<Answer> {
         only(self.lookup_all(&[dirent], hints))
     }

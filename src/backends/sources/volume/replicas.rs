@@ -49,6 +49,10 @@ impl Content for ReplicatedContent {
     fn confirm(&self) -> io::Result<()> {
         self.try_each(|copy| copy.confirm())
     }
+
+    fn hash(&self, hash: &crate::mirror::hash::Hash) -> io::Result<Option<[u8; 32]>> {
+        self.try_each(|copy| copy.hash(hash))
+    }
 }
 
 #[cfg(test)]

@@ -36,6 +36,8 @@ struct Update<'a> {
     emptied: Vec<usize>,
     transferred: Option<Transferred>,
     long_copy: Option<Transfer>,
+    /// Whether what a client had written to its copy has been kept.
+    is_kept: bool,
 }
 
 pub fn apply(
@@ -50,6 +52,7 @@ pub fn apply(
     for (mut update, result) in updates {
         let gfid = update.file.node.gfid;
         update_index(round, &update)?;
+        round.mirror.count_unaccounted(update.is_kept.into())?;
         match result {
             Ok(()) => {}
             Err(StepError::Halt(halt)) => return Err(halt),
@@ -75,14 +78,16 @@ pub fn apply(
     }
     for update in recorded {
         let Some(unnamed) = unnamed(round, &update)? else { continue };
-        for it in
-            update.wanted().filter(|it| update.file.record.is_none() && it.indexed_as.is_none())
-        {
-            if let Some(held) = it.held.filter(|held| held.kind != Kind::Directory)
-                && round.mirror.store.child(&it.name)?.is_none()
-            {
-                copied.strangers.push((it.name.clone(), it.route.clone(), held));
-            }
+        for it in update.wanted() {
+            let Some(held) = it.held.filter(|held| held.kind != Kind::Directory) else { continue };
+            let is_stranger = match round.mirror.store.child(&it.name)? {
+                None => update.file.record.is_none() && it.indexed_as.is_none(),
+                // A survey has put the files of the destination's own clients into the index.
+                Some(holder) => {
+                    round.mirror.is_disturbed() && round.work.lives(holder) == Some(false)
+                }
+            };
+            copied.strangers.extend(is_stranger.then(|| (it.name.clone(), it.route.clone(), held)));
         }
         copied.unnamed.push(unnamed);
     }
@@ -95,7 +100,8 @@ fn run_all<'a>(
 ) -> Vec<(Update<'a>, Result<(), StepError>)> {
     let opening = |(file, plan): &(&FileFacts, CopyPlan)| {
         let known = plan.copy.filter(|_| !plan.is_adopted && file.needs != Needs::Reread);
-        let needs_content = known.is_none() || file.needs >= Needs::Content;
+        let may_be_trusted = round.mirror.takeover.is_some() && plan.copy.is_some();
+        let needs_content = !may_be_trusted && (known.is_none() || file.needs >= Needs::Content);
         Opening { node: file.node, needs_content, copied: known.and_then(|it| it.version) }
     };
     let (mirror, knows_all_copies) = (&*round.mirror, round.knows_all_copies);
@@ -180,7 +186,14 @@ pub fn start_long_copies(round: &mut Round<'_>, transfers: Vec<Transfer>) -> Res
 
 impl<'a> Update<'a> {
     fn new(file: &'a FileFacts, plan: CopyPlan) -> Self {
-        Update { file, plan, emptied: Vec::new(), transferred: None, long_copy: None }
+        Update {
+            file,
+            plan,
+            emptied: Vec::new(),
+            transferred: None,
+            long_copy: None,
+            is_kept: false,
+        }
     }
 
     /// When its long copy may begin, if not now. The log names no range, so each copy reads all of
@@ -217,8 +230,13 @@ impl<'a> Update<'a> {
             destination.adopt(route, held.stamp, node.gfid)?;
         }
         let is_known = self.plan.copy.is_some() && !self.plan.is_adopted;
-        if is_known && self.has_right_content(mirror, &inode)? {
+        if (is_known || mirror.takeover.is_some()) && self.has_right_content(mirror, &inode)? {
             return Ok(self.set_attributes(mirror, &inode)?);
+        }
+        let uncopied =
+            self.found().next().filter(|_| self.plan.copy.is_some_and(|it| it.version.is_none()));
+        if let Some((route, held)) = uncopied {
+            self.is_kept = mirror.keep_clients_writes(route, held, &inode)?;
         }
         let mut transfer = Transfer {
             node,
@@ -251,20 +269,17 @@ impl<'a> Update<'a> {
         let Some((copy, (route, held))) = self.plan.copy.zip(self.found().next()) else {
             return Ok(false);
         };
-        let (size, version, mark) =
-            (inode.body.size(), inode.body.version(), mirror.trusted_before);
+        let (size, version) = (inode.body.size(), inode.body.version());
         match copies::content(
             self.file.needs,
             (held.size, copy.version),
             (size, version),
-            mark.is_some(),
+            mirror.takeover.is_some(),
         ) {
             ContentStep::Keep => Ok(true),
             ContentStep::Transfer => Ok(false),
             ContentStep::KeepIfTakenOver => {
-                let changed_at = version.and_then(|it| mirror.ends.source.changed_at(it));
-                let is_taken_over = changed_at.zip(mark).is_some_and(|(at, mark)| at < mark)
-                    && mirror.ends.destination.attributes(route)?.mtime == inode.attributes.mtime;
+                let is_taken_over = mirror.trusts(route, inode)?;
                 if is_taken_over {
                     self.plan.copy.iter_mut().for_each(|copy| copy.version = version);
                 }

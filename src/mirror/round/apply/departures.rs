@@ -26,6 +26,7 @@ pub fn why(round: &Round<'_>, task: &Task) -> Why {
     let (work, mirror) = (&round.work, &*round.mirror);
     let cause = match task {
         Task::Name(name) if round.renamed.contains(name) => return Why::Leftover,
+        _ if mirror.is_disturbed() => return Why::Unaccounted,
         Task::Name(name) => work.names.get(name).and_then(|it| it.cause.clone()),
         Task::Inode(gfid) => work.inodes.get(gfid).and_then(|it| it.cause.clone()),
         _ => None,

@@ -47,7 +47,7 @@ pub struct CopyPlan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContentStep {
     Keep,
-    /// Keep it if gsyncd has copied it, by all that can be told without reading it.
+    /// Keep it if an earlier worker has copied it, by all that can be told without reading it.
     KeepIfTakenOver,
     /// Compare it, and write what differs.
     Transfer,
