@@ -15,8 +15,8 @@ const ANNOUNCED_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(crate) struct Safeguards {
     pub brake: Brake,
-    /// Whether an operator has allowed the removals that were waiting, and those are not yet done.
-    pub is_allowed: bool,
+    /// When an operator has allowed the removals that were waiting, until those are done.
+    pub allowed_at: Option<u64>,
     /// How many names have gone with no changelog to account for it, and when the last did. The
     /// count begins anew after a week with none.
     pub unaccounted: (u64, u64),
@@ -122,7 +122,8 @@ impl Mirror {
     pub fn allow_removals(&mut self) {
         if self.safeguards.brake.engaged.is_some() {
             tracing::info!("the waiting removals have been allowed");
-            (self.safeguards.brake, self.safeguards.is_allowed) = (Brake::default(), true);
+            self.safeguards.brake = Brake::default();
+            self.safeguards.allowed_at = Some(self.ends.latest_time());
         }
     }
 

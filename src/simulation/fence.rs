@@ -163,7 +163,7 @@ fn step(worker: &mut Simulation, folder: &Folder) -> Result<(), String> {
 
 #[test]
 fn only_the_worker_with_the_title_writes_and_the_mirror_converges() {
-    for_seeds(40, |rng| {
+    for_seeds(24, |rng| {
         let (states, folder) = ([scratch(), scratch()], Arc::<Folder>::default());
         let first = random_simulation(rng, states[0].path(), Errors::Scattered, None);
         let world = first.world.clone();

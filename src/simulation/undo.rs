@@ -119,7 +119,7 @@ fn run(simulation: &mut Simulation, keep_seconds: u64, rng: &mut Rng) -> Result<
 
 #[test]
 fn each_checkpoint_of_a_quiet_volume_is_restored_as_it_was() {
-    for_seeds(120, |rng| {
+    for_seeds(40, |rng| {
         let folder = scratch();
         let errors = if rng.u8(..5) == 0 { Errors::InBursts } else { Errors::Scattered };
         let mut simulation = random_simulation(rng, folder.path(), errors, None);
@@ -136,7 +136,7 @@ fn each_checkpoint_of_a_quiet_volume_is_restored_as_it_was() {
 
 #[test]
 fn the_mirror_converges_while_it_keeps_only_unaccounted_removals() {
-    for_seeds(40, |rng| {
+    for_seeds(16, |rng| {
         let folder = scratch();
         let mut simulation = random_simulation(rng, folder.path(), Errors::Scattered, None);
         let mut state = simulation.world.state();

@@ -335,7 +335,10 @@ impl Consumer for Mirroring {
         // Last, since any task that has ended may have been all that a partial copy was kept for.
         round::clear_leftovers(&mut self.mirror)?;
         let is_walking = self.is_rescanning || self.walker.is_open(&self.mirror);
-        self.mirror.safeguards.is_allowed &= !self.mirror.store.pending.has_served_requests();
+        self.mirror
+            .safeguards
+            .allowed_at
+            .take_if(|_| self.mirror.store.pending.has_served_requests());
         let is_expiring = self.checkpoints.tend(&mut self.mirror);
         Ok(awaits_renames || is_expiring || (self.stall.is_none() && is_walking))
     }

@@ -10,7 +10,7 @@ blocks=0
 next_block() {
   blocks=$((blocks + 1))
   eval "$(awk -v wanted=$blocks '/^```/ { inside = /sh$/; count += inside; next } inside && count == wanted' "$RUNBOOK" |
-    sed -E "s/(=|:\/\/)(backup|primary)/\1lab/; s|/var/lib/bricklog\|/root|$LAB|g")"
+    sed -E "s/(ssh |:\/\/)(backup|primary)/\1lab/; s|/var/lib/bricklog\|/root|$LAB|g")"
   WORKER=$!
 }
 workload old fops 10

@@ -61,8 +61,14 @@ pub struct Departing<'a> {
     pub why: &'a Why,
 }
 
+/// Whether an operator has allowed this work. A changelog that is read again can bring it too.
 fn is_exempt(round: &Round<'_>) -> bool {
-    round.mirror.safeguards.is_allowed && round.work.new_directories.is_none()
+    let is_from_log = round.work.new_directories.is_some();
+    round
+        .mirror
+        .safeguards
+        .allowed_at
+        .is_some_and(|at| !is_from_log || round.work.oldest().since <= at)
 }
 
 /// Has the names pass the brake, and enters them in the journal. Says for each whether it may go.
