@@ -92,7 +92,7 @@ pub fn promote(place: &Place) -> anyhow::Result<ExitStatus> {
     let (target, mirror) = open(place)?;
     let (_, standing) = call(place, &*mirror, Call::Promote)?;
     // A worker of this release records itself as soon as it has claimed the mirror.
-    let may_write = standing.is_held && standing.recovery.seen_at == 0;
+    let may_write = standing.is_held && !standing.recovery.is_running;
     let mut text = format!("{place} is promoted\n{}\nleft to do:\n", recovery_line(&standing));
     if may_write {
         text += "  Stop its worker now. That is of an earlier release, and writes until it next starts.\n";

@@ -14,7 +14,7 @@ use super::status::StateArg;
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
 use crate::format::Escaped;
-use crate::journal::now;
+use crate::journal::{Utc, now};
 use crate::mirror::{Difference, Mismatch};
 use crate::worker::{self, Observer, Verified, VerifyOptions};
 
@@ -98,6 +98,7 @@ impl Observer for DifferencePrinter {
     }
 
     fn keeps_changing(&mut self, difference: &Difference) {
+        self.meter.suspend(|| tracing::warn!("{} keeps changing", Escaped(&difference.path)));
         self.print(2, difference, None);
     }
 
@@ -132,7 +133,8 @@ impl Verify {
                 "mirror": Escaped::path(settings.to.to_os_string().as_ref()).to_string(),
                 "paths": Vec::from_iter(options.paths.iter().map(|it| Escaped::path(it).to_string())),
                 "content": !metadata_only,
-                "began": began_at,
+                "began": verified.resumed_from.unwrap_or(began_at),
+                "resumed": verified.resumed_from.is_some(),
                 "ended": now(),
                 "names": verified.names,
                 "bytes": verified.bytes,
@@ -141,7 +143,7 @@ impl Verify {
                 "changing": changing,
             }))?;
         }
-        unless_interrupted(result.map(|Verified { names, found, remaining, changing, .. }| {
+        unless_interrupted(result.map(|Verified { names, found, remaining, changing, resumed_from, .. }| {
             let mut line =
                 format!("{} compared, {}", counted(names, "name"), counted(found, "difference"));
             if repairs && found > 0 {
@@ -153,6 +155,7 @@ impl Verify {
                     counted(changing, "name")
                 );
             }
+            line.extend(resumed_from.map(|at| format!("; the comparison began at {}", Utc(at))));
             terminal::say(line);
             ExitStatus::well_if(remaining == 0)
         }))

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `owner` | the volume, the state that may write, the epoch, and whether the mirror is promoted |
 //! | `recovery` | the recovery point, and who has last recorded one |
+//! | `promoted` | the time of a promotion once more, where no worker writes; `no` after a demotion |
 //!
 //! The calls cross the wire as they are, so add variants only at the end. They are `pub` because
 //! [`Destination`](super::Destination) mentions them, but no other crate can name them.
@@ -19,7 +20,8 @@ use super::{Answer, Body, Dirent, OWN_FOLDER, OWNER_FILE, Owner, Route, Source, 
 use crate::format::{Escaped, ROOT_GFID};
 
 pub(crate) const RECOVERY_FILE: &str = "recovery";
-/// Neither file is longer.
+pub(crate) const PROMOTED_FILE: &str = "promoted";
+/// None of the files is longer.
 pub(crate) const MAX_FILE_BYTES: u64 = 4096;
 const HEADING: &str = "bricklog mirror 1";
 /// The first release takes this for a later format, and refuses the mirror.

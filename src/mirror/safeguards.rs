@@ -95,7 +95,7 @@ impl Mirror {
         names: u64,
         unindexed: u64,
     ) -> Result<Option<Braked>, Halt> {
-        let (brake, now) = (&mut self.safeguards.brake, self.ends.source.now());
+        let (Safeguards { brake, allowed_at, .. }, now) = (&mut self.safeguards, self.ends.source.now());
         if brake.engaged.is_some() {
             return Ok(Some(Braked::Engaged));
         }
@@ -112,7 +112,8 @@ impl Mirror {
                 brake.gone(now)
             );
             tracing::warn!("{why}");
-            brake.engaged = Some(why);
+            // What an operator has allowed was not this.
+            (brake.engaged, *allowed_at) = (Some(why), None);
         }
         self.store.set_note(&BRAKE, brake)?;
         Ok(brake.engaged.is_some().then_some(Braked::Engaged))

@@ -58,10 +58,16 @@ impl Mirror {
         }
     }
 
+    fn has_been_copied(&self, original: &Inode) -> bool {
+        let changed_at = original.body.version().and_then(|it| self.ends.source.changed_at(it));
+        changed_at.zip(self.takeover).is_some_and(|(at, it)| at < it.originals_before)
+    }
+
     /// Whether the copy at `route`, which has the right size, is taken to have the right content.
     pub(super) fn trusts(&self, route: &Route, original: &Inode) -> io::Result<bool> {
-        let changed_at = original.body.version().and_then(|it| self.ends.source.changed_at(it));
-        Ok(changed_at.zip(self.takeover).is_some_and(|(at, it)| at < it.originals_before)
+        // Without GFIDs, nothing shows that clients have put one directory in another's place.
+        Ok((self.rules.destination.keeps_gfids || !self.is_disturbed())
+            && self.has_been_copied(original)
             && self.ends.destination.attributes(route)?.mtime == original.attributes.mtime
             && !self.may_copy_have_changed(route)?)
     }
@@ -78,7 +84,8 @@ impl Mirror {
         let may_be_written = can_keep
             && self.is_disturbed()
             && held.kind == Kind::File
-            && self.may_copy_have_changed(route)?;
+            // A client whose clock is behind leaves an early ctime.
+            && (self.has_been_copied(original) || self.may_copy_have_changed(route)?);
         if !may_be_written || destination.holds(route, held.stamp, &original.body)? {
             return Ok(false);
         }

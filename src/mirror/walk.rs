@@ -37,7 +37,7 @@ pub(crate) struct Walker {
 impl Walker {
     /// With `gsyncds_mark`, this is a takeover from a stock pair.
     pub fn resume(mirror: &mut Mirror, gsyncds_mark: Option<u64>) -> Result<Self, Halt> {
-        if let Some(originals_before) = gsyncds_mark {
+        if let (Some(originals_before), None) = (gsyncds_mark, Takeover::load(&mirror.store)?) {
             Takeover { originals_before, copies_before: None, is_disturbed: false }
                 .store(&mut mirror.store)?;
         }

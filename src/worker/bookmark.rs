@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::error::SyncError;
 use super::folder::StateFolder;
+use super::identity::Identity;
 use super::verify::VerifyOptions;
 use crate::journal::{Utc, now};
 use crate::mirror::{Depth, Difference};
@@ -23,9 +24,9 @@ type Paths = Vec<(Vec<u8>, Depth)>;
 
 pub(super) struct Bookmark {
     folder: StateFolder,
-    /// Each set of paths and options has a file of its own.
+    /// Each mirror, and each set of paths and options, has a file of its own.
     name: PathBuf,
-    began_at: u64,
+    pub began_at: u64,
     pub names: u64,
     pub bytes: u64,
     /// It is written under another name until it is whole.
@@ -55,6 +56,7 @@ impl Bookmark {
     /// Also returns the paths that an interrupted comparison has left.
     pub fn open(
         folder: &StateFolder,
+        identity: Option<&Identity>,
         paths: &[Vec<u8>],
         options: &VerifyOptions,
     ) -> Result<(Self, Option<Paths>), SyncError> {
@@ -65,7 +67,7 @@ impl Bookmark {
             return Err(SyncError::refused(path, "a manifest must be a regular file"));
         }
         let key =
-            blake3::hash(format!("{paths:?} {} {manifest:?}", options.metadata_only).as_bytes());
+            blake3::hash(format!("{identity:?} {paths:?} {} {manifest:?}", options.metadata_only).as_bytes());
         let name = PathBuf::from(format!("verify-{}", &key.to_hex()[..16]));
         let length =
             manifest.as_ref().and_then(|it| partial(it).metadata().ok()).map_or(0, |it| it.len());

@@ -54,6 +54,10 @@ impl Checkpoints {
             tended: (mirror.rules.runtime.now_ms(), 0),
             is_concluded: false,
         };
+        if is_due {
+            // This one bears today's time. One that was dated earlier would hide it.
+            checkpoints.note_unlogged_work(mirror);
+        }
         checkpoints.record(mirror);
         Checkpoints { awaits_quiet: false, ..checkpoints }
     }

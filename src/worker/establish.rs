@@ -5,11 +5,11 @@ use uuid::Uuid;
 use super::admit::{admit_stream, require_undo, stored_identity};
 use super::error::SyncError;
 use super::folder::{
-    DATABASE, FAILURES, HOSTS, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR, StateFolder,
+    DATABASE, FAILED_BACK, FAILURES, HOSTS, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR, StateFolder,
 };
 use super::identity::Identity;
 use super::settings::Settings;
-use super::succession::{self, STANDBY, Succession};
+use super::succession::{self, Succession};
 use super::v1::STATE_ID;
 use crate::events::Outlet;
 use crate::mirror::custody::Call;
@@ -33,7 +33,7 @@ pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(Store, Rule
         };
         // Another standby may have been quicker.
         claim().map_err(|error| match settings.standby {
-            true => SyncError::Outage(format!("{STANDBY}: {error}")),
+            true => SyncError::Outage(format!("standby: the takeover has failed: {error}")),
             false => SyncError::of_destination(error),
         })?;
         abilities = find_abilities(settings, ends, is_established)?;
@@ -41,6 +41,9 @@ pub(super) fn establish(settings: &Settings, ends: &Ends) -> Result<(Store, Rule
     })?;
     let folder = StateFolder::new(&settings.state);
     remember_hosts(&folder, hosts)?;
+    if settings.failback && !settings.state.join(FAILED_BACK.0).exists() {
+        folder.write(FAILED_BACK, &true)?;
+    }
     let rules = settings.rules(ends, abilities.unwrap_or_else(|| folder.abilities()))?;
     rules.warn_of_shortcomings();
     if folder.read(SCOPE).ok().map(Option::unwrap_or_default) != Some(rules.scope) {

@@ -33,6 +33,8 @@ pub(super) const REMOVALS: StateFile<(v1::Removals, (Option<v1::MaxDelete>, bool
 /// The hosts of a secondary's bricks.
 pub(super) const HOSTS: StateFile<Vec<String>> = StateFile("hosts", PhantomData);
 pub(super) const SUBDIR: StateFile<Option<PathBuf>> = StateFile("subdir", PhantomData);
+/// There once a failback has had this state.
+pub(super) const FAILED_BACK: StateFile<bool> = StateFile("failed-back", PhantomData);
 pub(super) const DATABASE: &str = "index.redb";
 const REQUESTS: &str = "requests";
 const LOCK: &str = "lock";

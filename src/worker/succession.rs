@@ -3,14 +3,15 @@
 use std::io;
 
 use super::admit::admit;
+use super::folder::FAILED_BACK;
 use super::error::SyncError;
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::mirror::custody::{Call, Recovery, Standing};
 use crate::mirror::{Destination, Ends, Takeover};
 
-/// How the reason begins for which a standby is paused.
-pub(super) const STANDBY: &str = "standby";
+/// How the reason begins for which a standby waits.
+pub(super) const STANDBY: &str = "standby: a worker on";
 
 pub(super) struct Succession {
     /// `None` where a new state must be made.
@@ -34,7 +35,7 @@ pub(super) fn standing_of(destination: &dyn Destination) -> Result<Option<Standi
 pub(super) fn require_free(standing: &Standing) -> Result<(), SyncError> {
     match standing.is_held {
         true => Err(SyncError::Outage(format!(
-            "{STANDBY}: a worker on {} holds the destination",
+            "{STANDBY} {} holds the destination",
             standing.worker()
         ))),
         false => Ok(()),
@@ -52,7 +53,14 @@ pub(super) fn plan(settings: &Settings, ends: &Ends) -> Result<Succession, SyncE
     };
     let source = settings.failback.then(|| promoted_source(settings, ends)).transpose()?;
     let source_promoted_at = source.as_ref().and_then(Standing::promoted_at);
+    // A worker that is left over from an earlier failback must not end the promotion that followed it.
     let demotes = standing.promoted_at().is_some() && source_promoted_at > standing.promoted_at();
+    if demotes && !settings.adopt && settings.state.join(FAILED_BACK.0).exists() {
+        return Err(refused(
+            &"it is promoted, and this state is from an earlier failback; to fail back again, \
+              give a new state or --adopt",
+        ));
+    }
     if let Some(title) = standing.title.filter(|_| !demotes) {
         title.require_unpromoted().map_err(|why| refused(&why))?;
     }

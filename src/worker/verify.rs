@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::admit::{admit, require_logs, require_marks};
 use super::bookmark::Bookmark;
@@ -37,6 +37,8 @@ pub struct Verified {
     pub changing: u64,
     /// Bytes of content compared.
     pub bytes: u64,
+    /// If this has resumed a comparison: when that began, in seconds since 1970.
+    pub resumed_from: Option<u64>,
 }
 
 /// What [`verify_with`] does.
@@ -101,13 +103,14 @@ pub fn verify_with(
 ) -> Result<Verified, SyncError> {
     let (folder, (ends, _)) = (StateFolder::new(&settings.state), settings.connect_mirror()?);
     let rules = settings.rules(&ends, folder.abilities())?;
-    admit(settings, &ends)?;
+    let identity = admit(settings, &ends)?;
     let paths = top_paths(settings, options)?;
     let mut verifier = Verifier::new(&ends, &rules);
     (verifier.reads_content, verifier.hashes) =
         (!options.metadata_only, options.manifest.is_some());
     verifier.lists_all_missing = verifier.hashes;
-    let (bookmark, resumed) = Bookmark::open(&folder, &paths, options)?;
+    let (bookmark, resumed) = Bookmark::open(&folder, identity.as_ref(), &paths, options)?;
+    let resumed_from = resumed.as_ref().map(|_| bookmark.began_at);
     let mut run = Run { settings, verifier, bookmark, observer };
     for (path, depth) in resumed
         .clone()
@@ -139,7 +142,7 @@ pub fn verify_with(
         left.iter().for_each(|it| run.observer.remains(it));
         remaining = left.len() as u64;
     }
-    Ok(Verified { names, found, remaining, changing, bytes })
+    Ok(Verified { names, found, remaining, changing, bytes, resumed_from })
 }
 
 fn unreadable(error: io::Error) -> SyncError {
@@ -224,6 +227,10 @@ impl Run<'_> {
                 if is_same { &mut confirmed } else { &mut suspects }.push(it);
             }
         }
+        // A file that never rests must not hide that its copy is stuck.
+        let failures = StateFolder::new(&self.settings.state).failures();
+        let parked = HashSet::<_>::from_iter(failures.into_iter().flatten().map(|it| it.path));
+        confirmed.extend(suspects.extract_if(.., |it| parked.contains(&it.path)));
         Ok((confirmed, suspects))
     }
 

@@ -74,6 +74,18 @@ fn a_promoted_mirror_takes_no_write_until_it_is_demoted() {
 }
 
 #[test]
+fn a_promotion_outlasts_a_claim_that_was_held_up() {
+    let site = Site::new(None);
+    site.once();
+    let (owner, is_promoted) = (site.path("mirror/.bricklog/owner"), || standing(&site)["promoted"] == true);
+    let late_write = fs::read(&owner).unwrap();
+    assert_eq!(site.on_mirror("promote", &[]).code, 0);
+    fs::write(owner, late_write).unwrap();
+    assert!(matches!(site.try_worker(), Err(SyncError::Refused(why)) if why.contains("promoted")));
+    assert!(is_promoted());
+}
+
+#[test]
 fn a_standby_waits_and_takes_over_and_the_first_worker_then_needs_leave() {
     let mut site = Site::new(None);
     let mut active = site.try_worker().unwrap();

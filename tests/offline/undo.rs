@@ -296,6 +296,20 @@ fn a_wrong_adoption_is_kept_unasked_and_a_logged_removal_is_only_listed() {
 }
 
 #[test]
+fn a_file_that_an_adoption_replaces_is_kept_even_if_the_volumes_has_several_names() {
+    let mut site = Site::new(None);
+    site.fill_with_strangers(0);
+    fs::write(site.path("mirror/twin"), "the operator's").unwrap();
+    site.put("twin", file("the volume's"));
+    let inode = site.volume.inodes["twin"].clone();
+    site.volume.inodes.insert("other twin".into(), inode);
+    assert_eq!(site.once().parked, 0);
+    let inode = |name| site.path("mirror").join(name).metadata().unwrap().ino();
+    assert_eq!(inode("twin"), inode("other twin"));
+    assert_eq!(site.restore(&["--deleted", "twin"]).1[Path::new("twin")].3, b"the operator's");
+}
+
+#[test]
 fn the_brake_holds_through_a_restart_and_lets_all_else_go_on() {
     let mut site = Site::new(None);
     site.settings.max_delete = Some(MaxDelete::Names(3));

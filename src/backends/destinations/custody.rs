@@ -1,4 +1,4 @@
-//! Claiming, promoting and fencing a mirror, for any destination that can keep two small files.
+//! Claiming, promoting and fencing a mirror, for any destination that can keep a few small files.
 
 use std::io;
 use std::sync::{Mutex, PoisonError};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::journal::now;
-use crate::mirror::custody::{RECOVERY_FILE, Recovery, Standing, Title};
+use crate::mirror::custody::{PROMOTED_FILE, RECOVERY_FILE, Recovery, Standing, Title};
 use crate::mirror::{OWNER_FILE, Owner};
 
 /// Beyond a lease: for a cache of a second, and for the writes that were under way.
@@ -46,14 +46,19 @@ pub(crate) trait OwnFiles {
     fn entitle(&self, Owner { volume, state }: Owner) -> io::Result<()> {
         let old = self.title()?;
         old.map_or(Ok(()), Title::require_unpromoted)?;
-        if old.is_some_and(|it| (it.volume, it.state) == (volume, state)) {
-            return Ok(());
-        }
         if old.is_none_or(|it| it.volume != volume) && !self.read_own(RECOVERY_FILE)?.is_empty() {
             self.write_own(RECOVERY_FILE, &Recovery::default().text())?;
         }
         let epoch = old.map_or(0, |it| it.epoch).saturating_add(1);
-        self.write_own(OWNER_FILE, &Title { volume, state, epoch, promoted_at: None }.text())
+        let title = Title { volume, state, epoch, promoted_at: None };
+        if old.map(Title::owner) != Some(title.owner()) {
+            self.write_own(OWNER_FILE, &title.text())?;
+        }
+        // A write that was held up may have replaced the title of a promotion.
+        let Ok(at) = self.read_own(PROMOTED_FILE)?.trim().parse() else { return Ok(()) };
+        let promoted = Title { promoted_at: Some(at), ..title };
+        self.write_own(OWNER_FILE, &promoted.text())?;
+        promoted.require_unpromoted()
     }
 
     fn record(&self, new: Recovery) -> io::Result<()> {
@@ -66,10 +71,11 @@ pub(crate) trait OwnFiles {
         loop {
             let title = self.title()?.ok_or_else(|| io::Error::other("it is no mirror"))?;
             if title.promoted_at.is_none() {
-                let epoch = title.epoch.saturating_add(1);
+                let (epoch, at) = (title.epoch.saturating_add(1), now());
+                self.write_own(PROMOTED_FILE, &format!("{at}\n"))?;
                 self.write_own(
                     OWNER_FILE,
-                    &Title { epoch, promoted_at: Some(now()), ..title }.text(),
+                    &Title { epoch, promoted_at: Some(at), ..title }.text(),
                 )?;
             }
             let began = Instant::now();
@@ -89,6 +95,7 @@ pub(crate) trait OwnFiles {
         let recovery =
             Recovery { is_disturbed: true, is_guarded: false, is_running: false, ..recovery };
         self.write_own(RECOVERY_FILE, &recovery.text())?;
+        self.write_own(PROMOTED_FILE, "no\n")?;
         let (state, epoch) = (Uuid::nil(), title.epoch.saturating_add(1));
         self.write_own(OWNER_FILE, &Title { state, epoch, promoted_at: None, ..title }.text())
     }
@@ -106,6 +113,10 @@ impl Fence {
         files.entitle(owner)?;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((owner, began));
         Ok(())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some()
     }
 
     /// Does nothing before a claim. With `is_urgent` it looks whatever is left of the lease.

@@ -37,3 +37,9 @@ start_worker
 eventually says 0 '"promoted": false' bricklog status --to "$TO" --json
 in_sync
 [ "$(metric bytes_total)" -lt 1000000 ]
+
+# The worker of the first failback has been forgotten, and starts after the next disaster.
+bricklog promote "$TO" && stop_worker
+SOURCE=(--volume lab:copy) TO=gluster://lab/v STATE=$LAB/back VOLUME=copy
+says 2 'from an earlier failback' sync_ --once
+says 0 '"promoted": true' bricklog status --to "$TO" --json

@@ -23,3 +23,14 @@ bricklog restore "$MIRROR" --deleted --into "$LAB/back" && cmp "$LAB/first" "$LA
 stop_worker
 OPTIONS=(--keep 1s)
 start_worker && in_sync
+
+# Overwritten bytes fill the disk too, before a checkpoint can let them begin to age.
+stop_worker
+OPTIONS=(--keep 1d)
+start_worker && in_sync
+head -c 20000000 /dev/urandom | dd of=second conv=notrunc bs=1M status=none
+eventually says 1 'paused: .*--keep.1d.holds' on_state status
+stop_worker
+OPTIONS=(--keep 2s)
+start_worker
+eventually says 0 healthy on_state status

@@ -12,6 +12,7 @@ use super::Directory;
 use super::flush::uncached;
 use crate::backends::posix::{close, kind_of, reopen_copy};
 use crate::disk::{Handle, if_there};
+use crate::disk::Handle;
 use crate::mirror::undo::{Keeper, Vault};
 use crate::mirror::{Attributes, Body, Content, Kind, Route, Stamp};
 
@@ -21,7 +22,9 @@ impl Vault for Directory {
         if kind_of(stat.stx_mode.into()) != Kind::File {
             return handle.small_body(&stat);
         }
-        let content = Box::new(uncached(reopen_copy(&handle, OFlags::RDONLY)?));
+        // Only the mirror's writer may change a mode, even for a moment.
+        let reopen = if self.fence.is_open() { reopen_copy } else { Handle::reopen };
+        let content = Box::new(uncached(reopen(&handle, OFlags::RDONLY)?));
         Ok(Body::File { size: stat.stx_size, version: None, content })
     }
 

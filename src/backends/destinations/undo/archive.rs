@@ -78,6 +78,8 @@ pub(super) struct Archive {
     /// Where each inode is kept, in a destination that must not have a GFID twice.
     pub kept_gfids: HashMap<Stamp, u64>,
     pub oldest_removals: u64,
+    /// When it last took anything in, or was loaded, as `ledger.steady_ms`.
+    pub written_ms: u64,
     /// The files that are left in the segment that is expiring.
     pub expiring: Option<(u64, Vec<Vec<u8>>)>,
     pub warnings: Vec<String>,
@@ -136,6 +138,7 @@ impl Archive {
             has_checkpoint,
             kept_gfids,
             oldest_removals: contents.removals.first().copied().unwrap_or(0),
+            written_ms: ledger.steady_ms,
             expiring: None,
             warnings,
             is_segment_ready: false,
@@ -269,6 +272,7 @@ impl Archive {
     /// is left in `unwritten`.
     pub fn write(&mut self, unwritten: &mut Unwritten) -> io::Result<()> {
         if !unwritten.records.is_empty() || !unwritten.bytes.is_empty() {
+            self.written_ms = self.ledger.steady_ms;
             let stored = unwritten.bytes.iter().flat_map(|it| &it.2).map(|it| it.len() as u64);
             self.segment()?.kept_bytes += stored.sum::<u64>();
             for (stamp, range, bytes) in unwritten.bytes.drain(..) {
@@ -277,7 +281,11 @@ impl Archive {
                 self.blocks.bytes.extend(bytes.unwrap_or_default());
                 unwritten.records.push(Record::Bytes(stamp, range, place));
             }
-            self.journal.bytes.extend(format::frame(&std::mem::take(&mut unwritten.records))?);
+            // A reader looks for checkpoints only at the ends of frames.
+            let records = std::mem::take(&mut unwritten.records);
+            for some in records.split_inclusive(|it| matches!(it, Record::Checkpoint(_))) {
+                self.journal.bytes.extend(format::frame(&some)?);
+            }
         }
         if !unwritten.entries.is_empty() {
             self.removals.bytes.extend(format::frame(&std::mem::take(&mut unwritten.entries))?);

@@ -40,6 +40,13 @@ impl Archive {
         Ok(is_due)
     }
 
+    /// For how long every change is kept, if all that is here is older than that.
+    pub fn outlived_keep(&self) -> Option<u64> {
+        let age_seconds = self.ledger.steady_ms.saturating_sub(self.written_ms) / 1000;
+        let has_any = self.ledger.segments.iter().any(|it| it.kept_bytes > 0);
+        self.ledger.keep_seconds.filter(|&seconds| has_any && age_seconds > seconds)
+    }
+
     /// Gives up the oldest segment that yields. Returns whether there was one.
     pub fn give_way(&mut self) -> io::Result<bool> {
         let Some(segment) = self.ledger.segments.iter().find(|it| it.yields).cloned() else {

@@ -144,6 +144,9 @@ impl Destination for Undoable {
         {
             probed = Err(Errno::NOSPC.into());
         }
+        if probed.as_ref().is_err_and(is_full) && recorder.empty_if_outlived()? {
+            probed = self.vault.probe_space();
+        }
         let kept = recorder.archive().summary();
         probed.map_err(|error| match kept.keep_seconds.filter(|_| is_full(&error)) {
             Some(seconds) => io::Error::new(

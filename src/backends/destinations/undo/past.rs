@@ -34,8 +34,10 @@ pub(super) struct Past<'a> {
     pub moved: HashMap<Stamp, Route>,
     /// The inodes that may have lost a name.
     pub displaced: HashSet<Stamp>,
-    /// Counts the records of names.
+    /// Counts the records.
     pub revision: u64,
+    /// The revision at which each file may last have moved, and at which any directory may have.
+    moved_at: (HashMap<Stamp, u64>, u64),
     pub is_doubted: bool,
 }
 
@@ -140,6 +142,7 @@ impl<'a> Past<'a> {
             moved,
             displaced,
             revision: 0,
+            moved_at: Default::default(),
             is_doubted: false,
         };
         past.refresh().map(|()| past)
@@ -166,14 +169,25 @@ impl<'a> Past<'a> {
         }
     }
 
+    /// The revision since which an inode has had its path.
+    pub fn settled_at(&self, stamp: Stamp) -> u64 {
+        self.moved_at.0.get(&stamp).copied().unwrap_or(0).max(self.moved_at.1)
+    }
+
     fn take(&mut self, record: Record) {
+        self.revision += 1;
+        if let Record::Name { held: Some((stamp, kind)), .. } | Record::Moved(stamp, kind, _) = record {
+            match kind {
+                Kind::Directory => self.moved_at.1 = self.revision,
+                _ => _ = self.moved_at.0.insert(stamp, self.revision),
+            }
+        }
         match record {
             Record::Checkpoint(_) => {}
             Record::Doubt { since_ms } => {
                 self.is_doubted |= self.checkpoint.recorded_ms >= since_ms
             }
             Record::Name { directory, name, held } => {
-                self.revision += 1;
                 if !self.emptied.contains(&directory) {
                     let held =
                         *self.names.entry(directory).or_default().entry(name).or_insert(held);
@@ -185,10 +199,7 @@ impl<'a> Past<'a> {
                 self.bytes.entry(stamp).or_default().push((range, self.segment, place));
             }
             Record::Emptied(stamp) => _ = self.emptied.insert(stamp),
-            Record::Moved(stamp, _, route) => {
-                self.revision += 1;
-                self.moved.insert(stamp, route);
-            }
+            Record::Moved(stamp, _, route) => _ = self.moved.insert(stamp, route),
         }
     }
 }

@@ -143,6 +143,17 @@ impl Recorder {
         Ok(())
     }
 
+    /// A segment begins to age at the next checkpoint, and a full disk allows none. This empties the
+    /// log if all of it is old enough, and returns whether it has.
+    pub fn empty_if_outlived(&self) -> io::Result<bool> {
+        let Some(seconds) = self.archive().outlived_keep() else { return Ok(false) };
+        let emptied = self.set_keep(0).and_then(|()| {
+            while self.archive().expire()? {}
+            Ok(true)
+        });
+        self.set_keep(seconds).and(emptied)
+    }
+
     pub fn note_change(&self) {
         self.has_changed.store(true, Ordering::SeqCst);
     }

@@ -189,7 +189,7 @@ impl Walk<'_> {
             }
             self.past.refresh()?;
             let Step { stamp, kind, .. } = self.way[last];
-            let is_searched = attempt > 0 && self.searched_at == Some(self.past.revision);
+            let is_searched = attempt > 0 && self.searched_at >= Some(self.past.settled_at(stamp));
             if is_searched || (kind == Kind::Directory && self.past.emptied.contains(&stamp)) {
                 return Ok(None);
             } else if attempt > 0 {

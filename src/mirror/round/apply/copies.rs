@@ -51,6 +51,11 @@ pub fn apply(
     let (mut copied, mut recorded) = (Copied::default(), Vec::new());
     for (mut update, result) in updates {
         let gfid = update.file.node.gfid;
+        // Once it is in the index, it would pass for an outdated copy, and be replaced unannounced.
+        if result.is_err() && update.transferred.is_none() && update.may_be_stranger(round.mirror) {
+            (update.plan.copy, update.plan.is_adopted) = (None, false);
+            update.plan.found_at.clear();
+        }
         update_index(round, &update)?;
         round.mirror.count_unaccounted(update.is_kept.into())?;
         match result {
@@ -81,7 +86,7 @@ pub fn apply(
         for it in update.wanted() {
             let Some(held) = it.held.filter(|held| held.kind != Kind::Directory) else { continue };
             let is_stranger = match round.mirror.store.child(&it.name)? {
-                None => update.file.record.is_none() && it.indexed_as.is_none(),
+                None => it.indexed_as.is_none(),
                 // A survey has put the files of the destination's own clients into the index.
                 Some(holder) => {
                     round.mirror.is_disturbed() && round.work.lives(holder) == Some(false)
@@ -204,6 +209,11 @@ impl<'a> Update<'a> {
         can_wait.then(|| mirror.copies.next_turn_ms(self.file.node.gfid)).flatten()
     }
 
+    /// Whether the copy is known only by its path, and so may be a file of the destination's own.
+    fn may_be_stranger(&self, mirror: &Mirror) -> bool {
+        self.plan.is_adopted && self.file.record.is_none() && !mirror.rules.destination.keeps_gfids
+    }
+
     fn wanted(&self) -> impl Iterator<Item = &'a FileName> + use<'a> {
         self.file.names.iter().filter(|it| it.is_wanted)
     }
@@ -242,7 +252,7 @@ impl<'a> Update<'a> {
             node,
             copy: None,
             free: None,
-            has_several_names: self.wanted().count() > 1,
+            has_several_names: self.wanted().count() > 1 && !self.may_be_stranger(mirror),
             is_unheld: self.file.record.is_none() && knows_all_copies,
             parts: if is_known && needs != Needs::Reread {
                 store.parts(node.gfid)?
