@@ -1,11 +1,12 @@
 """Running and timing commands."""
+import os
 import statistics
 import subprocess
 import time
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
-BRICKLOG = PROJECT / "target/release/bricklog"
+BRICKLOG = Path(os.environ.get("BRICKLOG", PROJECT / "target/release/bricklog"))
 Word = str | Path | int
 
 

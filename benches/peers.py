@@ -4,6 +4,7 @@
   benches/peers.py [SUITE...]      needs root, what lab/install-tools installs, GNU time and about 12 GB in /var/tmp;
                                    `scale` takes 10 M inodes there
 
+BRICKLOG=PATH measures that binary in place of a new release build.
 Each output or copy is checked before its time is reported.
 """
 import os
@@ -50,7 +51,8 @@ def main() -> None:
         for name in names:
             SUITES[name](Path(os.environ["LAB"]))
         return
-    subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
+    if "BRICKLOG" not in os.environ or "nats" in names:
+        subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
     if "release" in names:
         subprocess.run([PROJECT / "lab/build-released", "release"], stdout=subprocess.DEVNULL, check=True)
     if "read" in names:

@@ -45,3 +45,7 @@ mod upkeep;
 pub mod worker;
 
 pub use uuid::Uuid;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

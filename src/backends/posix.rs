@@ -8,11 +8,11 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Statx, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, XattrFlags};
 use rustix::io::Errno;
 
 use super::gluster::mount::gfid_of;
-use crate::disk::Handle;
+use crate::disk::{Handle, Stat};
 use crate::format::Escaped;
 use crate::mirror::xattr::{CAPABILITY, LABEL, is_mirrored_xattr};
 use crate::mirror::{Attributes, Body, Content, Kind};
@@ -54,7 +54,7 @@ pub(super) fn with_write_permission<T>(
             return Err(error);
         }
         for inode in inodes {
-            let mode = Mode::from_raw_mode(inode.stat()?.stx_mode.into());
+            let mode = Mode::from_raw_mode(inode.stat()?.mode);
             if !mode.contains(Mode::WUSR) {
                 fs::chmod(inode.proc_path(), mode | Mode::WUSR).ok();
             }
@@ -66,7 +66,7 @@ pub(super) fn with_write_permission<T>(
 /// Opens a copy even if its mode denies that to its owner, who is then not root.
 pub(super) fn reopen_copy(copy: &Handle, flags: OFlags) -> io::Result<Handle> {
     copy.reopen(flags).or_else(|error| {
-        let mode = Mode::from_raw_mode(copy.stat()?.stx_mode.into());
+        let mode = Mode::from_raw_mode(copy.stat()?.mode);
         let is_denied = Errno::from_io_error(&error) == Some(Errno::ACCESS);
         if !is_denied || fs::chmod(copy.proc_path(), mode | Mode::RUSR | Mode::WUSR).is_err() {
             return Err(error);
@@ -95,7 +95,7 @@ fn is_owner_new(from: &Attributes, to: &Attributes) -> bool {
 
 impl Handle {
     /// The metadata that is mirrored, given the inode's `stat` and the names of its xattrs.
-    pub fn attributes(&self, stat: &Statx, xattr_names: &[Vec<u8>]) -> io::Result<Attributes> {
+    pub fn attributes(&self, stat: &Stat, xattr_names: &[Vec<u8>]) -> io::Result<Attributes> {
         let mut xattrs = BTreeMap::new();
         for name in xattr_names.iter().filter(|name| is_mirrored_xattr(name)) {
             xattrs.extend(self.xattr(name)?.map(|value| (name.clone(), value)));
@@ -105,26 +105,20 @@ impl Handle {
                 self.xattr(STORED_LABEL)?.map_or_else(|| self.xattr(LABEL), |it| Ok(Some(it)));
             xattrs.extend(label?.map(|value| (LABEL.into(), value)));
         }
-        let mtime = (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec);
-        Ok(Attributes {
-            mode: stat.stx_mode.into(),
-            uid: stat.stx_uid,
-            gid: stat.stx_gid,
-            mtime,
-            xattrs,
-        })
+        let mtime = stat.mtime;
+        Ok(Attributes { mode: stat.mode, uid: stat.uid, gid: stat.gid, mtime, xattrs })
     }
 
     /// What an inode holds, unless it is a regular file.
-    pub fn small_body(&self, stat: &Statx) -> io::Result<Body> {
-        Ok(match kind_of(stat.stx_mode.into()) {
+    pub fn small_body(&self, stat: &Stat) -> io::Result<Body> {
+        Ok(match kind_of(stat.mode) {
             Kind::Directory => Body::Directory,
             Kind::Symlink => Body::Symlink(self.link_target()?),
-            _ => Body::Special(fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor)),
+            _ => Body::Special(stat.special_device),
         })
     }
 
-    pub fn set_attributes(&self, stat: &Statx, to: &Attributes) -> io::Result<()> {
+    pub fn set_attributes(&self, stat: &Stat, to: &Attributes) -> io::Result<()> {
         self.change_attributes(&self.attributes(stat, &self.xattr_names()?)?, to)
     }
 

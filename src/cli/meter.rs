@@ -1,51 +1,85 @@
-//! Showing how far a long job has got: on one line at a terminal, and else in a line a minute.
+//! Showing how far a long job has got: as a bar at a terminal, and else in a line a minute.
 
 use std::fmt::Display;
+use std::io::IsTerminal;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::terminal::{self, counted};
 
 const REDRAW: Duration = Duration::from_millis(100);
 const LOG_EVERY: Duration = Duration::from_secs(60);
+const BAR_STEPS: u64 = 1000;
+
+/// The bar that is on the screen.
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+fn bar() -> MutexGuard<'static, Option<ProgressBar>> {
+    BAR.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Takes the bar away while something else is written.
+pub fn suspend<T>(write: impl FnOnce() -> T) -> T {
+    let shown = bar().clone();
+    match shown {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    }
+}
 
 pub struct Meter {
-    bar: ProgressBar,
     names: u64,
     bytes: u64,
     began: Instant,
     shown: Instant,
+    pub is_at_terminal: bool,
 }
 
 impl Meter {
     pub fn new() -> Self {
-        let (bar, now) =
-            (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), Instant::now());
-        Meter { bar, names: 0, bytes: 0, began: now, shown: now }
+        let (now, is_at_terminal) = (Instant::now(), std::io::stderr().is_terminal());
+        Meter { names: 0, bytes: 0, began: now, shown: now, is_at_terminal }
     }
 
+    /// For a job whose size is not known.
     pub fn add(&mut self, names: u64, bytes: u64) {
-        self.reach(self.names + names, self.bytes + bytes);
-    }
-
-    pub fn reach(&mut self, names: u64, bytes: u64) {
+        let (names, bytes) = (self.names + names, self.bytes + bytes);
         (self.names, self.bytes) = (names, bytes);
-        if self.shown.elapsed() >= if self.bar.is_hidden() { LOG_EVERY } else { REDRAW } {
-            self.shown = Instant::now();
-            let rate = HumanBytes((self.bytes as f64 / self.began.elapsed().as_secs_f64()) as u64);
-            let line =
-                format!("{}, {} at {rate}/s", counted(self.names, "name"), HumanBytes(self.bytes));
-            if self.bar.is_hidden() { terminal::say(line) } else { self.bar.set_message(line) }
+        let rate = HumanBytes((bytes as f64 / self.began.elapsed().as_secs_f64()) as u64);
+        self.show(
+            || format!("{}, {} at {rate}/s", counted(names, "name"), HumanBytes(bytes)),
+            None,
+        );
+    }
+
+    /// `share` is from 0 to 1.
+    pub fn show<L: Display>(&mut self, line: impl FnOnce() -> L, share: Option<f64>) {
+        if self.shown.elapsed() < if self.is_at_terminal { REDRAW } else { LOG_EVERY } {
+            return;
         }
+        self.shown = Instant::now();
+        if !self.is_at_terminal {
+            return terminal::say(line());
+        }
+        let template =
+            if share.is_some() { "{wide_msg}\n[{wide_bar}] {percent:>3}%" } else { "{wide_msg}" };
+        let bar = bar().get_or_insert_with(|| ProgressBar::new(BAR_STEPS)).clone();
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            bar.set_style(style.progress_chars("=> "));
+        }
+        bar.set_position((share.unwrap_or(0.0) * BAR_STEPS as f64) as u64);
+        bar.set_message(line().to_string());
     }
 
-    /// Takes the line away while something else is written.
-    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
-        self.bar.suspend(write)
+    pub fn clear(&self) {
+        bar().take().inspect(ProgressBar::finish_and_clear);
     }
+}
 
-    pub fn say(&self, line: impl Display) {
-        self.suspend(|| terminal::say(line));
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod cursor_file;
 mod disaster;
+mod doctor;
 mod exec;
 mod filters;
 mod input;
@@ -14,16 +15,19 @@ mod meter;
 mod options;
 mod pending;
 mod place;
+mod prune;
 mod read;
 mod replay;
+mod scrub;
 mod serve;
+mod service;
 mod stats;
 mod status;
+mod status_report;
 mod sync;
 mod terminal;
 mod time;
 mod undo;
-mod upkeep;
 mod verify;
 
 use std::process::ExitCode;
@@ -58,11 +62,13 @@ enum Command {
     /// Show what stock geo-replication has yet to sync; exit 1 if there is anything
     Pending(pending::Pending),
     /// Copy changelogs with every name replaced, to attach to a bug report
-    Scrub(upkeep::Scrub),
+    Scrub(scrub::Scrub),
     /// Show which old changelogs no consumer needs; with --yes, delete them
-    Prune(upkeep::Prune),
+    Prune(prune::Prune),
     /// Keep a mirror of a volume up to date, or publish its changes as events
     Sync(sync::Sync),
+    /// Check what `sync` needs, change nothing, and say how to mend each problem
+    Doctor(doctor::Doctor),
     /// Show how the mirror stands; exit 0 only when it is healthy
     Status(status::StatusArgs),
     /// Tell whether every change before a time is in the mirror
@@ -130,6 +136,7 @@ pub fn main() -> ExitCode {
         Command::Scrub(scrub) => scrub.run(),
         Command::Prune(prune) => prune.run(),
         Command::Sync(sync) => sync.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Status(status) => status.run(),
         Command::Checkpoint(checkpoint) => checkpoint.run(),
         Command::Failures(report) => report.failures(),

@@ -10,7 +10,7 @@ use clap::Args;
 use serde::Deserialize;
 
 use super::input::parse_jobs;
-use super::terminal::{self, LogFormat};
+use super::terminal::LogFormat;
 use super::time::parse_duration;
 use crate::backends::{Target, VolumeName};
 use crate::format::Escaped;
@@ -19,8 +19,34 @@ use crate::worker::{Primary, Settings};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
+/// Where the service looks for config files, and keeps their states.
+const SERVICE_FOLDERS: (&str, &str) = ("/etc/bricklog", "/var/lib/bricklog");
+
+#[derive(Args, Clone)]
+pub struct SyncArgs {
+    /// Read these settings from a TOML file. Flags take precedence
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub flags: Options,
+}
+
+impl SyncArgs {
+    /// The flags, and the config file as it is now.
+    pub fn merged(&self) -> anyhow::Result<Options> {
+        let file = self.config.as_deref().map(Options::read).transpose()?;
+        Ok(self.flags.clone().or(file.unwrap_or_default()))
+    }
+}
+
+/// The state folder that a config file names.
+pub fn state_in(config: &Path) -> anyhow::Result<PathBuf> {
+    let missing = || format!("{}: it has no `state`; give --state", Escaped::path(config));
+    Options::read(config)?.state.with_context(missing)
+}
+
 /// The flags, and the keys of the config file.
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Options {
     /// The volume to mirror
@@ -258,7 +284,15 @@ fn one_or_many<'de, D: serde::Deserializer<'de>, T: From<String>>(
 }
 
 impl Options {
-    pub fn read(file: &Path) -> anyhow::Result<Self> {
+    fn read(file: &Path) -> anyhow::Result<Self> {
+        let mut options = Options::parse(file).with_context(|| Escaped::path(file).to_string())?;
+        let is_of_service = std::path::absolute(file)?.parent() == Some(SERVICE_FOLDERS.0.as_ref());
+        let name = file.file_stem().filter(|_| is_of_service);
+        options.state = options.state.or(name.map(|name| Path::new(SERVICE_FOLDERS.1).join(name)));
+        Ok(options)
+    }
+
+    fn parse(file: &Path) -> anyhow::Result<Self> {
         let mut bytes = Vec::new();
         let limited = &mut std::io::Read::take(std::fs::File::open(file)?, MAX_CONFIG_BYTES + 1);
         std::io::Read::read_to_end(limited, &mut bytes)?;
@@ -313,7 +347,7 @@ impl Options {
         Ok(options)
     }
 
-    pub fn or(self, file: Options) -> Self {
+    fn or(self, file: Options) -> Self {
         let is_given = self.volume.is_some() || !self.brick.is_empty();
         Options {
             volume: if is_given { self.volume } else { file.volume },
@@ -378,7 +412,6 @@ impl Options {
         settings.resume_georep = self.resume_georep;
         settings.ssh.remote_command = self.remote_command.unwrap_or(settings.ssh.remote_command);
         (settings.ssh.options, settings.ssh.bytes_per_second) = (self.ssh_option, rate);
-        settings.stop = terminal::stop_on_signal()?;
         Ok(settings)
     }
 }

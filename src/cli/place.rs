@@ -22,12 +22,20 @@ pub struct Place {
 
 #[derive(Args, Clone)]
 pub struct SshArgs {
-    /// The path of bricklog on the mirror's host [default: bricklog]
+    /// The path of bricklog on other hosts [default: bricklog]
     #[arg(long, value_name = "PATH")]
     remote_command: Option<String>,
     /// An option for ssh, as KEY=VALUE or as a flag such as '-i FILE'; may be repeated
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
     ssh_option: Vec<String>,
+}
+
+impl SshArgs {
+    pub fn ssh(&self) -> Ssh {
+        let mut ssh = Ssh { options: self.ssh_option.clone(), ..Ssh::default() };
+        ssh.remote_command = self.remote_command.clone().unwrap_or(ssh.remote_command);
+        ssh
+    }
 }
 
 impl Place {
@@ -40,10 +48,8 @@ impl Place {
         if let Target::Directory(path) = &target {
             Target::require_local(path, "".as_ref())?;
         }
-        let mut ssh = Ssh { options: self.ssh.ssh_option.clone(), ..Ssh::default() };
-        ssh.remote_command = self.ssh.remote_command.clone().unwrap_or(ssh.remote_command);
         ensure!(!target.takes_events(), "{self}: it takes events, and is no mirror");
-        match open(&target, &ssh)? {
+        match open(&target, &self.ssh.ssh())? {
             Opened::Destination(it) if matches!(it.tenancy()?, Tenancy::Mirror(_)) => {
                 Ok((target, it))
             }

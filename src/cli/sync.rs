@@ -1,19 +1,18 @@
 //! `bricklog sync`.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use clap::Args;
 use crossbeam_channel::{RecvTimeoutError, bounded};
+use indicatif::HumanBytes;
 
 use super::ExitStatus;
-use super::options::{Listen, Options};
+use super::options::{Listen, SyncArgs};
+use super::service::{self, Service};
 use super::terminal::{self, counted};
 use super::verify::DifferencePrinter;
 use crate::engine::Stop;
-use crate::format::Escaped;
-use crate::worker::{self, Outcome, Settings, SyncError, Worker};
+use crate::worker::{self, Outcome, Removals, Settings, SyncError, Worker};
 
 /// How long a clean stop may take. With a moment to say why, the command ends within 30 s.
 const STOP_GRACE: Duration = Duration::from_secs(25);
@@ -35,11 +34,8 @@ The manual is docs/operating.md, under /usr/share/doc/bricklog in the Debian pac
     after_help = AFTER_HELP
 )]
 pub struct Sync {
-    /// Read these settings from a TOML file. Flags take precedence
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
     #[command(flatten)]
-    options: Options,
+    arguments: SyncArgs,
 }
 
 /// Work that began and could not be finished is exit code 1, and a refusal is 2.
@@ -55,23 +51,24 @@ pub fn unless_interrupted(result: Result<ExitStatus, SyncError>) -> anyhow::Resu
 
 impl Sync {
     pub fn run(self) -> anyhow::Result<ExitStatus> {
-        let read =
-            |file: PathBuf| Options::read(&file).with_context(|| Escaped::path(&file).to_string());
-        let file = self.config.map(read).transpose()?.unwrap_or_default();
-        let (always_adopts, options) = (file.adopt, self.options.or(file));
+        let options = self.arguments.merged()?;
         terminal::start_logging(options.log_format.unwrap_or_default());
-        if always_adopts {
+        if options.adopt && !self.arguments.flags.adopt {
             tracing::warn!(
                 "with `adopt` in the config file, every start takes over whatever is at the \
                  destination, and deletes what the volume lacks; remove it once it has served"
             );
         }
         let (once, dry_run, metrics) = (options.once, options.dry_run, options.metrics);
-        let settings = options.settings()?;
+        let mut settings = options.settings()?;
+        settings.stop = terminal::stop_on_signal()?;
         if dry_run {
             let mut printer = DifferencePrinter::new();
-            let found =
-                unless_stop_hangs(&settings.stop, || worker::dry_run(&settings, &mut printer))??;
+            let found = unless_stop_hangs(
+                &settings.stop,
+                || {},
+                || worker::dry_run(&settings, &mut printer),
+            )??;
             printer.finish()?;
             let (changes, names) = (found.found, counted(found.names, "name"));
             terminal::say(format_args!("dry run: {changes} of {names} would change"));
@@ -80,28 +77,44 @@ impl Sync {
         let _server = metrics.map(|listen| serve_metrics(listen, &settings)).transpose()?;
         let (takes_events, stop) = (settings.to.takes_events(), settings.stop.clone());
         let folder = worker::StateFolder::new(&settings.state);
-        unless_interrupted(unless_stop_hangs(&stop, || {
+        let (mut service, began) = (Service::new(self.arguments, &settings)?, Instant::now());
+        let work = || {
             let mut worker = Worker::new(settings)?;
-            if !once {
-                tracing::info!("following the volume");
-                return worker.run().map(|()| ExitStatus::Well);
+            service::tell_ready();
+            if once {
+                return worker.run_once().map(Some);
             }
-            let status = conclude(&worker.run_once()?, takes_events);
-            Ok(folder.status()?.removals.brake.map_or(status, |why| {
-                terminal::complain(why);
-                ExitStatus::Flawed
-            }))
-        })?)
+            tracing::info!("following the volume");
+            worker.run().map(|()| None)
+        };
+        let outcome = unless_stop_hangs(&stop, || service.tick(), work)?;
+        drop(service);
+        unless_interrupted(outcome.and_then(|outcome| {
+            let Some(outcome) = outcome else { return Ok(ExitStatus::Well) };
+            let Removals { total: removed, brake, .. } = folder.status()?.removals;
+            if !takes_events {
+                terminal::say(format_args!(
+                    "{} brought up to date, {} of content read, {} removed, in {:.1} s",
+                    counted(outcome.totals.operations, "item"),
+                    HumanBytes(outcome.totals.bytes),
+                    counted(removed, "name"),
+                    began.elapsed().as_secs_f64()
+                ));
+            }
+            let status = conclude(&outcome, takes_events);
+            Ok(brake.map(terminal::complain).map_or(status, |()| ExitStatus::Flawed))
+        }))
     }
 }
 
 /// Runs `work`, and ends the process if that goes on for too long after a stop was requested. The
 /// worker sees the request only between calls, and a call to a hung disk never returns.
 ///
-/// The work gets a thread of its own. The kernel hands a signal to the main thread, and if that were
+/// `tick` runs here meanwhile, and the work gets a thread of its own. The kernel hands a signal to the main thread, and if that were
 /// the one that waits for the disk, not even the signal's handler would run.
 pub fn unless_stop_hangs<T: Send>(
     stop: &Stop,
+    mut tick: impl FnMut(),
     work: impl FnOnce() -> T + Send,
 ) -> std::io::Result<T> {
     let (running, ended) = bounded::<()>(0);
@@ -112,7 +125,9 @@ pub fn unless_stop_hangs<T: Send>(
                 let _running = running;
                 work()
             })?;
-        while !stop.is_requested() && outlasts(STOP_POLL_INTERVAL) {}
+        while !stop.is_requested() && outlasts(STOP_POLL_INTERVAL) {
+            tick();
+        }
         if outlasts(STOP_GRACE) {
             exit_without_commit();
         }
@@ -154,7 +169,7 @@ fn serve_metrics(
     settings: &Settings,
 ) -> anyhow::Result<impl Sized + use<>> {
     let server = worker::MetricsServer::start(address, worker::StateFolder::new(&settings.state));
-    let server = server.with_context(|| format!("--metrics {address}"))?;
+    let server = anyhow::Context::context(server, format!("--metrics {address}"))?;
     tracing::info!("metrics are at http://{}/metrics", server.address().unwrap_or(address));
     Ok(server)
 }

@@ -35,7 +35,20 @@ pub fn say(line: impl Display) {
     if LOGS_JSON.load(Ordering::Relaxed) {
         return tracing::info!("{line}");
     }
-    io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+    AboveBar.write_all(format!("{line}\n").as_bytes()).ok();
+}
+
+/// Standard error, without spoiling a progress bar.
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        super::meter::suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Says why the command ends.
@@ -53,7 +66,7 @@ pub fn start_logging(format: LogFormat) {
     let level = level.unwrap_or(LevelFilter::INFO);
     let spans = if level > LevelFilter::INFO { FmtSpan::CLOSE } else { FmtSpan::NONE };
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| AboveBar)
         .log_internal_errors(false)
         .with_target(false)
         .with_span_events(spans);

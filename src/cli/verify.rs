@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use super::ExitStatus;
 use super::input::parse_jobs;
 use super::json::{print_json, with_bytes};
-use super::meter::Meter;
+use super::meter::{self, Meter};
 use super::status::StateArg;
 use super::sync::unless_interrupted;
 use super::terminal::{self, counted};
 use crate::format::Escaped;
 use crate::journal::{Utc, now};
 use crate::mirror::{Difference, Mismatch};
-use crate::worker::{self, Observer, Verified, VerifyOptions};
+use crate::worker::{self, Headway, Observer, Verified, VerifyOptions};
 
 #[derive(Args)]
 pub struct Verify {
@@ -48,7 +48,6 @@ pub struct Verify {
 /// Prints differences, below a count of what has been compared.
 pub struct DifferencePrinter {
     meter: Meter,
-    bytes: u64,
     printed: anyhow::Result<()>,
     /// For a report in JSON: what differs, what still does after the repair, and what keeps changing.
     lists: Option<[Vec<Value>; 3]>,
@@ -56,7 +55,7 @@ pub struct DifferencePrinter {
 
 impl DifferencePrinter {
     pub fn new() -> Self {
-        DifferencePrinter { meter: Meter::new(), bytes: 0, printed: Ok(()), lists: None }
+        DifferencePrinter { meter: Meter::new(), printed: Ok(()), lists: None }
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
@@ -83,7 +82,7 @@ impl DifferencePrinter {
                 Some(if path.is_empty() { b"." } else { path }),
             ));
         } else if let Some(line) = line.filter(|_| self.printed.is_ok()) {
-            self.printed = self.meter.suspend(|| terminal::print(&line));
+            self.printed = meter::suspend(|| terminal::print(&line));
         }
     }
 }
@@ -98,22 +97,18 @@ impl Observer for DifferencePrinter {
     }
 
     fn keeps_changing(&mut self, difference: &Difference) {
-        self.meter.suspend(|| tracing::warn!("{} keeps changing", Escaped(&difference.path)));
+        tracing::warn!("{} keeps changing", Escaped(&difference.path));
         self.print(2, difference, None);
     }
 
-    fn progress_in_bytes(&mut self, bytes: u64) {
-        self.bytes = bytes;
-    }
-
-    fn progress(&mut self, names: u64) {
-        self.meter.reach(names, self.bytes);
+    fn headway(&mut self, headway: &Headway) {
+        self.meter.show(|| headway, headway.share());
     }
 }
 
 impl Verify {
     pub fn run(self) -> anyhow::Result<ExitStatus> {
-        let (mut settings, began_at) = (self.state.folder().settings()?, now());
+        let (mut settings, began_at) = (self.state.folder()?.settings()?, now());
         settings.jobs = self.jobs.unwrap_or(settings.jobs);
         settings.stop = terminal::stop_on_signal()?;
         let Verify { paths, repair: repairs, metadata_only, manifest, restart: restarts, .. } =
@@ -124,7 +119,7 @@ impl Verify {
             ..DifferencePrinter::new()
         };
         let verify = || worker::verify_with(&settings, &options, &mut printer);
-        let result = super::sync::unless_stop_hangs(&settings.stop, verify)?;
+        let result = super::sync::unless_stop_hangs(&settings.stop, || {}, verify)?;
         let lists = printer.lists.take();
         printer.finish()?;
         if let (Ok(verified), Some([differences, remaining, changing])) = (&result, lists) {
@@ -143,21 +138,28 @@ impl Verify {
                 "changing": changing,
             }))?;
         }
-        unless_interrupted(result.map(|Verified { names, found, remaining, changing, resumed_from, .. }| {
-            let mut line =
-                format!("{} compared, {}", counted(names, "name"), counted(found, "difference"));
-            if repairs && found > 0 {
-                line += &format!(", {remaining} left after the repair");
-            }
-            if changing > 0 {
-                line += &format!(
-                    "; {} kept changing, and could not be judged",
-                    counted(changing, "name")
+        unless_interrupted(result.map(
+            |Verified { names, found, remaining, changing, resumed_from, .. }| {
+                let mut line = format!(
+                    "{} compared, {}",
+                    counted(names, "name"),
+                    counted(found, "difference")
                 );
-            }
-            line.extend(resumed_from.map(|at| format!("; the comparison began at {}", Utc(at))));
-            terminal::say(line);
-            ExitStatus::well_if(remaining == 0)
-        }))
+                if repairs && found > 0 {
+                    line += &format!(", {remaining} left after the repair");
+                }
+                if changing > 0 {
+                    line += &format!(
+                        "; {} kept changing, and could not be judged",
+                        counted(changing, "name")
+                    );
+                }
+                line.extend(
+                    resumed_from.map(|at| format!("; the comparison began at {}", Utc(at))),
+                );
+                terminal::say(line);
+                ExitStatus::well_if(remaining == 0)
+            },
+        ))
     }
 }

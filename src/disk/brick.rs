@@ -2,10 +2,11 @@
 
 use std::io;
 
-use rustix::fs::{FileType, OFlags, Statx};
+use rustix::fs::{FileType, OFlags};
 use uuid::Uuid;
 
 use super::{Handle, if_there};
+use crate::disk::Stat;
 use crate::format::Place;
 use crate::format::brick::{
     GFID_XATTR, GFID2PATH_PREFIX, LINK_TO_XATTR, handle_path, is_link_mode, parse_directory_handle,
@@ -24,22 +25,22 @@ pub struct HandleContents {
     pub is_alive: bool,
     /// Of the handle. That is the inode itself, except for a directory, whose handle is a symbolic
     /// link.
-    pub stat: Statx,
+    pub stat: Stat,
 }
 
-pub fn file_type(stat: &Statx) -> FileType {
-    FileType::from_raw_mode(stat.stx_mode.into())
+pub fn file_type(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.mode)
 }
 
 pub fn gfid_of(handle: &Handle) -> io::Result<Option<Uuid>> {
     Ok(handle.xattr(GFID_XATTR)?.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
 }
 
-pub fn may_be_link_file(stat: &Statx) -> bool {
-    file_type(stat) == FileType::RegularFile && is_link_mode(stat.stx_mode.into())
+pub fn may_be_link_file(stat: &Stat) -> bool {
+    file_type(stat) == FileType::RegularFile && is_link_mode(stat.mode)
 }
 
-pub fn is_link_file(handle: &Handle, stat: &Statx) -> io::Result<bool> {
+pub fn is_link_file(handle: &Handle, stat: &Stat) -> io::Result<bool> {
     Ok(may_be_link_file(stat) && handle.xattr(LINK_TO_XATTR)?.is_some())
 }
 
@@ -56,7 +57,7 @@ pub fn read_handle(top: &Handle, gfid: Uuid) -> io::Result<Option<HandleContents
     // latter has a GFID xattr and a second hard link. Only root sees the xattr, so both are
     // checked.
     let is_directory =
-        file_type(&stat) == FileType::Symlink && stat.stx_nlink <= 1 && gfid_of(&handle)?.is_none();
+        file_type(&stat) == FileType::Symlink && stat.links <= 1 && gfid_of(&handle)?.is_none();
     if is_directory {
         names.extend(parse_directory_handle(&handle.link_target()?).map(owned));
         return Ok(Some(HandleContents { is_alive: !names.is_empty(), names, is_directory, stat }));
@@ -64,6 +65,6 @@ pub fn read_handle(top: &Handle, gfid: Uuid) -> io::Result<Option<HandleContents
     for xattr in handle.xattr_names()?.iter().filter(|it| it.starts_with(GFID2PATH_PREFIX)) {
         names.extend(handle.xattr(xattr)?.as_deref().and_then(parse_gfid2path).map(owned));
     }
-    let is_alive = stat.stx_nlink > 1 && !is_link_file(&handle, &stat)?;
+    let is_alive = stat.links > 1 && !is_link_file(&handle, &stat)?;
     Ok(Some(HandleContents { names, is_directory, is_alive, stat }))
 }

@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxFlags};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
+
+use super::stat::{Stat, stat_at};
 
 /// Linux's limit for an xattr's value, and for the list of their names.
 const MAX_XATTR_BYTES: usize = 64 << 10;
@@ -33,11 +35,6 @@ pub fn if_there<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
 pub fn plain(name: &[u8]) -> rustix::io::Result<&[u8]> {
     let is_plain = !matches!(name, b"" | b"." | b"..") && memchr::memchr2(b'/', 0, name).is_none();
     is_plain.then_some(name).ok_or(Errno::INVAL)
-}
-
-pub fn stat_at(directory: impl AsFd, name: &[u8]) -> rustix::io::Result<Statx> {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT;
-    fs::statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
 }
 
 /// Calls `read` with a small buffer, and with the largest if that is not enough.
@@ -79,7 +76,7 @@ impl Handle {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd())
     }
 
-    pub fn stat(&self) -> io::Result<Statx> {
+    pub fn stat(&self) -> io::Result<Stat> {
         Ok(stat_at(self, b"")?)
     }
 

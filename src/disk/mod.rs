@@ -4,6 +4,7 @@ pub mod brick;
 #[cfg(feature = "sync")]
 mod durable;
 mod handle;
+mod stat;
 
 #[cfg(feature = "cli")]
 pub use durable::rename_durably;
@@ -11,4 +12,5 @@ pub use durable::rename_durably;
 pub use durable::replace_durably;
 #[cfg(feature = "sync")]
 pub use handle::plain;
-pub use handle::{Handle, if_there, stat_at};
+pub use handle::{Handle, if_there};
+pub use stat::{Stat, stat_at};

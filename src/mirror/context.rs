@@ -37,7 +37,7 @@ pub(crate) struct Mirror {
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
     pub is_caught_up: bool,
-    pub(super) takeover: Option<Takeover>,
+    pub(crate) takeover: Option<Takeover>,
     pub(super) long_move: Option<Arc<LongMove>>,
     /// Whether the holding area may have something that the index lacks.
     pub(super) has_leftovers: bool,

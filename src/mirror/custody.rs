@@ -38,6 +38,8 @@ pub enum Call {
     Demote,
     ChangedAt(Route),
     Hash(Route, Stamp, Hash),
+    /// Changes nothing, and needs no claim.
+    Appraise,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +49,17 @@ pub enum Reply {
     /// A file's ctime, and whether every write would have moved that.
     ChangedAt(u64, bool),
     Hash([u8; 32]),
+    Appraisal(Appraisal),
+}
+
+/// What a destination's file system can hold. `None` where it would take a change to find out.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Appraisal {
+    pub free_bytes: u64,
+    pub folds_case: bool,
+    pub user_xattrs: Option<bool>,
+    pub acls: Option<bool>,
+    pub owners: Option<bool>,
 }
 
 /// What the file `owner` says.

@@ -164,6 +164,11 @@ pub trait Destination: Send + Sync {
         Err(io::Error::new(io::ErrorKind::Unsupported, "it has no undo log"))
     }
 
+    /// Changes the most that is sent to it in a second, if it has such a limit. It must not block.
+    fn limit_rate(&self, bytes_per_second: Option<std::num::NonZeroU64>) {
+        let _ = bytes_per_second;
+    }
+
     /// Asks or says who holds it. `Unsupported` means that it keeps no such record.
     #[doc(hidden)]
     fn custody(&self, call: super::custody::Call) -> io::Result<super::custody::Reply> {

@@ -114,6 +114,10 @@ impl Destination for LongMove {
         self.inner.undo(call)
     }
 
+    fn limit_rate(&self, bytes_per_second: Option<std::num::NonZeroU64>) {
+        self.inner.limit_rate(bytes_per_second);
+    }
+
     fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
         self.inner.custody(call)
     }

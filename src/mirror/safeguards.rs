@@ -95,7 +95,8 @@ impl Mirror {
         names: u64,
         unindexed: u64,
     ) -> Result<Option<Braked>, Halt> {
-        let (Safeguards { brake, allowed_at, .. }, now) = (&mut self.safeguards, self.ends.source.now());
+        let (Safeguards { brake, allowed_at, .. }, now) =
+            (&mut self.safeguards, self.ends.source.now());
         if brake.engaged.is_some() {
             return Ok(Some(Braked::Engaged));
         }

@@ -156,8 +156,8 @@ struct Rewritten {
 impl ScrubKey {
     fn random() -> io::Result<Self> {
         let mut key = [0; blake3::KEY_LEN];
-        // The kernel never cuts short a request this small.
-        rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())?;
+        // Not `getrandom`, which the oldest kernels that run GlusterFS lack.
+        io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut key)?;
         Ok(ScrubKey(key))
     }
 

@@ -66,8 +66,9 @@ impl Bookmark {
         {
             return Err(SyncError::refused(path, "a manifest must be a regular file"));
         }
-        let key =
-            blake3::hash(format!("{identity:?} {paths:?} {} {manifest:?}", options.metadata_only).as_bytes());
+        let key = blake3::hash(
+            format!("{identity:?} {paths:?} {} {manifest:?}", options.metadata_only).as_bytes(),
+        );
         let name = PathBuf::from(format!("verify-{}", &key.to_hex()[..16]));
         let length =
             manifest.as_ref().and_then(|it| partial(it).metadata().ok()).map_or(0, |it| it.len());

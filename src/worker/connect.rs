@@ -67,7 +67,7 @@ impl Connection {
 
 impl Settings {
     /// Refuses places that lie in one another.
-    fn check_places(&self, source: &GlusterSource) -> Result<(), SyncError> {
+    pub(super) fn check_places(&self, source: &GlusterSource) -> Result<(), SyncError> {
         let bricks = source.replica_sets().into_iter().flat_map(|set| set.bricks);
         let bricks = bricks.filter(|brick| brick.is_absolute()).map(|brick| resolve(&brick));
         let bricks = bricks.collect::<Result<Vec<_>, _>>()?;
@@ -160,13 +160,21 @@ impl Settings {
             return Err(SyncError::refused(&self.state, why));
         }
         self.check_options()?;
+        let source = self.open_source()?;
+        self.check_places(&source)?;
+        self.join(source, self.open_destination()?)
+    }
+
+    pub(super) fn open_source(&self) -> Result<GlusterSource, SyncError> {
         let source = match &self.primary {
             Primary::Volume(name) => GlusterSource::named(name, &self.ssh),
             Primary::Bricks(bricks) => GlusterSource::of_bricks(bricks),
         };
-        let source = source.map_err(SyncError::unfit)?;
-        self.check_places(&source)?;
-        let destination = match self.open_destination()? {
+        source.map_err(SyncError::unfit)
+    }
+
+    pub(super) fn join(&self, source: GlusterSource, to: Opened) -> Result<Connection, SyncError> {
+        let destination = match to {
             Opened::Destination(destination) => destination,
             Opened::Outlet(outlet) => return Ok(Connection::Stream(Arc::new(source), outlet)),
         };
@@ -205,7 +213,7 @@ impl Settings {
     }
 
     /// A volume is also tried at its other hosts, where it must turn out to be this state's mirror.
-    fn open_destination(&self) -> Result<Opened, SyncError> {
+    pub(super) fn open_destination(&self) -> Result<Opened, SyncError> {
         let folder = StateFolder::new(&self.state);
         let identity = folder.identity().ok().filter(|it| it.to == self.to.to_os_string());
         let hosts =

@@ -5,7 +5,8 @@ use uuid::Uuid;
 use super::admit::{admit_stream, require_undo, stored_identity};
 use super::error::SyncError;
 use super::folder::{
-    DATABASE, FAILED_BACK, FAILURES, HOSTS, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR, StateFolder,
+    DATABASE, FAILED_BACK, FAILURES, HOSTS, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR,
+    StateFolder,
 };
 use super::identity::Identity;
 use super::settings::Settings;

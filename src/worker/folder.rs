@@ -10,6 +10,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::error::SyncError;
+use super::headway::Headway;
 use super::identity::Identity;
 use super::request::Request;
 use super::settings::{OwnEnds, Primary, Settings};
@@ -32,6 +33,7 @@ pub(super) const REMOVALS: StateFile<(v1::Removals, (Option<v1::MaxDelete>, bool
     StateFile("removals", PhantomData);
 /// The hosts of a secondary's bricks.
 pub(super) const HOSTS: StateFile<Vec<String>> = StateFile("hosts", PhantomData);
+pub(super) const HEADWAY: StateFile<v1::Headway> = StateFile("headway", PhantomData);
 pub(super) const SUBDIR: StateFile<Option<PathBuf>> = StateFile("subdir", PhantomData);
 /// There once a failback has had this state.
 pub(super) const FAILED_BACK: StateFile<bool> = StateFile("failed-back", PhantomData);
@@ -100,6 +102,11 @@ impl StateFolder {
     pub fn failures(&self) -> Result<Vec<Failure>, SyncError> {
         self.identity()?;
         Ok(self.read(FAILURES)?.unwrap_or_default())
+    }
+
+    /// How far a running worker has got with a first sync, a comparison or a takeover.
+    pub fn headway(&self) -> Option<Headway> {
+        self.read(HEADWAY).ok()?.filter(|_| self.is_in_use())
     }
 
     pub(super) fn snapshot(&self) -> Result<Snapshot, SyncError> {

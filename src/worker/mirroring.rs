@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::checkpoints::{Checkpoints, volume_marks};
 use super::gaps;
 use super::handover::Handover;
+use super::headway::{Gauge, Headway};
 use super::logs::{Intake, Logs};
 use super::recovery_point::RecoveryPoint;
 use super::redo::Redo;
@@ -45,6 +46,9 @@ struct Mirroring {
     recovery_point: RecoveryPoint,
     /// How many names and inodes the open walk has looked at.
     walked: u64,
+    gauge: Option<Gauge>,
+    headway: Option<Headway>,
+    has_subdir: bool,
     /// Why only part of the work can go on.
     stall: Option<String>,
 }
@@ -99,7 +103,7 @@ pub(super) fn open(
         .then(|| redo.unwrap_or_else(|| Redo::new(now, &logs.bricks, &mirror.store.pending)));
     let handover = pair.map(|pair| Handover::new(pair, settings, &*mirror.ends.destination));
     let handover = handover.transpose().map_err(Halt::Destination)?;
-    let mirroring = Mirroring {
+    let mut mirroring = Mirroring {
         recovery_point: RecoveryPoint::new(settings, &mirror),
         mirror,
         walker,
@@ -110,8 +114,12 @@ pub(super) fn open(
         handover,
         checkpoints,
         walked: 0,
+        gauge: None,
+        headway: None,
+        has_subdir: settings.subdir.is_some(),
         stall: None,
     };
+    mirroring.measure();
     Session::begin(settings, mirroring, logs)
 }
 
@@ -217,6 +225,10 @@ impl Mirroring {
         Ok(())
     }
 
+    fn measure(&mut self) {
+        self.headway = Gauge::follow(&mut self.gauge, &self.mirror, self.has_subdir, self.walked);
+    }
+
     fn note_unlogged_work(&mut self) {
         self.redo.iter_mut().for_each(Redo::note_unlogged_work);
         self.checkpoints.note_unlogged_work(&self.mirror);
@@ -310,6 +322,7 @@ impl Consumer for Mirroring {
         logs_turn: Duration,
         has_backlog: bool,
     ) -> Result<bool, Halt> {
+        self.measure();
         if self.mirror.store.pending.has(&Task::Survey) {
             return self.walk(Duration::ZERO).map(|_| true);
         } else if self.mirror.copies.is_saturated() {
@@ -405,6 +418,15 @@ impl Consumer for Mirroring {
         }
     }
 
+    fn adjust(&mut self, settings: &Settings) {
+        let Mirror { rules, ends, .. } = &mut self.mirror;
+        (rules.jobs, rules.max_delete) = (settings.jobs, settings.max_delete);
+        ends.destination.limit_rate(settings.ssh.bytes_per_second);
+        let scanner = self.rescan.take().map(|(_, scanner)| scanner).unwrap_or_default();
+        self.rescan = settings.rescan.map(|every| (every, scanner));
+        self.is_rescanning &= self.rescan.is_some();
+    }
+
     fn wait_for_background(&mut self, time: Duration) -> bool {
         if self.mirror.copies.is_empty() {
             return false;
@@ -420,6 +442,7 @@ impl Consumer for Mirroring {
             rewinds_to,
             walked: self.walked,
             removals: Removals::of(&self.mirror),
+            headway: self.headway,
         }
     }
 }

@@ -18,12 +18,15 @@ mod admit;
 mod bookmark;
 mod checkpoints;
 mod connect;
+mod controls;
 mod coverage;
+mod doctor;
 mod error;
 mod establish;
 mod folder;
 mod gaps;
 mod handover;
+mod headway;
 mod identity;
 mod logs;
 #[cfg(feature = "metrics")]
@@ -48,8 +51,11 @@ mod v1;
 mod verify;
 mod watchdog;
 
+pub use controls::Controls;
+pub use doctor::{Check, Verdict, doctor};
 pub use error::SyncError;
 pub use folder::StateFolder;
+pub use headway::{Headway, Job};
 #[cfg(feature = "metrics")]
 pub use metrics::MetricsServer;
 pub use removals::Removals;

@@ -1,11 +1,12 @@
 //! Writing the [`Snapshot`] and the list of parked items, for other processes to read.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::error::SyncError;
-use super::folder::{FAILURES, REMOVALS, SNAPSHOT, StateFolder, encode};
+use super::folder::{FAILURES, HEADWAY, REMOVALS, SNAPSHOT, StateFolder, encode};
+use super::headway::Headway;
 use super::logs::Logs;
 use super::removals::Removals;
 use super::session::Session;
@@ -34,6 +35,8 @@ pub(super) struct Reporter {
     /// When the rates were last taken, and each brick's records and bytes then.
     sampled: (u64, Vec<(u64, u64)>),
     rates: Vec<(f64, f64)>,
+    /// While a long job runs: when its headway was last written, and last logged.
+    headway: Option<(u64, u64)>,
 }
 
 /// The watchdog writes it too, while the worker waits in a call.
@@ -52,6 +55,7 @@ impl Reporter {
     pub fn new(settings: &Settings) -> Self {
         let folder = StateFolder::new(&settings.state);
         let last = folder.read(SNAPSHOT).ok().flatten().unwrap_or_default();
+        folder.remove(HEADWAY.0).ok();
         let file = StatusFile { folder: folder.clone(), last, hang: None, is_written: false };
         Reporter {
             file: Arc::new(file.into()),
@@ -61,7 +65,12 @@ impl Reporter {
             removals: None,
             sampled: (settings.runtime.now_ms(), Vec::new()),
             rates: Vec::new(),
+            headway: None,
         }
+    }
+
+    pub fn adjust(&mut self, settings: &Settings) {
+        (self.settings, self.removals) = (settings.clone(), None);
     }
 
     /// Shows a call that hangs as a reason for a pause, until it is given `None`.
@@ -105,6 +114,7 @@ impl Reporter {
         self.sample_rates(logs);
         self.write_failures(pending);
         self.write_removals(&report.removals);
+        self.write_headway(report.headway);
         let mut file = locked(&self.file);
         let rollover_seconds = logs.source.log_settings().map(|it| it.rollover_seconds);
         let mut bricks = logs.bricks.iter().enumerate().map(|(at, progress)| {
@@ -191,6 +201,27 @@ impl Reporter {
         let is_written = self.folder.read(REMOVALS).is_ok_and(|old| old.unwrap_or_default() == all)
             || self.folder.write(REMOVALS, &all).is_ok();
         self.removals = is_written.then_some((all.0, now_ms + 1000));
+    }
+
+    /// It is not flushed, since it means nothing once the worker has gone.
+    fn write_headway(&mut self, headway: Option<Headway>) {
+        let Some(headway) = headway else {
+            return self.headway.take().iter().for_each(|_| drop(self.folder.remove(HEADWAY.0)));
+        };
+        let now_ms = self.settings.runtime.now_ms();
+        let (written_ms, logged_ms) = self.headway.get_or_insert((0, now_ms));
+        if now_ms - *logged_ms >= 60_000 {
+            *logged_ms = now_ms;
+            tracing::info!("{headway}");
+        }
+        if now_ms - *written_ms >= 500 {
+            *written_ms = now_ms;
+            let path = self.folder.path.join(HEADWAY.0);
+            let new = path.with_extension("new");
+            if encode::<v1::Headway>(&headway).is_ok_and(|bytes| fs::write(&new, bytes).is_ok()) {
+                fs::rename(new, path).ok();
+            }
+        }
     }
 
     fn sample_rates(&mut self, logs: &Logs) {

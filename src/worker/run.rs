@@ -194,6 +194,10 @@ impl Worker {
     }
 
     fn advance(&mut self, reads_logs: bool) -> Result<bool, SyncError> {
+        if self.settings.take_adjustments() {
+            self.reporter.adjust(&self.settings);
+            self.session.iter_mut().for_each(|it| it.consumer.adjust(&self.settings));
+        }
         let new_requests = self.folder.new_requests(&mut self.requests);
         let (is_busy, has_served) = self.with_session(|session| {
             new_requests.into_iter().for_each(|request| session.consumer.take(request));
@@ -311,7 +315,7 @@ fn is_standing_by(error: &SyncError) -> bool {
 }
 
 /// Makes every check that changes nothing.
-fn check(connection: &Connection, settings: &Settings) -> Result<(), SyncError> {
+pub(super) fn check(connection: &Connection, settings: &Settings) -> Result<(), SyncError> {
     require_logs(connection.source())?;
     match connection {
         Connection::Mirror(ends, _) => {
@@ -328,6 +332,7 @@ fn open_session(connection: Connection, settings: &Settings) -> Result<Session, 
     match connection {
         Connection::Mirror(ends, pair) => {
             let established = establish(settings, &ends)?;
+            settings.controls.attach(&ends.destination);
             let session = mirroring::open(settings, ends, established, pair);
             session.map_err(|halt| SyncError::of_halt(&settings.state, halt))
         }

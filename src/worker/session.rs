@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::headway::Headway;
 use super::logs::{Intake, Logs, StoredLogs};
 use super::progress::Progress;
 use super::removals::Removals;
@@ -60,6 +61,9 @@ pub(super) trait Consumer: Send {
 
     fn take(&mut self, request: Request);
 
+    /// Takes up the settings that can change while it runs.
+    fn adjust(&mut self, _settings: &Settings) {}
+
     /// Sleeps for up to `time` if work is running in the background, and returns whether it did.
     fn wait_for_background(&mut self, time: Duration) -> bool;
 
@@ -76,6 +80,7 @@ pub(super) struct Report<'a> {
     /// How many names and inodes the open walk has looked at.
     pub walked: u64,
     pub removals: Removals,
+    pub headway: Option<Headway>,
 }
 
 pub(super) struct Session {

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::controls::Controls;
 use super::error::SyncError;
 use crate::backends::{Ssh, Target, VolumeName};
 use crate::engine::Stop;
@@ -77,6 +78,7 @@ pub struct Settings {
     pub tuning: Tuning,
     /// Ends the work.
     pub stop: Stop,
+    pub(super) controls: Controls,
     pub(super) counters: Arc<Counters>,
     pub(super) warnings: Arc<Warnings>,
     /// The other host by which a secondary has last been reached, if it was not by its own.
@@ -95,6 +97,7 @@ impl Settings {
     /// The defaults for these places.
     pub fn new(primary: Primary, to: impl Into<Target>, state: impl Into<PathBuf>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let controls = Controls::default();
         Settings {
             primary,
             to: to.into(),
@@ -117,7 +120,8 @@ impl Settings {
             ssh: Ssh::default(),
             tuning: Tuning::default(),
             stop: Stop::default(),
-            counters: Arc::default(),
+            counters: controls.counters(),
+            controls,
             warnings: Arc::default(),
             last_good_host: Arc::default(),
             runtime: Arc::new(System),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::SyncError;
 use super::folder::{REMOVALS, StateFolder};
+use super::headway::Headway;
 use super::progress::quorum_time;
 use super::removals::Removals;
 use super::snapshot::{BrickSnapshot, Failure, SLACK_SECONDS, Snapshot, Totals, Walk};
@@ -41,6 +42,8 @@ pub struct Status {
     pub paused: Option<String>,
     /// The walk that is open.
     pub walk: Option<Walk>,
+    /// How far a first sync, a comparison or a takeover has got.
+    pub headway: Option<Headway>,
     /// How many items are being retried or are long copies.
     pub pending: u64,
     /// How many items are parked.
@@ -144,6 +147,7 @@ impl StateFolder {
             is_running,
             paused,
             walk,
+            headway: self.headway(),
             pending,
             parked,
             totals,
@@ -178,7 +182,10 @@ impl BrickStatus {
         // Of another host's log, only the worker's last look is known, and a busy worker's is old.
         let is_look_old = !path.is_absolute() && overdue.is_some();
         let silence = (brick.outage.clone().filter(|_| is_running))
-            .or(unreadable.map(|error| format!("its changelogs cannot be read: {error}")))
+            .or(unreadable.map(|error| match path.join(".glusterfs").metadata() {
+                Ok(_) => format!("its changelogs cannot be read: {error}"),
+                Err(error) => format!("out of reach (is its disk mounted?): .glusterfs: {error}"),
+            }))
             .or(overdue.filter(|_| !is_look_old));
         let lag = last_rollover.unwrap_or(0).saturating_sub(progress.marks.passed.unwrap_or(0));
         let is_long_walk =
@@ -231,6 +238,22 @@ impl Status {
     /// Whether a worker is keeping up with every brick, with nothing parked.
     pub fn is_healthy(&self) -> bool {
         self.phase() <= Phase::Syncing && self.parked == 0 && self.removals.brake.is_none()
+    }
+
+    /// The latest complete checkpoint: every change from before it is durable in the mirror.
+    pub fn complete(&self) -> Option<u64> {
+        let of_set = |(set, &needed): (usize, &usize)| {
+            let bricks = self.bricks.iter().filter(|brick| brick.set == set);
+            quorum_time(bricks.map(|it| it.complete.filter(|&mark| mark <= now() + 1)), needed)
+        };
+        self.needed.iter().enumerate().map(of_set).min()?
+    }
+
+    /// Whether the brick is silent, and its set has enough others for checkpoints to go on.
+    pub fn is_covered(&self, brick: &BrickStatus) -> bool {
+        let others = self.bricks.iter().filter(|it| it.set == brick.set && it.silence.is_none());
+        brick.silence.is_some()
+            && self.needed.get(brick.set).is_some_and(|&it| others.count() >= it)
     }
 
     /// Whether every change from before `time` is in the mirror, or is parked.

@@ -3,8 +3,8 @@
 use std::io;
 
 use super::admit::admit;
-use super::folder::FAILED_BACK;
 use super::error::SyncError;
+use super::folder::FAILED_BACK;
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::mirror::custody::{Call, Recovery, Standing};
@@ -34,10 +34,9 @@ pub(super) fn standing_of(destination: &dyn Destination) -> Result<Option<Standi
 /// Fails while a standby has to wait.
 pub(super) fn require_free(standing: &Standing) -> Result<(), SyncError> {
     match standing.is_held {
-        true => Err(SyncError::Outage(format!(
-            "{STANDBY} {} holds the destination",
-            standing.worker()
-        ))),
+        true => {
+            Err(SyncError::Outage(format!("{STANDBY} {} holds the destination", standing.worker())))
+        }
         false => Ok(()),
     }
 }

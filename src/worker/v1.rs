@@ -83,6 +83,14 @@ layouts! {
     }
     enum Request for request::Request { Retry, Repair(tasks: Items), Allow }
     enum MaxDelete for mirror::MaxDelete { Names(names: u64), Percent(percent: f64) }
+    enum Job for super::Job { FirstSync, Comparison, Takeover, Verify }
+    struct Headway for super::Headway {
+        job: Job,
+        names: u64,
+        bytes: u64,
+        seconds: f64,
+        seconds_left: Option<u64>,
+    }
     struct Removals for removals::Removals {
         total: u64,
         unaccounted: u64,

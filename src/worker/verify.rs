@@ -10,6 +10,7 @@ use super::admit::{admit, require_logs, require_marks};
 use super::bookmark::Bookmark;
 use super::error::SyncError;
 use super::folder::StateFolder;
+use super::headway::{Gauge, Headway, Job};
 use super::request::Request;
 use super::settings::{Settings, inner_path};
 use super::status::Phase;
@@ -81,6 +82,11 @@ pub trait Observer {
     fn progress_in_bytes(&mut self, bytes: u64) {
         let _ = bytes;
     }
+
+    /// The same with a rate and the time left, once the comparison has run for a second.
+    fn headway(&mut self, headway: &Headway) {
+        let _ = headway;
+    }
 }
 
 /// Like [`verify_with`], for everything.
@@ -111,6 +117,12 @@ pub fn verify_with(
     verifier.lists_all_missing = verifier.hashes;
     let (bookmark, resumed) = Bookmark::open(&folder, identity.as_ref(), &paths, options)?;
     let resumed_from = resumed.as_ref().map(|_| bookmark.began_at);
+    let is_whole = settings.subdir.is_none() && paths == [b""];
+    let (now_ms, before) = (settings.runtime.now_ms(), (bookmark.names, bookmark.bytes));
+    let mut gauge = Gauge::new(Job::Verify, now_ms, before, bookmark.names).of_volume(is_whole);
+    let measure = |done: (u64, u64)| {
+        gauge.read(&*ends.source, settings.runtime.now_ms(), done, done.0, !options.metadata_only)
+    };
     let mut run = Run { settings, verifier, bookmark, observer };
     for (path, depth) in resumed
         .clone()
@@ -124,7 +136,7 @@ pub fn verify_with(
             )));
         }
     }
-    let suspects = run.walk()?;
+    let suspects = run.walk(measure)?;
     let (differences, changing) = run.confirm(suspects)?;
     differences.iter().for_each(|it| run.observer.found(it));
     changing.iter().for_each(|it| run.observer.keeps_changing(it));
@@ -175,7 +187,10 @@ impl Run<'_> {
     }
 
     /// Compares each name once, and returns those that differ.
-    fn walk(&mut self) -> Result<Vec<Difference>, SyncError> {
+    fn walk(
+        &mut self,
+        mut measure: impl FnMut((u64, u64)) -> Option<Headway>,
+    ) -> Result<Vec<Difference>, SyncError> {
         let mut suspects = Vec::new();
         loop {
             let step = self.verifier.step();
@@ -189,6 +204,8 @@ impl Run<'_> {
             });
             self.observer.progress_in_bytes(self.bookmark.bytes);
             self.observer.progress(self.bookmark.names);
+            measure((self.bookmark.names, self.bookmark.bytes))
+                .inspect(|it| self.observer.headway(it));
             if result.is_err() || (!goes_on && !suspects.is_empty()) || self.bookmark.is_due() {
                 self.bookmark.save(&suspects, self.verifier.remaining());
             }
@@ -270,6 +287,8 @@ pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verif
     succession::plan(&settings, &ends)?;
     let (mut verifier, mut all) = (Verifier::new(&ends, &rules), Verified::default());
     verifier.lists_all_missing = true;
+    let mut gauge = Gauge::new(Job::Verify, settings.runtime.now_ms(), (0, 0), 0)
+        .of_volume(settings.subdir.is_none());
     verifier.add(b"", Depth::AllBelow).map_err(unreadable)?;
     while let Some(chunk) =
         verifier.step().map_err(|halt| SyncError::of_halt(&settings.state, halt))?
@@ -279,6 +298,10 @@ pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verif
         all.found += chunk.differences.len() as u64;
         observer.progress_in_bytes(all.bytes);
         observer.progress(all.names);
+        let (now_ms, done) = (settings.runtime.now_ms(), (all.names, all.bytes));
+        gauge
+            .read(&*ends.source, now_ms, done, all.names, false)
+            .inspect(|it| observer.headway(it));
     }
     Ok(Verified { remaining: all.found, ..all })
 }

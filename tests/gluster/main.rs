@@ -218,6 +218,11 @@ scenarios! {
     no_byte_changes_after_a_promotion: "promote" "";
     verify_resumes_lists_hashes_and_ignores_what_changes: "verify" "";
     a_subtree_follows_renames_across_its_edge: "subdir" "";
+    the_doctor_tells_every_problem_and_changes_nothing: "doctor" "";
+    a_service_reloads_shows_progress_and_feeds_its_watchdog: "service" "";
+    a_whole_volume_is_pruned_on_all_its_hosts: "prune_volume" "";
+    an_old_kernel_is_enough: "old_kernel" "";
+    the_tutorial_works_from_the_package: "tutorial" "";
     a_renamed_index_is_followed: "renamed_index" "";
     a_disk_that_cannot_hold_everything_gets_the_content: "poor_disks" "";
     a_far_end_need_not_be_root: "no_owner" "";

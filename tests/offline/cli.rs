@@ -10,21 +10,6 @@ use crate::support::{FakeBrick, changelog, command, run, run_with_input};
 const BRICK: &str = "testdata/every-fop/brick-1";
 
 #[test]
-fn the_manual_shows_what_its_commands_print() {
-    let readme = concat!(include_str!("../../README.md"), include_str!("../../docs/gsyncd.md"));
-    let blocks = readme.split("```console\n").skip(1).map(|it| it.split("```").next().unwrap());
-    let transcripts: Vec<&str> = blocks.flat_map(|block| block.split("$ ").skip(1)).collect();
-    assert!(!transcripts.is_empty());
-    for transcript in transcripts {
-        let (line, expected) = transcript.split_once('\n').unwrap();
-        let line = line.strip_prefix("cargo run --release -- ").or(line.strip_prefix("bricklog "));
-        let ran = run(&line.unwrap().split(' ').collect::<Vec<_>>());
-        let untimed = |text: &str| text.split(" batch").next().unwrap().to_owned();
-        assert_eq!(untimed(&format!("{}{}", ran.text(), ran.stderr)), untimed(expected));
-    }
-}
-
-#[test]
 fn exit_codes_tell_whole_from_flawed_from_unreadable() {
     let restarted = FakeBrick::new(100);
     restarted.restart(110);

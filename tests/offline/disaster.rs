@@ -77,7 +77,8 @@ fn a_promoted_mirror_takes_no_write_until_it_is_demoted() {
 fn a_promotion_outlasts_a_claim_that_was_held_up() {
     let site = Site::new(None);
     site.once();
-    let (owner, is_promoted) = (site.path("mirror/.bricklog/owner"), || standing(&site)["promoted"] == true);
+    let (owner, is_promoted) =
+        (site.path("mirror/.bricklog/owner"), || standing(&site)["promoted"] == true);
     let late_write = fs::read(&owner).unwrap();
     assert_eq!(site.on_mirror("promote", &[]).code, 0);
     fs::write(owner, late_write).unwrap();

@@ -16,6 +16,7 @@ mod fold;
 mod hangs;
 mod history;
 mod inputs;
+mod manual;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod mirroring;

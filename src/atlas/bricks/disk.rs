@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
-use rustix::fs::{self, FileType, OFlags, Statx};
+use rustix::fs::{self, FileType, OFlags};
 use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::atlas::AtlasError;
 use crate::disk::brick::{self, BrickName, HandleContents, gfid_of};
-use crate::disk::{Handle, stat_at};
+use crate::disk::{Handle, Stat, stat_at};
 use crate::format::ROOT_GFID;
 use crate::format::brick::PRIVATE_FOLDER;
 
@@ -84,7 +84,7 @@ pub(super) fn list_real(directory: &Handle) -> io::Result<Vec<BrickDirent>> {
     Ok(real)
 }
 
-fn real_inode(directory: &Handle, name: &[u8]) -> io::Result<Option<Statx>> {
+fn real_inode(directory: &Handle, name: &[u8]) -> io::Result<Option<Stat>> {
     let stat = if_there(stat_at(directory, name))?;
     let Some(suspect) = stat.filter(brick::may_be_link_file) else { return Ok(stat) };
     let Some(file) = if_there(Handle::open(directory, name, OFlags::PATH))? else {
@@ -116,8 +116,8 @@ impl LocalBrick {
             return Ok(names.pop().map(HandleInfo::Directory));
         }
         names.sort_unstable();
-        let name_count = stat.stx_nlink as usize - 1;
-        Ok(Some(HandleInfo::File { number: stat.stx_ino, name_count, names }))
+        let name_count = stat.links as usize - 1;
+        Ok(Some(HandleInfo::File { number: stat.inode, name_count, names }))
     }
 
     /// Opens a directory, and returns its parent and name (none for the top). If the handle of the
@@ -142,7 +142,7 @@ impl LocalBrick {
     /// The inode number of what is at a name, unless that is a link file.
     pub fn inode_number(&mut self, parent: Uuid, name: &[u8]) -> io::Result<Option<u64>> {
         let Some((directory, _)) = self.directory(parent)? else { return Ok(None) };
-        Ok(real_inode(&directory, name)?.map(|stat| stat.stx_ino))
+        Ok(real_inode(&directory, name)?.map(|stat| stat.inode))
     }
 
     #[cfg(feature = "cli")]

@@ -14,7 +14,7 @@ use crate::mirror::{
 };
 
 /// An arbitrary user and group ID, to test whether owners and ACLs can be set.
-const TEST_ID: u32 = 4321;
+pub(super) const TEST_ID: u32 = 4321;
 const MODE: u32 = 0o100600;
 /// A `security.capability` value of revision 2 that grants nothing.
 const NO_CAPABILITIES: [u8; 20] = *b"\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
@@ -36,7 +36,7 @@ impl Content for Empty {
 }
 
 /// `user::rw-, user:TEST_ID:---, group::---, mask::---, other::---`.
-fn acl() -> Vec<u8> {
+pub(super) fn acl() -> Vec<u8> {
     let entries = [(1u16, 6u16, u32::MAX), (2, 0, TEST_ID), (4, 0, !0), (16, 0, !0), (32, 0, !0)];
     let mut bytes = 2u32.to_le_bytes().to_vec();
     for (tag, permissions, id) in entries {

@@ -44,7 +44,8 @@ pub(in crate::backends) fn set_mark(
     Ok(())
 }
 
-/// Whether this host runs a gsyncd monitor or worker for these two volumes, paused or not.
+/// Whether this host runs a gsyncd monitor or worker for these two volumes, paused or not. An
+/// empty `secondary` stands for any.
 pub(in crate::backends) fn gsyncd_runs_here(primary: &str, secondary: &str) -> io::Result<bool> {
     let target = format!("::{secondary}");
     let is_gsyncd = |line: Vec<u8>| {
@@ -52,7 +53,7 @@ pub(in crate::backends) fn gsyncd_runs_here(primary: &str, secondary: &str) -> i
         arguments.iter().any(|it| it.ends_with(b"gsyncd.py"))
             && arguments.iter().any(|it| matches!(*it, b"monitor" | b"--monitor" | b"worker"))
             && arguments.iter().any(|it| it.strip_prefix(b":").unwrap_or(it) == primary.as_bytes())
-            && arguments.iter().any(|it| it.ends_with(target.as_bytes()))
+            && (secondary.is_empty() || arguments.iter().any(|it| it.ends_with(target.as_bytes())))
     };
     let processes = fs::read_dir("/proc")?.flatten();
     Ok(processes.filter_map(|it| fs::read(it.path().join("cmdline")).ok()).any(is_gsyncd))

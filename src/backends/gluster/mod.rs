@@ -1,6 +1,7 @@
 //! What GlusterFS keeps on this host: bricks, glusterd's store, mounts and gsyncd's marks.
 
 pub(crate) mod brick;
+pub(crate) mod census;
 mod dead_man;
 pub(super) mod georep;
 pub(crate) mod glusterd;

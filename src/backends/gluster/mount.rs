@@ -187,7 +187,12 @@ impl Mount {
         let uncached = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
         let ping = move || {
             // An error is a reply too.
-            process.within(&PING, || Ok(statx(&meta, c"", uncached, StatxFlags::MTIME)?)).ok();
+            let ask = || match statx(&meta, c"", uncached, StatxFlags::MTIME) {
+                // An old kernel asks only when its cache has run out, which takes a second.
+                Err(rustix::io::Errno::NOSYS) => meta.stat().map(drop),
+                reply => Ok(reply.map(drop)?),
+            };
+            process.within(&PING, ask).ok();
         };
         std::thread::Builder::new().spawn(move || repeat(PING_INTERVAL, &dropped, ping)).map(drop)
     }

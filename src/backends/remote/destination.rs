@@ -317,6 +317,10 @@ impl Destination for RemoteDestination {
         self.call_if_known(TreeCall::Undo(call))
     }
 
+    fn limit_rate(&self, bytes_per_second: Option<std::num::NonZeroU64>) {
+        self.link.limit_rate(bytes_per_second);
+    }
+
     fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
         self.call_if_known(TreeCall::Custody(call))
     }

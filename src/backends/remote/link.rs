@@ -49,6 +49,8 @@ struct Shared {
     writes: AtomicU64,
     /// The least that a call has taken.
     quickest_micros: AtomicU64,
+    /// The most that is sent; zero is no limit.
+    bytes_per_second: AtomicU64,
 }
 
 /// By the number of the call: when it began, and where its reply goes.
@@ -212,12 +214,13 @@ impl Link {
             version: 1.into(),
             writes: 0.into(),
             quickest_micros: u64::MAX.into(),
+            bytes_per_second: bytes_per_second.map_or(0, NonZeroU64::get).into(),
         });
         let ((outgoing, messages), (stderr_done, stderr_text)) =
             (bounded(QUEUED_MESSAGES), bounded(1));
         let thread = std::thread::Builder::new;
-        let input = Counted(input, shared.clone());
-        thread().spawn(move || frames::send_all(input, &messages, bytes_per_second))?;
+        let (input, writer) = (Counted(input, shared.clone()), shared.clone());
+        thread().spawn(move || frames::send_all(input, &messages, &writer.bytes_per_second))?;
         thread().spawn(move || stderr_done.send(last_error_lines(errors)))?;
         let reader = shared.clone();
         thread().spawn(move || {
@@ -230,6 +233,11 @@ impl Link {
             reader.fail(stderr.filter(|_| !is_timeout).unwrap_or(error.to_string()));
         })?;
         Ok(Link { outgoing, shared, next_number: 0.into(), deadline: &CALL })
+    }
+
+    pub(super) fn limit_rate(&self, bytes_per_second: Option<NonZeroU64>) {
+        let rate = bytes_per_second.map_or(0, NonZeroU64::get);
+        self.shared.bytes_per_second.store(rate, Ordering::Relaxed);
     }
 
     pub(super) fn with_deadline(mut self, deadline: &'static Deadline) -> Self {

@@ -292,7 +292,7 @@ pub(super) fn serve_with(
     std::thread::scope(|scope| {
         let outgoing = outgoing;
         std::thread::Builder::new()
-            .spawn_scoped(scope, move || frames::send_all(output, &messages, None))?;
+            .spawn_scoped(scope, move || frames::send_all(output, &messages, &0.into()))?;
         answer_requests(input, &outgoing, open)
     })
 }

@@ -1,5 +1,6 @@
 //! Running `bricklog serve` on another host, through the system's ssh.
 
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU64;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -33,6 +34,24 @@ impl Default for Ssh {
 impl Ssh {
     /// The far shell sees only the quoted path of bricklog. What to open is said in the protocol.
     pub(super) fn command(&self, login: &Login) -> Command {
+        self.bricklog_at(login, "serve".as_ref())
+    }
+
+    /// Runs bricklog with these arguments on one of a volume's hosts.
+    #[cfg(feature = "cli")]
+    pub(crate) fn run(&self, host: &str, words: &[OsString]) -> std::io::Result<Command> {
+        use std::os::unix::ffi::OsStrExt;
+        let quoted = |word: &OsString| {
+            let parts = Vec::from_iter(word.as_bytes().split(|&byte| byte == b'\''));
+            [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
+        };
+        let line = Vec::from_iter(words.iter().map(quoted)).join(&b' ');
+        let login = Login::of_host(host).map_err(std::io::Error::other)?;
+        Ok(self.bricklog_at(&login, OsStr::from_bytes(&line)))
+    }
+
+    /// The far shell reads `arguments` as they are.
+    fn bricklog_at(&self, login: &Login, arguments: &OsStr) -> Command {
         let mut command = Command::new(&self.program);
         // ssh takes an option's first value. The address is about this host alone, so it comes first.
         command.args(login.port().iter().flat_map(|port| ["-p".into(), port.to_string()]));
@@ -49,11 +68,9 @@ impl Ssh {
             Some(path) => ("~/", path),
             None => ("", &self.remote_command[..]),
         };
-        command.args([
-            "--",
-            login.host(),
-            &format!("{home}'{}' serve", path.replace('\'', r"'\''")),
-        ]);
+        let mut line = OsString::from(format!("{home}'{}' ", path.replace('\'', r"'\''")));
+        line.push(arguments);
+        command.args(["--", login.host()]).arg(line);
         // Ctrl-C goes to the whole process group, and would end ssh before the last commit.
         command.process_group(0);
         command

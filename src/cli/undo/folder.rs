@@ -126,7 +126,7 @@ impl Folder {
         let (parent, name) = self.parent(path)?;
         let inode = Handle::open(parent, name, OFlags::PATH)?;
         let stat = inode.stat()?;
-        let is_foreign = (stat.stx_uid, stat.stx_gid) != (to.uid, to.gid);
+        let is_foreign = (stat.uid, stat.gid) != (to.uid, to.gid);
         match inode.set_attributes(&stat, &to) {
             Err(error) if is_foreign && Errno::from_io_error(&error) == Some(Errno::PERM) => {
                 self.unowned += 1;

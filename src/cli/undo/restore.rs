@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::{ask, milliseconds, open};
 use crate::backends::{Directory, Target};
 use crate::cli::ExitStatus;
-use crate::cli::meter::Meter;
+use crate::cli::meter::{self, Meter};
 use crate::cli::place::Place;
 use crate::cli::terminal::{self, counted};
 use crate::cli::time::parse_time;
@@ -108,7 +108,7 @@ impl Restore {
             };
             if let Item::Checkpoint { time_ms, complete_ms } = item {
                 what = format!("the checkpoint of {}", UtcMs(time_ms));
-                run.meter.say(introduction(time_ms, complete_ms));
+                terminal::say(introduction(time_ms, complete_ms));
             } else if matches!(item, Item::Directory(..))
                 && !std::mem::replace(&mut has_begun, true)
             {
@@ -144,7 +144,7 @@ impl Run {
     fn problem(&mut self, path: &[u8], why: impl Display) {
         self.problems += 1;
         self.folder.iter_mut().for_each(Folder::discard);
-        self.meter.say(format_args!(
+        terminal::say(format_args!(
             "bricklog: {}: {why}",
             Escaped(if path.is_empty() { b"." } else { path })
         ));
@@ -158,7 +158,7 @@ impl Run {
                 return Ok(true);
             }
             Item::Note(note) => {
-                self.meter.say(Escaped(note.as_bytes()));
+                terminal::say(Escaped(note.as_bytes()));
                 return Ok(true);
             }
             Item::File(path) => {
@@ -190,7 +190,7 @@ impl Run {
             self.meter.add(1, 0);
             if self.folder.is_none() {
                 let line = format!("{}{}\n", Escaped(&path), if is_directory { "/" } else { "" });
-                self.meter.suspend(|| terminal::print(&line))?;
+                meter::suspend(|| terminal::print(&line))?;
             }
         }
         Ok(true)
@@ -204,7 +204,7 @@ impl Run {
             });
             if folder.unowned > 0 {
                 let names = counted(folder.unowned, "name");
-                self.meter.say(format_args!("this user cannot set owners, so it now owns {names}"));
+                terminal::say(format_args!("this user cannot set owners, so it now owns {names}"));
             }
         }
         drop(self.meter);

@@ -54,6 +54,23 @@ pub fn exposition(status: &Status) -> prometheus::Result<String> {
     ] {
         gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
     }
+    if let Some(complete) = status.complete() {
+        let age = crate::journal::now().saturating_sub(complete) as f64;
+        let help = "The age of the latest complete checkpoint.";
+        gauge("checkpoint_age_seconds", help, &[])?.with_label_values::<&str>(&[]).set(age);
+    }
+    if let Some(it) = status.headway {
+        for (name, help, value) in [
+            ("progress_names", "Names that a long job has been through.", Some(it.names)),
+            ("progress_bytes", "Content that it has read.", Some(it.bytes)),
+            ("progress_names_per_second", "Its average rate.", Some(it.names_per_second())),
+            ("progress_bytes_per_second", "Its average rate.", Some(it.bytes_per_second())),
+            ("progress_seconds_left", "An estimate of the time to its end.", it.seconds_left),
+        ] {
+            let gauge = gauge(name, help, &["job_kind"])?;
+            value.inspect(|&value| gauge.with_label_values(&[it.job.name()]).set(value as f64));
+        }
+    }
     let phase = gauge("phase", "1 for the gravest of the bricks' phases.", &["phase"])?;
     let brick_phase = gauge("brick_phase", "1 for the brick's phase.", &["brick", "phase"])?;
     let label = |brick: &BrickStatus| Escaped::path(&brick.brick).to_string();

@@ -146,6 +146,7 @@ impl Live for Watched<Box<dyn Live>> {
 impl Destination for Watched<Arc<dyn Destination>> {
     pass_on! {
         direct fn properties() -> Properties;
+        direct fn limit_rate(bytes_per_second: Option<std::num::NonZeroU64>) -> ();
         quick fn tenancy() -> io::Result<Tenancy>;
         quick fn probe() -> io::Result<()>;
         quick fn look(route: &Route) -> io::Result<Option<Held>>;

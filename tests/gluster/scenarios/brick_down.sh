@@ -19,6 +19,7 @@ set_option changelog.changelog off && sleep 2 && set_option changelog.changelog 
 says 1 'v-2 has reached.*it is down' on_state checkpoint --wait 6
 # Its disk goes too.
 mount -t tmpfs tmpfs "$LAB/bricks/v-2"
+eventually says 1 'v-2: out of reach.*falling behind' on_state status
 eventually says 1 'paused: .*v-2' on_state status
 umount "$LAB/bricks/v-2"
 start_bricks

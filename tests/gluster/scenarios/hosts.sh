@@ -29,6 +29,7 @@ ip link set to-peer3 down
 STALE_BRICK=3
 eventually says 1 'silent: peer3:.*out of reach' on_state status
 checkpoint
+says 1 'other replicas cover what is silent.*up to date as of' on_state status
 STATE=$LAB/state-distributed eventually says 1 'paused: .*peer3' on_state status
 STATE=$LAB/state-distributed says 1 'not complete' on_state checkpoint
 [ "$(fingerprint "$LAB/mirror-distributed/stays")" = "$before" ]

@@ -1,7 +1,9 @@
 # shellcheck shell=bash
-# Argument: for how many seconds. Two workers mirror one volume. The first is killed every few
-# seconds; the second is left alone, to show whether anything grows.
+# Argument: for how many seconds. One volume has two mirrors. The first keeps what it destroys. It has a worker and a
+# standby, and one of those is killed every few seconds. The second's worker is left alone, to show whether anything grows.
 whole_volume v 6 replica 3
+over_ssh
+TO=ssh://lab$MIRROR OPTIONS+=(--keep 3m --standby)
 end=$((SECONDS + $1))
 "$BRICKLOG" sync "${SOURCE[@]}" --to "$LAB/steady" --state "$LAB/steady-state" 2>"$LAB/steady.log" &
 steady_worker=$!
@@ -27,27 +29,37 @@ for ((round = 1; SECONDS < end; round++)); do
 done &
 disturber=$!
 
-kills=0
+kills=0 workers=()
+launch() { STATE=$LAB/state-$1 && mkdir -p "$STATE" && start_worker && workers[$1]=$WORKER; }
+launch 0 && launch 1
 while ((SECONDS < end)); do
-  start_worker && sleep $((RANDOM % 6 + 2)) && kill_worker
+  sleep $((RANDOM % 6 + 2))
+  it=$((RANDOM % 2))
+  WORKER=${workers[it]} && kill_worker
+  # Back at once, it can go on from its own state. Later, it finds that the other has taken over.
+  ((RANDOM % 4)) || sleep 4
+  launch $it
   kills=$((kills + 1))
   echo "$(sed -n 's/^RssAnon:\s*\([0-9]*\).*/\1/p' /proc/$steady_worker/status) $(find /proc/$steady_worker/fd -type l 2>/dev/null | wc -l)" \
-    "$(du -sk "$LAB/steady-state" | cut -f1) $(du -sk "$STATE" | cut -f1)" >>"$LAB/samples"
+    "$(du -sk "$LAB/steady-state" | cut -f1) $(du -sk "$MIRROR/.bricklog/undo" 2>/dev/null | cut -f1)" >>"$LAB/samples"
 done
 wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
 heal
 STALE_BRICK=$(<"$LAB/stale")
-start_worker
+WORKER=${workers[1 - it]} && kill_worker
+is_active() { [[ $(on_state status --json || true) == *'"paused": null'* ]]; }
+eventually is_active
 for folder in "$STATE" "$LAB/steady-state"; do eventually bricklog retry --state "$folder"; done
 in_sync
 MIRROR=$LAB/steady STATE=$LAB/steady-state in_sync
 
-echo "$kills kills. Medians of the second quarter and of the last:"
+bricklog restore "$MIRROR" --at '2m ago' --into "$LAB/restored"
+echo "$kills kills, $(sed -n 's/^epoch //p' "$MIRROR/.bricklog/owner") epochs. Medians of the second quarter and of the last:"
 python3 - "$LAB/samples" <<'PY'
 import statistics, sys
 columns = zip(*(map(int, line.split()) for line in open(sys.argv[1])))
-names = ["memory, KiB", "descriptors", "state, KiB", "the killed worker's state, KiB"]
+names = ["memory, KiB", "descriptors", "state, KiB", "kept, KiB"]
 is_flat = True
 for name, column in zip(names, columns):
     quarter = len(column) // 4

@@ -87,9 +87,7 @@ impl Directory {
         // network file system.
         let lock = Handle::open(&own_folder, b"lock", OFlags::PATH);
         let lock = match if_there(lock)? {
-            Some(lock) if kind_of(lock.stat()?.stx_mode.into()) == Kind::File => {
-                lock.reopen(OFlags::RDWR)?
-            }
+            Some(lock) if kind_of(lock.stat()?.mode) == Kind::File => lock.reopen(OFlags::RDWR)?,
             _ => Handle::open(&own_folder, b"lock", OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?,
         };
         // A second claim goes through the first one's descriptor, or it would lock itself out.

@@ -27,9 +27,7 @@ impl Directory {
         else {
             return Ok(None);
         };
-        (kind_of(file.stat()?.stx_mode.into()) == Kind::File)
-            .then(|| file.reopen(OFlags::RDONLY))
-            .transpose()
+        (kind_of(file.stat()?.mode) == Kind::File).then(|| file.reopen(OFlags::RDONLY)).transpose()
     }
 
     pub(in crate::backends) fn pass_fence(&self) -> io::Result<()> {
@@ -44,6 +42,7 @@ impl Directory {
     pub(super) fn answer(&self, call: Call) -> io::Result<Reply> {
         match call {
             Call::Look => {}
+            Call::Appraise => return self.appraise().map(Reply::Appraisal),
             Call::Promote => self.promote()?,
             Call::Demote => self.demote()?,
             Call::Record(recovery) => {
@@ -54,7 +53,7 @@ impl Directory {
                     .map(|()| Reply::Done);
             }
             Call::ChangedAt(route) => {
-                let seconds = self.open(&route, None)?.1.stx_ctime.tv_sec;
+                let seconds = self.open(&route, None)?.1.ctime.0;
                 return Ok(Reply::ChangedAt(seconds.try_into().unwrap_or(u64::MAX), true));
             }
             Call::Hash(route, stamp, hash) => {

@@ -1,5 +1,6 @@
 //! A local directory as a destination.
 
+mod appraise;
 mod claim;
 mod custody;
 mod flush;
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use claim::{DirectoryClaim, write_new};
@@ -26,7 +27,7 @@ use crate::backends::gluster::mount::gfid_of;
 use crate::backends::posix::{
     at, has_attributes, kind_of, refusal, reopen_copy, with_write_permission,
 };
-use crate::disk::{Handle, if_there, plain, stat_at};
+use crate::disk::{Handle, Stat, if_there, plain, stat_at};
 use crate::format::Escaped;
 use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
 use crate::mirror::undo::{UNDO_FOLDER, Vault};
@@ -95,10 +96,9 @@ impl Parent<'_> {
 
 /// A stamp identifies a copy by its inode number and birth time, since the number alone can be
 /// reused.
-fn stamp_of(stat: &Statx) -> Stamp {
-    let has_birth = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
-    let birth = (stat.stx_btime.tv_sec as u64) << 30 | u64::from(stat.stx_btime.tv_nsec);
-    Stamp(u128::from(if has_birth { birth } else { 0 }) << 64 | u128::from(stat.stx_ino))
+fn stamp_of(stat: &Stat) -> Stamp {
+    let birth = stat.birth.map_or(0, |(seconds, nanos)| (seconds as u64) << 30 | u64::from(nanos));
+    Stamp(u128::from(birth) << 64 | u128::from(stat.inode))
 }
 
 /// Whether this is a folder that GlusterFS itself makes at the top of a volume.
@@ -169,7 +169,7 @@ impl Directory {
         Ok(top)
     }
 
-    fn stamp(&self, handle: &Handle, stat: &Statx) -> io::Result<Stamp> {
+    fn stamp(&self, handle: &Handle, stat: &Stat) -> io::Result<Stamp> {
         Ok(if matches!(self.base, Base::Mount) { gfid_of(handle)?.into() } else { stamp_of(stat) })
     }
 
@@ -221,7 +221,7 @@ impl Directory {
         Ok((parent, last))
     }
 
-    fn open(&self, route: &Route, expected: Option<Stamp>) -> io::Result<(Handle, Statx)> {
+    fn open(&self, route: &Route, expected: Option<Stamp>) -> io::Result<(Handle, Stat)> {
         let (parent, name) = self.parent(route)?;
         let handle = Handle::open(parent.handle(), name, OFlags::PATH)?;
         let stat = handle.stat()?;
@@ -316,18 +316,18 @@ impl Destination for Directory {
         };
         // Kernels before 5.8 do not flag a mount point, so there its device is compared with its
         // parent's.
-        let device = |stat: &Statx| (stat.stx_dev_major, stat.stx_dev_minor);
-        let is_mount_point = if stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) {
-            stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
-        } else {
-            kind_of(stat.stx_mode.into()) == Kind::Directory
-                && device(&stat) != device(&parent.handle().stat()?)
+        let is_mount_point = match stat.is_mount_point {
+            Some(is_flagged) => is_flagged,
+            None => {
+                kind_of(stat.mode) == Kind::Directory
+                    && stat.device != parent.handle().stat()?.device
+            }
         };
         if is_mount_point && !route.path.is_empty() {
             return Err(Errno::XDEV.into());
         }
-        let (kind, links) = (kind_of(stat.stx_mode.into()), stat.stx_nlink.into());
-        let size = if kind == Kind::File { stat.stx_size } else { 0 };
+        let (kind, links) = (kind_of(stat.mode), stat.links);
+        let size = if kind == Kind::File { stat.size } else { 0 };
         Ok(Some(Held { kind, stamp, links, size }))
     }
 
@@ -358,10 +358,8 @@ impl Destination for Directory {
 
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        if let (Body::File { size, content, .. }, Kind::File) =
-            (body, kind_of(stat.stx_mode.into()))
-        {
-            if stat.stx_size != *size || self.has_failed_to_flush(stamp) {
+        if let (Body::File { size, content, .. }, Kind::File) = (body, kind_of(stat.mode)) {
+            if stat.size != *size || self.has_failed_to_flush(stamp) {
                 return content.confirm().map(|()| false);
             }
             return content::is_equal(

@@ -12,20 +12,19 @@ use super::Directory;
 use super::flush::uncached;
 use crate::backends::posix::{close, kind_of, reopen_copy};
 use crate::disk::{Handle, if_there};
-use crate::disk::Handle;
 use crate::mirror::undo::{Keeper, Vault};
 use crate::mirror::{Attributes, Body, Content, Kind, Route, Stamp};
 
 impl Vault for Directory {
     fn read_copy(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        if kind_of(stat.stx_mode.into()) != Kind::File {
+        if kind_of(stat.mode) != Kind::File {
             return handle.small_body(&stat);
         }
         // Only the mirror's writer may change a mode, even for a moment.
         let reopen = if self.fence.is_open() { reopen_copy } else { Handle::reopen };
         let content = Box::new(uncached(reopen(&handle, OFlags::RDONLY)?));
-        Ok(Body::File { size: stat.stx_size, version: None, content })
+        Ok(Body::File { size: stat.size, version: None, content })
     }
 
     fn write_copy(
@@ -51,9 +50,7 @@ impl Vault for Directory {
         let (parent, name) = self.parent_for_writing(route)?;
         // The type is checked first: opening a device or a FIFO could block or have side effects.
         let file = match if_there(Handle::open(parent.handle(), name, OFlags::PATH))? {
-            Some(it) if kind_of(it.stat()?.stx_mode.into()) == Kind::File => {
-                it.reopen(OFlags::WRONLY)?
-            }
+            Some(it) if kind_of(it.stat()?.mode) == Kind::File => it.reopen(OFlags::WRONLY)?,
             _ => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
                 self.writing(|| Ok(Handle::open(parent.handle(), name, flags)?))?

@@ -76,7 +76,7 @@ impl Directory {
         keeper: &dyn Keeper,
     ) -> io::Result<()> {
         let (handle, stat) = self.open(route, Some(stamp))?;
-        if kind_of(stat.stx_mode.into()) != Kind::File {
+        if kind_of(stat.mode) != Kind::File {
             return Err(Errno::INVAL.into());
         }
         let (claimed, is_trusted) = (self.claimed()?, !self.has_failed_to_flush(stamp));
@@ -107,7 +107,7 @@ impl Directory {
         to: &Route,
     ) -> io::Result<Option<Stamp>> {
         let ((old, stat), (parent, name)) = (self.open(from, Some(stamp))?, self.parent(to)?);
-        if kind_of(stat.stx_mode.into()) != Kind::File || self.has_failed_to_flush(stamp) {
+        if kind_of(stat.mode) != Kind::File || self.has_failed_to_flush(stamp) {
             return Ok(None);
         }
         let old = reopen_copy(&old, OFlags::RDONLY)?;

@@ -87,7 +87,9 @@ impl S3Destination {
                 }
                 return Ok(Reply::Done);
             }
-            Call::ChangedAt(_) | Call::Hash(..) => return Err(io::ErrorKind::Unsupported.into()),
+            Call::ChangedAt(_) | Call::Hash(..) | Call::Appraise => {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
         }
         Ok(Reply::Standing(self.client.standing()?.into()))
     }

@@ -251,6 +251,10 @@ impl Destination for Undoable {
         }
     }
 
+    fn limit_rate(&self, bytes_per_second: Option<std::num::NonZeroU64>) {
+        self.vault.limit_rate(bytes_per_second);
+    }
+
     fn custody(&self, call: custody::Call) -> io::Result<custody::Reply> {
         self.vault.custody(call)
     }

@@ -176,7 +176,9 @@ impl<'a> Past<'a> {
 
     fn take(&mut self, record: Record) {
         self.revision += 1;
-        if let Record::Name { held: Some((stamp, kind)), .. } | Record::Moved(stamp, kind, _) = record {
+        if let Record::Name { held: Some((stamp, kind)), .. } | Record::Moved(stamp, kind, _) =
+            record
+        {
             match kind {
                 Kind::Directory => self.moved_at.1 = self.revision,
                 _ => _ = self.moved_at.0.insert(stamp, self.revision),

@@ -55,7 +55,7 @@ fn entry(parent: &Handle, name: &[u8]) -> io::Result<DirectoryReply> {
     if is_link_file(&handle, &stat)? {
         return Ok(DirectoryReply::LinkFile);
     }
-    let (gfid, mode) = (gfid_of(&handle)?, stat.stx_mode.into());
+    let (gfid, mode) = (gfid_of(&handle)?, stat.mode);
     let (kind, has_migration_mode) = (kind_of(mode), is_migration_mode(mode));
     Ok(DirectoryReply::Entry(Some(Entry { gfid, kind, has_migration_mode })))
 }
@@ -65,7 +65,7 @@ fn changes(directory: &Handle, since: u64) -> io::Result<DirectoryReply> {
     let is_changed = |name: &[u8]| {
         progress();
         let stat = if_there(stat_at(directory, name))?;
-        io::Result::Ok(stat.is_some_and(|it| i128::from(it.stx_ctime.tv_sec) >= since.into()))
+        io::Result::Ok(stat.is_some_and(|it| i128::from(it.ctime.0) >= since.into()))
     };
     let mut names = Vec::new();
     for name in directory.names()? {
@@ -266,7 +266,7 @@ impl Brick for Disk {
         // With `O_PATH` first: opening a FIFO would block, and opening a device can act on it.
         let Some(mut handle) = open_handle(&self.top, node.gfid)? else { return Ok(None) };
         // `node.kind` does not tell: even a symbolic link's link file is a regular file.
-        let is_file = kind_of(handle.stat()?.stx_mode.into()) == Kind::File;
+        let is_file = kind_of(handle.stat()?.mode) == Kind::File;
         if is_file {
             handle = handle.reopen(OFlags::RDONLY | OFlags::NOATIME)?;
         }
@@ -311,7 +311,7 @@ impl Content for BrickFile {
 
     fn confirm(&self) -> io::Result<()> {
         let file = &self.file.file;
-        let mode = stat_at(file, b"")?.stx_mode.into();
+        let mode = stat_at(file, b"")?.mode;
         let has_linkto = || fs::fgetxattr(file, LINK_TO_XATTR, &mut [0u8; 0][..]).is_ok();
         if is_migration_mode(mode) && (!self.had_migration_mode || has_linkto()) {
             return Err(raced("it is moving to another brick"));

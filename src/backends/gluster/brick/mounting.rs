@@ -14,13 +14,15 @@ use crate::disk::Handle;
 pub(super) fn mount_of(top: &Handle) -> Option<u128> {
     const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let stat = fs::statx(top, c"", AtFlags::EMPTY_PATH, UNIQUE_MOUNT_ID).ok()?;
-    let device = format!("/sys/dev/block/{}:{}", stat.stx_dev_major, stat.stx_dev_minor);
+    let device = top.stat().ok()?.device;
+    let device = format!("/sys/dev/block/{}:{}", fs::major(device), fs::minor(device));
     let folder = |kind| {
         let device = std::fs::read_link(&device).ok()?;
         Some(fs::stat(Path::new("/sys/fs").join(kind).join(device.file_name()?)).ok()?.st_ino)
     };
-    let unique_id = (stat.stx_mask & UNIQUE_MOUNT_ID.bits() != 0).then_some(stat.stx_mnt_id);
+    let stat = fs::statx(top, c"", AtFlags::EMPTY_PATH, UNIQUE_MOUNT_ID).ok();
+    let unique_id =
+        stat.filter(|it| it.stx_mask & UNIQUE_MOUNT_ID.bits() != 0).map(|it| it.stx_mnt_id);
     let mounting = ["xfs", "ext4"].into_iter().find_map(folder).or(unique_id)?;
     Some(Uuid::parse_str(boot.trim()).ok()?.as_u128() ^ u128::from(mounting))
 }

@@ -3,11 +3,9 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use rustix::fs::Statx;
-
 use super::{CopyMetadata, Sharding};
 use crate::backends::posix::kind_of;
-use crate::disk::Handle;
+use crate::disk::{Handle, Stat};
 use crate::format::brick::LINK_TO_XATTR;
 use crate::mirror::Kind;
 
@@ -42,11 +40,11 @@ fn client_mtime(times: &[u8]) -> Option<(i64, u32)> {
     (times[0] == 1).then_some((number(25)?, nanoseconds))
 }
 
-fn version(stat: &Statx) -> Option<u128> {
-    let Statx { stx_ctime: ctime, stx_ino: inode, .. } = *stat;
-    let changed = i128::from(ctime.tv_sec) * 1_000_000_000 + i128::from(ctime.tv_nsec);
+fn version(stat: &Stat) -> Option<u128> {
+    let Stat { ctime, inode, .. } = *stat;
+    let changed = i128::from(ctime.0) * 1_000_000_000 + i128::from(ctime.1);
     // Some file systems keep only whole seconds. There, a write a second later can have this ctime.
-    let tick = TICK_NANOSECONDS * if ctime.tv_nsec == 0 { 20 } else { 1 };
+    let tick = TICK_NANOSECONDS * if ctime.1 == 0 { 20 } else { 1 };
     let is_old_enough = (jiff::Timestamp::now().as_nanosecond() - changed).abs() > tick;
     is_old_enough.then_some(u128::from(inode) << 64 | u128::from(changed as u64))
 }
@@ -69,13 +67,13 @@ pub(super) fn facts(handle: &Handle) -> io::Result<CopyMetadata> {
         shard_bytes: u64::from_be_bytes(shard),
         size: u64::from_be_bytes(size),
     });
-    let is_symlink = kind_of(stat.stx_mode.into()) == Kind::Symlink;
+    let is_symlink = kind_of(stat.mode) == Kind::Symlink;
     Ok(CopyMetadata {
         attributes: handle.attributes(&stat, &names)?,
         client_mtime: read(TIMES)?.as_deref().and_then(client_mtime),
-        size: stat.stx_size,
+        size: stat.size,
         target: if is_symlink { handle.link_target()? } else { Vec::new() },
-        device: rustix::fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor),
+        device: stat.special_device,
         version,
         has_linkto: has(LINK_TO_XATTR),
         is_authority: has(AUTHORITY),

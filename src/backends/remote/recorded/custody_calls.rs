@@ -1,7 +1,7 @@
 //! Every kind of message about who holds a mirror, and about its files' times and hashes.
 
 use super::fakes::OWNER;
-use crate::mirror::custody::{Call, Recovery, Reply, Standing, Title};
+use crate::mirror::custody::{Appraisal, Call, Recovery, Reply, Standing, Title};
 use crate::mirror::hash::Hash;
 use crate::mirror::{Destination, Stamp};
 
@@ -19,6 +19,13 @@ pub fn reply_to(call: &Call) -> Reply {
         Call::Record(_) => Reply::Done,
         Call::ChangedAt(_) => Reply::ChangedAt(6, true),
         Call::Hash(..) => Reply::Hash([7; 32]),
+        Call::Appraise => Reply::Appraisal(Appraisal {
+            free_bytes: 12,
+            folds_case: false,
+            user_xattrs: Some(true),
+            acls: Some(false),
+            owners: None,
+        }),
         _ => Reply::Standing(
             Standing { title, recovery: recovery(), is_held: true, hosts, is_read_only }.into(),
         ),
@@ -35,7 +42,7 @@ pub fn make_all(to: &dyn Destination, version: u32) {
         Call::Demote,
         Call::ChangedAt(super::at("a")),
     ];
-    for call in calls.into_iter().chain(hashes) {
+    for call in calls.into_iter().chain(hashes).chain([Call::Appraise]) {
         let expected = if version < 2 {
             "Err(Unsupported)".into()
         } else {

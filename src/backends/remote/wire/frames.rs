@@ -7,6 +7,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::num::NonZeroU64;
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -98,7 +99,7 @@ impl<R: Read> MessageReader<R> {
 pub(crate) fn send_all(
     mut output: impl Write,
     messages: &Receiver<Vec<u8>>,
-    bytes_per_second: Option<NonZeroU64>,
+    bytes_per_second: &AtomicU64,
 ) -> io::Result<()> {
     output.write_all(format!("{GREETING}{VERSION}\n").as_bytes())?;
     let throttled = Throttled { output, bytes_per_second, free_at: Instant::now() };
@@ -124,15 +125,18 @@ pub(crate) fn send_all(
     }
 }
 
-struct Throttled<W> {
+struct Throttled<'a, W> {
     output: W,
-    bytes_per_second: Option<NonZeroU64>,
+    /// Zero is no limit.
+    bytes_per_second: &'a AtomicU64,
     free_at: Instant,
 }
 
-impl<W: Write> Write for Throttled<W> {
+impl<W: Write> Write for Throttled<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(rate) = self.bytes_per_second else { return self.output.write(bytes) };
+        let Some(rate) = NonZeroU64::new(self.bytes_per_second.load(Ordering::Relaxed)) else {
+            return self.output.write(bytes);
+        };
         std::thread::sleep(self.free_at.saturating_duration_since(Instant::now()));
         // A large write would be followed by a long sleep, which the other side would take for a
         // dead link.

@@ -43,7 +43,7 @@ fn inode_of(
     if kind != Kind::File {
         return Ok(Inode { attributes, body: handle.small_body(&stat)? });
     }
-    let (file, size) = (handle.fd.into(), stat.stx_size);
+    let (file, size) = (handle.fd.into(), stat.size);
     let content =
         Box::new(MountedFile { mount: mount.clone(), file, size, block: RefCell::default() });
     Ok(Inode { attributes, body: Body::File { size, version, content } })
@@ -92,7 +92,7 @@ impl Client for MountClient {
 
     fn lookup(&self, dirent: &Dirent) -> io::Result<Option<Node>> {
         self.ask(&path_of(dirent)?, OFlags::PATH, |_, handle| {
-            Ok(Node { gfid: gfid_of(&handle)?, kind: kind_of(handle.stat()?.stx_mode.into()) })
+            Ok(Node { gfid: gfid_of(&handle)?, kind: kind_of(handle.stat()?.mode) })
         })
     }
 

@@ -6,6 +6,7 @@
 mod asking;
 mod client;
 mod directories;
+pub(crate) mod examine;
 mod file;
 mod given;
 mod health;

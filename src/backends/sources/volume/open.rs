@@ -18,16 +18,16 @@ use crate::backends::remote::Host;
 use crate::backends::{Login, Ssh, VolumeName};
 
 /// Opens a volume's bricks, here or through ssh.
-struct Connector {
-    ssh: Ssh,
-    volume: String,
-    shape: Shape,
+pub(super) struct Connector {
+    pub ssh: Ssh,
+    pub volume: String,
+    pub shape: Shape,
 }
 
 /// The other hosts by name, or why they cannot be reached.
 type Hosts = BTreeMap<String, Result<Host, String>>;
 
-fn name_of(brick: &ListedBrick) -> PathBuf {
+pub(super) fn name_of(brick: &ListedBrick) -> PathBuf {
     let mut name =
         OsString::from(if brick.is_here { "".into() } else { format!("{}:", brick.host) });
     name.push(&brick.path);
@@ -40,7 +40,7 @@ fn connect(ssh: &Ssh, host: &str, volume: &str) -> io::Result<Host> {
 
 impl Connector {
     /// Connects to all at once, since each host that is cut off costs a whole timeout.
-    fn hosts<'a>(&self, bricks: impl Iterator<Item = &'a ListedBrick>) -> Hosts {
+    pub(super) fn hosts<'a>(&self, bricks: impl Iterator<Item = &'a ListedBrick>) -> Hosts {
         let mut names: Vec<_> = bricks.filter(|it| !it.is_here).map(|it| &it.host).collect();
         names.sort();
         names.dedup();
@@ -55,7 +55,11 @@ impl Connector {
         })
     }
 
-    fn open(&self, brick: &ListedBrick, hosts: &Hosts) -> Result<Arc<dyn Brick>, String> {
+    pub(super) fn open(
+        &self,
+        brick: &ListedBrick,
+        hosts: &Hosts,
+    ) -> Result<Arc<dyn Brick>, String> {
         let opened = match hosts.get(&brick.host).filter(|_| !brick.is_here) {
             Some(host) => host.clone()?.brick(brick.path.as_ref(), &name_of(brick)),
             None => Disk::open_of(self.shape.id, brick.path.as_ref()).map(|it| Arc::new(it) as _),
@@ -109,7 +113,7 @@ impl Glusterd for Host {
 
 /// All of a cluster's hosts have the same store. So if this host is in the named host's cluster, its
 /// own store is read, with no ssh.
-fn glusterd_for(name: &VolumeName, ssh: &Ssh) -> io::Result<Box<dyn Glusterd>> {
+pub(super) fn glusterd_for(name: &VolumeName, ssh: &Ssh) -> io::Result<Box<dyn Glusterd>> {
     let has_brick_on = |host| {
         let known = Store::of(name.volume()).describe();
         known.is_ok_and(|known| known.shape.bricks.iter().any(|brick| brick.host == host))
