@@ -5,7 +5,9 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::error::SyncError;
-use super::folder::{DATABASE, FAILURES, IDENTITY, SCOPE, SNAPSHOT, SUBDIR, StateFolder};
+use super::folder::{
+    DATABASE, FAILURES, HEADWAY, IDENTITY, REMOVALS, SCOPE, SNAPSHOT, SUBDIR, StateFolder,
+};
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::backends::Pair;
@@ -40,7 +42,8 @@ pub(super) fn stored_identity(
         return Err(SyncError::refused(&settings.state, why));
     }
     if identity.is_none() && !settings.adopt {
-        let mut ours = [SNAPSHOT.0, FAILURES.0, DATABASE, SCOPE.0].into_iter();
+        let mut ours =
+            [SNAPSHOT.0, FAILURES.0, DATABASE, SCOPE.0, REMOVALS.0, HEADWAY.0].into_iter();
         if let Some(name) = ours.find(|name| settings.state.join(name).symlink_metadata().is_ok()) {
             let why = format!(
                 "it is no state, or a corrupt one, and its `{name}` would be overwritten; give another folder, or --adopt"

@@ -34,6 +34,7 @@ pub(super) const REMOVALS: StateFile<(v1::Removals, (Option<v1::MaxDelete>, bool
 /// The hosts of a secondary's bricks.
 pub(super) const HOSTS: StateFile<Vec<String>> = StateFile("hosts", PhantomData);
 pub(super) const HEADWAY: StateFile<v1::Headway> = StateFile("headway", PhantomData);
+pub(super) const VERIFY_HEADWAY: StateFile<v1::Headway> = StateFile("headway-verify", PhantomData);
 pub(super) const SUBDIR: StateFile<Option<PathBuf>> = StateFile("subdir", PhantomData);
 /// There once a failback has had this state.
 pub(super) const FAILED_BACK: StateFile<bool> = StateFile("failed-back", PhantomData);
@@ -104,9 +105,15 @@ impl StateFolder {
         Ok(self.read(FAILURES)?.unwrap_or_default())
     }
 
-    /// How far a running worker has got with a first sync, a comparison or a takeover.
+    /// How far a running worker has got with a first sync, a comparison or a takeover, or else
+    /// how far a running `verify` has.
     pub fn headway(&self) -> Option<Headway> {
-        self.read(HEADWAY).ok()?.filter(|_| self.is_in_use())
+        // One that is killed leaves its file behind, but no longer renews it.
+        let of_verify = || {
+            let age = self.path.join(VERIFY_HEADWAY.0).metadata().ok()?.modified().ok()?.elapsed();
+            self.read(VERIFY_HEADWAY).ok()?.filter(|_| age.unwrap_or_default().as_secs() < 5)
+        };
+        self.read(HEADWAY).ok().flatten().filter(|_| self.is_in_use()).or_else(of_verify)
     }
 
     pub(super) fn snapshot(&self) -> Result<Snapshot, SyncError> {

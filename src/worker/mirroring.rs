@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::checkpoints::{Checkpoints, volume_marks};
 use super::gaps;
 use super::handover::Handover;
-use super::headway::{Gauge, Headway};
+use super::headway::Gauge;
 use super::logs::{Intake, Logs};
 use super::recovery_point::RecoveryPoint;
 use super::redo::Redo;
@@ -47,7 +47,6 @@ struct Mirroring {
     /// How many names and inodes the open walk has looked at.
     walked: u64,
     gauge: Option<Gauge>,
-    headway: Option<Headway>,
     has_subdir: bool,
     /// Why only part of the work can go on.
     stall: Option<String>,
@@ -115,7 +114,6 @@ pub(super) fn open(
         checkpoints,
         walked: 0,
         gauge: None,
-        headway: None,
         has_subdir: settings.subdir.is_some(),
         stall: None,
     };
@@ -226,7 +224,7 @@ impl Mirroring {
     }
 
     fn measure(&mut self) {
-        self.headway = Gauge::follow(&mut self.gauge, &self.mirror, self.has_subdir, self.walked);
+        Gauge::follow(&mut self.gauge, &self.mirror, self.has_subdir, self.walked);
     }
 
     fn note_unlogged_work(&mut self) {
@@ -442,7 +440,7 @@ impl Consumer for Mirroring {
             rewinds_to,
             walked: self.walked,
             removals: Removals::of(&self.mirror),
-            headway: self.headway,
+            gauge: self.gauge.as_ref(),
         }
     }
 }

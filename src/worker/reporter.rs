@@ -1,12 +1,12 @@
 //! Writing the [`Snapshot`] and the list of parked items, for other processes to read.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::error::SyncError;
 use super::folder::{FAILURES, HEADWAY, REMOVALS, SNAPSHOT, StateFolder, encode};
-use super::headway::Headway;
+use super::headway::{Gauge, Ticker};
 use super::logs::Logs;
 use super::removals::Removals;
 use super::session::Session;
@@ -35,8 +35,8 @@ pub(super) struct Reporter {
     /// When the rates were last taken, and each brick's records and bytes then.
     sampled: (u64, Vec<(u64, u64)>),
     rates: Vec<(f64, f64)>,
-    /// While a long job runs: when its headway was last written, and last logged.
-    headway: Option<(u64, u64)>,
+    /// There while a long job runs.
+    ticker: Option<Ticker>,
 }
 
 /// The watchdog writes it too, while the worker waits in a call.
@@ -65,7 +65,7 @@ impl Reporter {
             removals: None,
             sampled: (settings.runtime.now_ms(), Vec::new()),
             rates: Vec::new(),
-            headway: None,
+            ticker: None,
         }
     }
 
@@ -98,6 +98,7 @@ impl Reporter {
     /// Says that no work can be done. The rest stays as it was.
     pub fn pause(&mut self, why: &SyncError) {
         self.settings.counters.retries.add(1);
+        self.ticker = None;
         let (paused, totals) = (Some(why.to_string()), self.totals());
         let file = &mut *locked(&self.file);
         let last = file.earlier();
@@ -114,7 +115,7 @@ impl Reporter {
         self.sample_rates(logs);
         self.write_failures(pending);
         self.write_removals(&report.removals);
-        self.write_headway(report.headway);
+        self.show_headway(report.gauge.cloned());
         let mut file = locked(&self.file);
         let rollover_seconds = logs.source.log_settings().map(|it| it.rollover_seconds);
         let mut bricks = logs.bricks.iter().enumerate().map(|(at, progress)| {
@@ -203,23 +204,12 @@ impl Reporter {
         self.removals = is_written.then_some((all.0, now_ms + 1000));
     }
 
-    /// It is not flushed, since it means nothing once the worker has gone.
-    fn write_headway(&mut self, headway: Option<Headway>) {
-        let Some(headway) = headway else {
-            return self.headway.take().iter().for_each(|_| drop(self.folder.remove(HEADWAY.0)));
-        };
-        let now_ms = self.settings.runtime.now_ms();
-        let (written_ms, logged_ms) = self.headway.get_or_insert((0, now_ms));
-        if now_ms - *logged_ms >= 60_000 {
-            *logged_ms = now_ms;
-            tracing::info!("{headway}");
-        }
-        if now_ms - *written_ms >= 500 {
-            *written_ms = now_ms;
-            let path = self.folder.path.join(HEADWAY.0);
-            let new = path.with_extension("new");
-            if encode::<v1::Headway>(&headway).is_ok_and(|bytes| fs::write(&new, bytes).is_ok()) {
-                fs::rename(new, path).ok();
+    fn show_headway(&mut self, gauge: Option<Gauge>) {
+        match (gauge, &self.ticker) {
+            (None, _) => self.ticker = None,
+            (Some(gauge), Some(ticker)) => ticker.show(gauge),
+            (Some(gauge), None) => {
+                self.ticker = Some(Ticker::start(self.folder.path.join(HEADWAY.0), gauge, true));
             }
         }
     }

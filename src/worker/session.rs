@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::headway::Headway;
+use super::headway::Gauge;
 use super::logs::{Intake, Logs, StoredLogs};
 use super::progress::Progress;
 use super::removals::Removals;
@@ -80,7 +80,7 @@ pub(super) struct Report<'a> {
     /// How many names and inodes the open walk has looked at.
     pub walked: u64,
     pub removals: Removals,
-    pub headway: Option<Headway>,
+    pub gauge: Option<&'a Gauge>,
 }
 
 pub(super) struct Session {

@@ -10,7 +10,8 @@ use super::admit::{admit, require_logs, require_marks};
 use super::bookmark::Bookmark;
 use super::error::SyncError;
 use super::folder::StateFolder;
-use super::headway::{Gauge, Headway, Job};
+use super::folder::VERIFY_HEADWAY;
+use super::headway::{Gauge, Headway, Job, Ticker};
 use super::request::Request;
 use super::settings::{Settings, inner_path};
 use super::status::Phase;
@@ -118,10 +119,13 @@ pub fn verify_with(
     let (bookmark, resumed) = Bookmark::open(&folder, identity.as_ref(), &paths, options)?;
     let resumed_from = resumed.as_ref().map(|_| bookmark.began_at);
     let is_whole = settings.subdir.is_none() && paths == [b""];
-    let (now_ms, before) = (settings.runtime.now_ms(), (bookmark.names, bookmark.bytes));
-    let mut gauge = Gauge::new(Job::Verify, now_ms, before, bookmark.names).of_volume(is_whole);
-    let measure = |done: (u64, u64)| {
-        gauge.read(&*ends.source, settings.runtime.now_ms(), done, done.0, !options.metadata_only)
+    let (before, whole) = ((bookmark.names, bookmark.bytes), is_whole.then_some(&*ends.source));
+    let mut gauge = Gauge::new(Job::Verify, before, whole, !options.metadata_only);
+    let ticker = Ticker::start(folder.path.join(VERIFY_HEADWAY.0), gauge.clone(), false);
+    let measure = move |(names, bytes)| {
+        gauge.advance_to(names, bytes);
+        ticker.show(gauge.clone());
+        gauge.read()
     };
     let mut run = Run { settings, verifier, bookmark, observer };
     for (path, depth) in resumed
@@ -287,8 +291,8 @@ pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verif
     succession::plan(&settings, &ends)?;
     let (mut verifier, mut all) = (Verifier::new(&ends, &rules), Verified::default());
     verifier.lists_all_missing = true;
-    let mut gauge = Gauge::new(Job::Verify, settings.runtime.now_ms(), (0, 0), 0)
-        .of_volume(settings.subdir.is_none());
+    let mut gauge =
+        Gauge::new(Job::Verify, (0, 0), settings.subdir.is_none().then_some(&*ends.source), false);
     verifier.add(b"", Depth::AllBelow).map_err(unreadable)?;
     while let Some(chunk) =
         verifier.step().map_err(|halt| SyncError::of_halt(&settings.state, halt))?
@@ -298,10 +302,8 @@ pub fn dry_run(settings: &Settings, observer: &mut dyn Observer) -> Result<Verif
         all.found += chunk.differences.len() as u64;
         observer.progress_in_bytes(all.bytes);
         observer.progress(all.names);
-        let (now_ms, done) = (settings.runtime.now_ms(), (all.names, all.bytes));
-        gauge
-            .read(&*ends.source, now_ms, done, all.names, false)
-            .inspect(|it| observer.headway(it));
+        gauge.advance_to(all.names, all.bytes);
+        gauge.read().inspect(|it| observer.headway(it));
     }
     Ok(Verified { remaining: all.found, ..all })
 }

@@ -306,7 +306,9 @@ fn a_file_that_an_adoption_replaces_is_kept_even_if_the_volumes_has_several_name
     assert_eq!(site.once().parked, 0);
     let inode = |name| site.path("mirror").join(name).metadata().unwrap().ino();
     assert_eq!(inode("twin"), inode("other twin"));
-    assert_eq!(site.restore(&["--deleted", "twin"]).1[Path::new("twin")].3, b"the operator's");
+    let (ran, restored) = site.restore(&["--deleted", "twin"]);
+    assert_eq!(ran.code, 0, "{} {:?}", ran.stderr, site.deleted());
+    assert_eq!(restored[Path::new("twin")].3, b"the operator's");
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl Report<'_> {
                 let (shown, state) = (Escaped::path(&brick), Escaped::path(&self.settings.state));
                 let what = match source.name() {
                     Some(name) => format!("--volume {}", quoted(name)),
-                    None => quoted(&shown),
+                    None => quoted(shown),
                 };
                 self.warn(
                     "changelog",

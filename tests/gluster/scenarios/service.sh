@@ -20,7 +20,7 @@ eventually says 0 '^READY=1.WATCHDOG=1' cat "$LAB/notified"
 eventually says 1 'no checkpoint is complete yet.first sync: [0-9]+ names and .* MiB/s, about .* left' bricklog status --config "$config"
 says 1 '"job": "first sync"' bricklog status --config "$config" --json
 [ "$(metric 'progress_seconds_left{job_kind="first sync"}')" -gt 0 ]
-sleep 15
+sleep 30
 eventually says 0 'first sync: .* left' cat "$LAB/worker.log"
 
 configure 'bwlimit = "fast"'

@@ -33,6 +33,7 @@ workload many create 3000
 once --ssh-option 'ProxyCommand=delayed-link 50 %h %p'
 echo damage >"$MIRROR/big/1"
 "$BRICKLOG" verify --state "$STATE" --manifest "$LAB/sums" --jobs 1 &
+eventually says 1 "verify: [0-9]+ names" on_state status
 eventually compgen -G "$STATE/verify-*"
 WORKER=$! && kill_worker
 says 1 "resuming.*big/1.* 1 difference" on_state verify --manifest "$LAB/sums"

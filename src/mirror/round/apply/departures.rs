@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Dirent, Held, Route};
-use crate::mirror::pending::{Cause, Task};
+use crate::mirror::pending::{Cause, Group, Task};
 use crate::mirror::round::tasks::Round;
 use crate::mirror::store::v1::UNLOGGED_WORK_AT;
 use crate::mirror::undo::{Departure, Intent, Logged};
@@ -119,7 +119,12 @@ pub fn announce_strangers(
     round: &mut Round<'_>,
     all: &[(Dirent, Route, Held)],
 ) -> Result<(), Halt> {
-    let is_unaccounted = |name: &Dirent| why(round, &Task::Name(name.clone())) == Why::Unaccounted;
+    // While a destination is being adopted, a record of the name says nothing of what it had there.
+    let is_first_walk = round.mirror.store.pending.oldest(Group::Walk) == Some(0);
+    let is_unaccounted = |name: &Dirent| match why(round, &Task::Name(name.clone())) {
+        Why::Logged(_) => is_first_walk,
+        why => why == Why::Unaccounted,
+    };
     let strangers = Vec::from_iter(all.iter().filter(|(name, ..)| is_unaccounted(name)));
     let names = Vec::from_iter(strangers.iter().map(|&&(_, ref route, held)| Departing {
         route,
