@@ -66,7 +66,12 @@ impl Log {
             });
             print_json(&with_bytes(all, "target", Some(self.target.as_bytes())))?;
         } else {
-            terminal::print_report(&text(self.target.as_bytes(), &file_history)?)?;
+            terminal::print_lines(&text(self.target.as_bytes(), &file_history)?)?;
+            let omissions = not_logged(&file_history).into_iter().map(|it| format!("  - {it}\n"));
+            terminal::print_report(&format!(
+                "\nThe log does not hold:\n{}",
+                String::from_iter(omissions)
+            ))?;
         }
         note_unresolved(unresolved, "event");
         Ok(status)
@@ -113,8 +118,6 @@ fn text(target: &[u8], file_history: &FileHistory) -> Result<String, fmt::Error>
             )?;
         }
     }
-    text += "\nThe log does not hold:\n";
-    not_logged(file_history).iter().try_for_each(|omission| writeln!(text, "  - {omission}"))?;
     Ok(text)
 }
 

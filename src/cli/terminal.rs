@@ -122,7 +122,11 @@ pub fn print_report(text: &str) -> anyhow::Result<()> {
 
 /// For what scripts read a line at a time. It is folded only at a terminal.
 pub fn print_lines(text: &str) -> anyhow::Result<()> {
-    if io::stdout().is_terminal() { print_report(text) } else { print(text) }
+    if io::stdout().is_terminal() {
+        print_report(text)
+    } else {
+        print(&text.replace(FIXED_SPACE, " "))
+    }
 }
 
 /// Standard output without its line buffer, which would search every block for a newline.

@@ -51,7 +51,7 @@ pub(crate) use metadata::SETUID_AND_SETGID;
 pub use model::{
     Area, Attributes, Body, Content, Dirent, Held, Inode, Kind, Node, Part, Route, Stamp, raced,
 };
-pub(crate) use model::{derived_id, is_raced, same_error};
+pub(crate) use model::{Empty, derived_id, is_raced, same_error};
 pub(crate) use rules::Rules;
 pub use rules::Tuning;
 pub(crate) use scan::Scanner;

@@ -109,6 +109,23 @@ pub trait Content: Send {
     }
 }
 
+/// The content of a file that has none.
+pub(crate) struct Empty;
+
+impl Content for Empty {
+    fn next_data(&self, _: u64) -> io::Result<Option<std::ops::Range<u64>>> {
+        Ok(None)
+    }
+
+    fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
+        Ok(0)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// A stretch of a file that changes apart from the rest, as a shard does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {

@@ -6,7 +6,7 @@ use std::io;
 use uuid::Uuid;
 
 use super::destination::{Destination, NewInode};
-use super::model::{Area, Body, Content, Dirent, HOLDING, Kind, Route, Stamp};
+use super::model::{Area, Body, Dirent, Empty, HOLDING, Kind, Route, Stamp};
 
 const PREFIX: &str = "partial-";
 
@@ -20,22 +20,6 @@ pub(super) struct Partial<'a> {
 /// The inode for which a name in holding was a partial copy.
 pub(super) fn gfid_in(name: &[u8]) -> Option<Uuid> {
     Uuid::try_parse_ascii(name.strip_prefix(PREFIX.as_bytes())?).ok()
-}
-
-struct Empty;
-
-impl Content for Empty {
-    fn next_data(&self, _: u64) -> io::Result<Option<std::ops::Range<u64>>> {
-        Ok(None)
-    }
-
-    fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Ok(0)
-    }
-
-    fn confirm(&self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 impl<'a> Partial<'a> {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::mirror::xattr::{ACLS, CAPABILITY, LABEL};
 use crate::mirror::{
-    Abilities, Area, Attributes, Body, Content, Destination, Kind, NewInode, Route, Stamp,
+    Abilities, Area, Attributes, Body, Destination, Empty, Kind, NewInode, Route, Stamp,
     fresh_holding_name,
 };
 
@@ -18,22 +18,6 @@ pub(super) const TEST_ID: u32 = 4321;
 const MODE: u32 = 0o100600;
 /// A `security.capability` value of revision 2 that grants nothing.
 const NO_CAPABILITIES: [u8; 20] = *b"\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-
-struct Empty;
-
-impl Content for Empty {
-    fn next_data(&self, _: u64) -> io::Result<Option<std::ops::Range<u64>>> {
-        Ok(None)
-    }
-
-    fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Ok(0)
-    }
-
-    fn confirm(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 /// `user::rw-, user:TEST_ID:---, group::---, mask::---, other::---`.
 pub(super) fn acl() -> Vec<u8> {

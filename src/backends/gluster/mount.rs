@@ -130,7 +130,13 @@ impl Mount {
         // A lookup must then ask every brick, or it would miss the name.
         command.arg("--xlator-option=*-dht.lookup-optimize=off");
         command.arg("--xlator-option=*-dht.lookup-unhashed=on");
-        command.args(servers.iter().map(|server| format!("--volfile-server={server}")));
+        for server in servers {
+            command.arg(format!("--volfile-server={server}"));
+            // GlusterFS 11 takes what follows the last colon for a port, and earlier ones know no port here.
+            if server.parse::<std::net::Ipv6Addr>().is_ok() {
+                command.arg(format!("--volfile-server={server}:24007"));
+            }
+        }
         command
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);
         match access {

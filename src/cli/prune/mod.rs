@@ -101,7 +101,7 @@ impl Prune {
             self.states.iter().map(hold).chain(self.holds.iter().cloned().map(Ok)).collect()
         };
         match self.prune(&self.brick.clone().unwrap_or_default(), &self.cursors, of_workers)? {
-            Pruned::Text(text) => terminal::print_report(&text)?,
+            Pruned::Text(text) => terminal::print_lines(&text)?,
             Pruned::Json(object) => print_json(&object)?,
         }
         Ok(ExitStatus::Well)

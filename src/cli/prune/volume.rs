@@ -108,9 +108,7 @@ impl Prune {
                 Some(_) => self.prune_through(&ssh, brick, &cursors, holds),
             };
             match pruned {
-                Ok(Pruned::Text(text)) => {
-                    terminal::print_report(&format!("{}:{text}", brick.host))?
-                }
+                Ok(Pruned::Text(text)) => terminal::print_lines(&format!("{}:{text}", brick.host))?,
                 Ok(Pruned::Json(object)) => objects.push(with_path(object, "brick", &name)),
                 Err(error) => {
                     terminal::complain(format_args!("{}: {error:#}", Escaped::path(&name)));

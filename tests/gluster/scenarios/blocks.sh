@@ -11,5 +11,5 @@ sleep 4
 since=$(date +%s)
 dd if=/dev/urandom of=d/big bs=4k count=1 seek=2304 conv=notrunc,fsync status=none
 says 0 '^MODIFY d/big$' bricklog changes --since "$since" "${bricks[@]}"
-says 0 'DATA +/d/big\s+\(its\s+shard\s' bricklog log d/big "${bricks[@]}"
+says 0 'DATA +/d/big \(its shard ' bricklog log d/big "${bricks[@]}"
 says 0 $'^NEW d\nNEW d/big$' bricklog changes --full "${bricks[@]}"

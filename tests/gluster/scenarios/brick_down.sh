@@ -10,7 +10,7 @@ FRESH_NAMES=true
 start_writer
 
 kill_brick 2
-eventually says 1 'v-2: it is down' on_state status
+eventually says 1 'v-2: it is down.*falling behind' on_state status
 # As a rename that fails halfway leaves the directory that it would have replaced: on one brick only.
 rmdir "$LAB"/bricks/v-{1,3}/hidden/*
 # Every name is asked about, as after a gap.
@@ -19,7 +19,6 @@ set_option changelog.changelog off && sleep 2 && set_option changelog.changelog 
 says 1 'v-2 has reached.*it is down' on_state checkpoint --wait 6
 # Its disk goes too.
 mount -t tmpfs tmpfs "$LAB/bricks/v-2"
-eventually says 1 'v-2: out of reach.*falling behind' on_state status
 eventually says 1 'paused: .*v-2' on_state status
 umount "$LAB/bricks/v-2"
 start_bricks

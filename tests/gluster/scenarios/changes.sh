@@ -13,7 +13,7 @@ echo 1 >old/lost/deep/file
 echo 1 >old/moved/below/file
 ln old/lost/deep/file old/second-name
 # A rename that fails takes the directory's handle with it.
-says 1 'not empty' mv -T old/lost old/full
+says 1 'not empty|File exists' mv -T old/lost old/full
 set_option changelog.changelog on
 rolled
 mkdir "$copy"

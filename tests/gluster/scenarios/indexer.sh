@@ -19,7 +19,7 @@ quietly "$indexer" "$LAB/index" "${bricks[@]}"
 bricklog replay --paths --cursor "$LAB/cursor" "${bricks[@]}" >>"$LAB/printed"
 seq -f /d/%g 1500 | sort >"$LAB/names"
 awk '$1 == "CREATE" { print $3 }' "$LAB/index" | sort | cmp - "$LAB/names"
-awk '$2 == "CREATE" { print $4 }' "$LAB/printed" | sort | cmp - "$LAB/names"
+awk '$3 == "CREATE" { print $5 }' "$LAB/printed" | sort | cmp - "$LAB/names"
 
 # A command for each operation keeps a copy.
 mkdir "$MIRROR" && mv d e && rm e/7

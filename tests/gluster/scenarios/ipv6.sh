@@ -9,8 +9,11 @@ old=$(cat /run/glusterd.pid)
 kill "$old" && eventually eval "! kill -0 $old"
 glusterd -p /run/glusterd.pid
 eventually gluster volume list
+# A brick of GlusterFS 11 cannot start under an IPv6 address, but only under a name for it.
+host=fd00::1
+[[ $(glusterfs --version) == 'glusterfs 10.'* ]] || host=lab
 create() {
-  quietly gluster --mode=script volume create "$1" "${@:3}" "fd00::1:$LAB/bricks/$1-"{1,2,3} force
+  quietly gluster --mode=script volume create "$1" "${@:3}" "$host:$LAB/bricks/$1-"{1,2,3} force
   quietly gluster volume set "$1" changelog.changelog "$2" changelog.rollover-time 2
   says 0 'transport.address-family: inet6' gluster volume info "$1"
   quietly gluster volume start "$1"

@@ -16,7 +16,7 @@ started
 in_sync
 outlast_records
 at=$(date +%s)
-cp -a "$MIRROR" "$LAB/then" && rm -r "$LAB/then/.bricklog"
+rsync -aHAXS --exclude /.bricklog "$MIRROR/" "$LAB/then"
 checkpoint
 
 start_writer

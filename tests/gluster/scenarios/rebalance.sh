@@ -12,13 +12,15 @@ quietly gluster volume add-brick v "lab:$LAB/bricks/v-3" force
 eventually says 1 'paused: .*3 bricks' on_state status
 stop_worker
 SOURCE+=(--brick "$LAB/bricks/v-3")
+# A migration can move a directory's mtime with no record, which only a rescan finds.
+OPTIONS=(--rescan 2s)
 start_worker
 quietly gluster volume rebalance v start force
 migrated v
-in_sync
+checkpoint && eventually equal
 quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-1" start
 migrated v
-in_sync
+checkpoint && eventually equal
 [ "$(files)" = "$before" ]
 
 # A brick that has left holds nothing, which must not be taken for a deletion.

@@ -42,6 +42,8 @@ if ((replicas > 1)); then
   checkpoint
   stop_writer
   heal
+  # GlusterFS 11 can heal the top with an mtime of garbage, which is past what a disk can hold.
+  touch .
   in_sync
   [ "$(logged comparing)" = "$comparisons" ]
 fi

@@ -3,7 +3,7 @@
 whole_volume v 1
 gluster-lab sshd
 workload small create 100
-for it in $(seq 20); do head -c 2M /dev/urandom >"file$it"; done
+for it in $(seq 20); do head -c 3M /dev/urandom >"file$it"; done
 config=$LAB/v.toml
 configure() {
   printf '%s\n' 'volume = "v"' "to = \"ssh://lab$MIRROR\"" 'state = "state"' "remote-command = \"$BRICKLOG\"" 'metrics = 9100' "$@" >"$config"
@@ -26,7 +26,7 @@ eventually says 0 'first sync: .* left' cat "$LAB/worker.log"
 configure 'bwlimit = "fast"'
 kill -HUP $WORKER
 eventually says 0 'stay as they were.*line 6' cat "$LAB/worker.log"
-says 1 '' bricklog checkpoint --config "$config"
+says 1 '' on_state checkpoint
 # At the old rate, this would take two more minutes.
 configure 'jobs = 3' 'exclude = ["small"]'
 kill -HUP $WORKER

@@ -15,7 +15,8 @@ mkdir limited && in_sync
 for name in v copy; do quietly gluster volume quota $name enable; done
 quietly gluster volume quota v limit-usage /limited 100MB
 quietly gluster volume quota copy limit-usage /limited 1MB
-for number in 1 2 3; do head -c 2M /dev/urandom >"limited/$number"; done
+# Until the quota daemon is up, GlusterFS 11 refuses the write.
+for number in 1 2 3; do eventually sh -c "head -c 2M /dev/urandom >limited/$number"; done
 in_sync
 
 # A file is sealed when it is first touched after its period. The copy must follow until then.

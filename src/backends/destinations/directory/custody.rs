@@ -14,7 +14,7 @@ use crate::backends::destinations::custody::OwnFiles;
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, if_there};
 use crate::mirror::custody::{Call, MAX_FILE_BYTES, RECOVERY_FILE, Reply};
-use crate::mirror::undo::{Keeper, Vault};
+use crate::mirror::undo::Keeper;
 use crate::mirror::{Body, Kind};
 
 impl Directory {
@@ -57,7 +57,7 @@ impl Directory {
                 return Ok(Reply::ChangedAt(seconds.try_into().unwrap_or(u64::MAX), true));
             }
             Call::Hash(route, stamp, hash) => {
-                let Body::File { content, .. } = self.read_copy(&route, stamp)? else {
+                let Body::File { content, .. } = self.body_of(&route, stamp, true)? else {
                     return Err(Errno::INVAL.into());
                 };
                 return hash.of(&*content).map(Reply::Hash);

@@ -15,16 +15,23 @@ use crate::disk::{Handle, if_there};
 use crate::mirror::undo::{Keeper, Vault};
 use crate::mirror::{Attributes, Body, Content, Kind, Route, Stamp};
 
-impl Vault for Directory {
-    fn read_copy(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+impl Directory {
+    /// With `may_chmod`, a file that not even its owner may read is opened too.
+    pub(super) fn body_of(&self, route: &Route, stamp: Stamp, may_chmod: bool) -> io::Result<Body> {
         let (handle, stat) = self.open(route, Some(stamp))?;
         if kind_of(stat.mode) != Kind::File {
             return handle.small_body(&stat);
         }
-        // Only the mirror's writer may change a mode, even for a moment.
-        let reopen = if self.fence.is_open() { reopen_copy } else { Handle::reopen };
+        let reopen = if may_chmod { reopen_copy } else { Handle::reopen };
         let content = Box::new(uncached(reopen(&handle, OFlags::RDONLY)?));
         Ok(Body::File { size: stat.size, version: None, content })
+    }
+}
+
+impl Vault for Directory {
+    fn read_copy(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        // A restore must not change a mode, even for a moment.
+        self.body_of(route, stamp, self.fence.is_open())
     }
 
     fn write_copy(

@@ -156,7 +156,8 @@ fn update_index(round: &mut Round<'_>, update: &Update<'_>) -> Result<(), Halt> 
     };
     let is_found =
         |(at, it): (usize, &FileName)| !it.is_wanted || plan.found_at.binary_search(&at).is_ok();
-    if done.new_name.is_some() && !file.names.iter().enumerate().all(is_found) {
+    let is_outdated = done.new_name.is_some() && !update.may_be_stranger(round.mirror);
+    if is_outdated && !file.names.iter().enumerate().all(is_found) {
         round.renamed.extend(plan.found_at.first().map(|&at| file.names[at].name.clone()));
     }
     round.mirror.record_transfer(gfid, done)?;

@@ -120,7 +120,8 @@ pub fn announce_strangers(
     all: &[(Dirent, Route, Held)],
 ) -> Result<(), Halt> {
     // While a destination is being adopted, a record of the name says nothing of what it had there.
-    let is_first_walk = round.mirror.store.pending.oldest(Group::Walk) == Some(0);
+    let is_first_walk = round.mirror.store.pending.oldest(Group::Walk) == Some(0)
+        && !round.mirror.rules.destination.keeps_gfids;
     let is_unaccounted = |name: &Dirent| match why(round, &Task::Name(name.clone())) {
         Why::Logged(_) => is_first_walk,
         why => why == Why::Unaccounted,

@@ -181,7 +181,10 @@ fn free_files(
     let steps = taken.into_iter().zip(plan).map(|((spot, it, why), removal)| {
         (spot, it.occupant, removal, if removal == Removal::Remove { why } else { Why::Leftover })
     });
-    let steps = admitted(round, steps.collect(), &mut failures)?;
+    let (early, steps): (Vec<_>, Vec<_>) =
+        steps.partition(|step| reason == Reason::Absent && may_slip_past_brake(round, step));
+    failures.extend(early.into_iter().map(|step| (step.0, raced("it is being moved or removed"))));
+    let steps = admitted(round, steps, &mut failures)?;
     let (directories, files): (Vec<_>, Vec<_>) =
         steps.into_iter().partition(|step| step.1.held.kind == Kind::Directory);
     let mirror = &*round.mirror;
@@ -200,6 +203,18 @@ fn free_files(
         }
     }
     Ok((directories, failures))
+}
+
+/// In mid-removal, an inode can have lost its name and still seem to live. If it were held, a whole
+/// tree would leave the mirror's view although the brake stops its removal. A retry shows which it is.
+fn may_slip_past_brake(round: &Round<'_>, (spot, _, removal, _): &RemovalStep) -> bool {
+    let Mirror { rules, safeguards, store, .. } = &*round.mirror;
+    let is_fresh = |name: &Dirent| {
+        store.pending.get(&Task::Name(name.clone())).is_none_or(|it| it.attempts < 3)
+    };
+    *removal == Removal::Hold
+        && (rules.max_delete.is_some() || safeguards.brake.engaged.is_some())
+        && spot.name.as_ref().is_some_and(is_fresh)
 }
 
 /// The steps that may be taken. The others are added to `failures`.
