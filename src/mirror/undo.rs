@@ -18,6 +18,11 @@ pub trait Vault: Destination {
     /// What the inode `stamp` holds.
     fn read_copy(&self, route: &Route, stamp: Stamp) -> io::Result<Body>;
 
+    /// The same for a comparison, which may for a moment lift a mode that keeps even the owner out.
+    fn read_to_compare(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        self.read_copy(route, stamp)
+    }
+
     /// Like [`Destination::rewrite`], and tells `keeper` of each change before it is made.
     fn write_copy(
         &self,

@@ -112,6 +112,11 @@ fn repeat(interval: Duration, dropped: &Receiver<()>, mut action: impl FnMut()) 
     }
 }
 
+fn has_only_ipv6(host: &str) -> bool {
+    let addresses = std::net::ToSocketAddrs::to_socket_addrs(&(host, 0));
+    addresses.is_ok_and(|mut all| all.all(|it| it.is_ipv6()))
+}
+
 impl Mount {
     /// Starts the client, and does not wait for it. It asks `servers` in turn for the volume.
     pub fn start(servers: &[String], volume: &str, access: Access) -> io::Result<Self> {
@@ -136,6 +141,10 @@ impl Mount {
             if server.parse::<std::net::Ipv6Addr>().is_ok() {
                 command.arg(format!("--volfile-server={server}:24007"));
             }
+        }
+        // GlusterFS 11 looks only for an IPv4 address, unless it is told otherwise.
+        if servers.first().is_some_and(|server| has_only_ipv6(server)) {
+            command.arg("--xlator-option=transport.address-family=inet6");
         }
         command
             .args([format!("--volfile-id={volume}"), format!("--log-file={}", log_file(volume))]);

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The accidents of docs/undo.md, and a brick that leaves with its files.
-whole_volume v 2
+whole_volume v 3
 OPTIONS=(--keep 7d --max-delete 20% --metrics 9100)
 workload projects create 200 && workload other create 50
 started && in_sync
@@ -43,6 +43,7 @@ tree-diff "$LAB/good/d0" "$LAB/papers-back/d0"
 started && outlast_records
 cp -a "$MIRROR" "$LAB/whole" && before=$(date +%s)
 quietly gluster --mode=script volume remove-brick v "lab:$LAB/bricks/v-2" force
+quietly gluster volume rebalance v fix-layout start && migrated v
 eventually says 0 '^2$' logged 'no changelog accounts for'
 in_sync
 bricklog restore "$MIRROR" --deleted --since "$before" --into "$LAB/left"

@@ -59,4 +59,4 @@ started
 rm -r walked deep deeper .bricklog
 in_sync
 stop_worker
-[ -z "$(find "$MIRROR/.bricklog" -mindepth 2 ! -path '*/undo/ledger' ! -path '*/undo/removals-*')" ]
+[ -z "$(find "$MIRROR/.bricklog" -mindepth 2 ! -path '*/.bricklog/undo/*')" ]

@@ -26,6 +26,7 @@ mkdir "$MIRROR" && mv d e && rm e/7
 sleep 5
 bricklog replay --closed --exec-jobs 4 "${bricks[@]}" --exec "cd $MIRROR"' && case $BRICKLOG_OP in
   MKDIR) mkdir -p ".$BRICKLOG_PATH" ;;
+  RENAME) mv ".$BRICKLOG_OLD_PATH" ".$BRICKLOG_PATH" ;;
   DATA) cp "$OLDPWD$BRICKLOG_PATH" ".$BRICKLOG_PATH" ;;
 esac'
 diff -r e "$MIRROR/e"

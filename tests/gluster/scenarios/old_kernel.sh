@@ -36,7 +36,7 @@ for command in dump replay stats changes 'log large'; do
   says 0 . bricklog "${words[@]}"
 done
 says 0 'no damage' bricklog check "$brick"
-bricklog scrub "$brick" "$LAB/scrubbed"
+bricklog scrub "$brick" --out "$LAB/scrubbed"
 says 0 'could go' bricklog prune "$brick" --before now
 
 cp "$LAB/keys" ~/.ssh/authorized_keys

@@ -42,8 +42,8 @@ if ((replicas > 1)); then
   checkpoint
   stop_writer
   heal
-  # GlusterFS 11 can heal the top with an mtime of garbage, which is past what a disk can hold.
-  touch .
+  # GlusterFS 11 can heal a directory with an mtime of garbage, which clients then see for a time.
+  [[ $(glusterfs --version) == 'glusterfs 10.'* ]] || find . -type d -exec touch -c {} + || true
   in_sync
   [ "$(logged comparing)" = "$comparisons" ]
 fi

@@ -15,9 +15,9 @@ mkdir -p old/deep && head -c 50000000 /dev/urandom >old/deep/large && mknod devi
 quietly georep start
 eventually catches_up $(($(date +%s) + 1))
 says 2 'gsyncd is running' sync_ --once
-is_idle() { says 0 'entry_stime .*the brick is idle' bricklog pending "$LAB/bricks/v-1"; }
-# gsyncd can sleep for a minute after its first crawl.
-eventually is_idle || eventually is_idle
+# After its first crawl, gsyncd can pass over the changelogs that were closed meanwhile, until a new one has a record.
+settles() { touch "pulse$RANDOM" && sleep 8 && says 0 'entry_stime .*the brick is idle' bricklog pending "$LAB/bricks/v-1"; }
+eventually settles
 quietly georep stop
 workload w random 5000
 says 1 'behind it .*first unsynced operations.* MKDIR +/w' bricklog pending "$LAB/bricks/v-1"

@@ -34,6 +34,10 @@ impl Vault for Directory {
         self.body_of(route, stamp, self.fence.is_open())
     }
 
+    fn read_to_compare(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
+        self.body_of(route, stamp, true)
+    }
+
     fn write_copy(
         &self,
         copy: (&Route, Stamp),

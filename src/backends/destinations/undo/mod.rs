@@ -99,7 +99,7 @@ impl Undoable {
 
 impl Readable for Undoable {
     fn read(&self, route: &Route, stamp: Stamp) -> io::Result<Body> {
-        self.vault.read_copy(route, stamp)
+        self.vault.read_to_compare(route, stamp)
     }
 }
 
