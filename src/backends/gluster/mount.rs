@@ -112,6 +112,16 @@ fn repeat(interval: Duration, dropped: &Receiver<()>, mut action: impl FnMut()) 
     }
 }
 
+/// GlusterFS 11.0 and 11.1 take what follows the last colon for a port, even in an IPv6 address.
+/// Earlier ones know no port here.
+fn server_option(server: &str) -> String {
+    let needs_port = server.contains(':')
+        && Command::new("glusterfs").arg("--version").output().is_ok_and(|it| {
+            it.stdout.starts_with(b"glusterfs 11.0\n") || it.stdout.starts_with(b"glusterfs 11.1\n")
+        });
+    format!("--volfile-server={server}{}", if needs_port { ":24007" } else { "" })
+}
+
 fn has_only_ipv6(host: &str) -> bool {
     let addresses = std::net::ToSocketAddrs::to_socket_addrs(&(host, 0));
     addresses.is_ok_and(|mut all| all.all(|it| it.is_ipv6()))
@@ -135,15 +145,9 @@ impl Mount {
         // A lookup must then ask every brick, or it would miss the name.
         command.arg("--xlator-option=*-dht.lookup-optimize=off");
         command.arg("--xlator-option=*-dht.lookup-unhashed=on");
-        for server in servers {
-            command.arg(format!("--volfile-server={server}"));
-            // GlusterFS 11 takes what follows the last colon for a port, and earlier ones know no port here.
-            if server.parse::<std::net::Ipv6Addr>().is_ok() {
-                command.arg(format!("--volfile-server={server}:24007"));
-            }
-        }
+        command.args(servers.iter().map(|server| server_option(server)));
         // GlusterFS 11 looks only for an IPv4 address, unless it is told otherwise.
-        if servers.first().is_some_and(|server| has_only_ipv6(server)) {
+        if servers.iter().all(|server| has_only_ipv6(server)) {
             command.arg("--xlator-option=transport.address-family=inet6");
         }
         command
