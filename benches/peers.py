@@ -52,7 +52,8 @@ def main() -> None:
             SUITES[name](Path(os.environ["LAB"]))
         return
     if "BRICKLOG" not in os.environ or "nats" in names:
-        subprocess.run(["cargo", "build", "--release", "--bins", "--example", "bare_publisher"], cwd=PROJECT, check=True)
+        build = ["cargo", "build", "--release", "--bins", "--example", "bare_publisher"]
+        subprocess.run(build, cwd=PROJECT, check=True)
     if "release" in names:
         subprocess.run([PROJECT / "lab/build-released", "release"], stdout=subprocess.DEVNULL, check=True)
     if "read" in names:

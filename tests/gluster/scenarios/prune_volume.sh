@@ -6,7 +6,7 @@ prune() { bricklog prune --volume v --before now "${OPTIONS[@]}" "$@"; }
 touch early && sleep 6
 # This worker is on another host.
 far=(--volume v --to "$LAB/far" --state "$LAB/far-state" --once "${OPTIONS[@]}")
-ssh peer2 "$BRICKLOG" sync "${far[@]}"
+ssh -n peer2 "$BRICKLOG" sync "${far[@]}"
 touch middle && sleep 6
 once
 touch late && sleep 6
@@ -19,7 +19,7 @@ says 2 'peer2: .*nowhere' prune --yes --state "peer2:$LAB/nowhere"
 left() { { bricklog dump "${tops[$1]}" 2>/dev/null || true; } | grep -oE 'early|middle|late' | xargs; }
 prune --yes --state "$STATE" --state "peer2:$LAB/far-state"
 [ "$(left lab), $(left peer2), $(left peer3)" = 'middle late, middle late, early middle late' ]
-ssh peer2 "$BRICKLOG" sync "${far[@]}"
+ssh -n peer2 "$BRICKLOG" sync "${far[@]}"
 MIRROR=$LAB/far equal
 
 setfattr -x "$stime" "${tops[peer3]}"
