@@ -33,6 +33,8 @@ pub(crate) struct Mirror {
     pub is_rescanning: bool,
     /// Whether the destination may have copies that the index lacks, as after a crash.
     pub may_have_unindexed: bool,
+    /// Whether a first sync had been completed when this was opened.
+    pub has_been_synced: bool,
     /// Every change before this time has been read from the logs.
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
@@ -77,6 +79,7 @@ impl Mirror {
             safeguards: Safeguards::default(),
             is_rescanning: false,
             may_have_unindexed: true,
+            has_been_synced: false,
             read_through: 0,
             is_caught_up: false,
             takeover: None,

@@ -94,6 +94,7 @@ pub(super) fn open(
         _ => Some(now),
     };
     mirror.may_have_unindexed = unindexed_until.is_some();
+    mirror.has_been_synced = logs.bricks.iter().any(|it| it.marks.complete.is_some());
     let mark =
         pair.as_ref().filter(|_| is_first).map(Pair::mark).transpose().map_err(Halt::Source)?;
     let walker = Walker::resume(&mut mirror, mark.flatten())?;

@@ -145,9 +145,15 @@ impl Walk<'_> {
             is_raced(error)
                 || matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
         };
-        for _ in 1..TRIES {
+        for attempt in 1..TRIES {
             match read(self) {
-                Err(error) if has_moved(&error) => self.past.refresh()?,
+                Err(error) if has_moved(&error) => {
+                    // A volume's bricks rename or remove a directory one after another.
+                    if error.kind() == io::ErrorKind::StaleNetworkFileHandle {
+                        std::thread::sleep(std::time::Duration::from_millis(100) * attempt as u32);
+                    }
+                    self.past.refresh()?
+                }
                 result => return result,
             }
         }

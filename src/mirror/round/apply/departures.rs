@@ -119,6 +119,12 @@ pub fn announce_strangers(
     round: &mut Round<'_>,
     all: &[(Dirent, Route, Held)],
 ) -> Result<(), Halt> {
+    // Once the mirror has been whole, what the index lacks is the worker's own, from before a crash.
+    let mirror = &*round.mirror;
+    let is_comparing = mirror.store.pending.has(&Task::Comparison);
+    if mirror.has_been_synced && !is_comparing && !mirror.is_disturbed() {
+        return Ok(());
+    }
     // While a destination is being adopted, a record of the name says nothing of what it had there.
     let is_first_walk = round.mirror.store.pending.oldest(Group::Walk) == Some(0)
         && !round.mirror.rules.destination.keeps_gfids;
