@@ -32,6 +32,15 @@ const OUTAGE_BACKOFF: Backoff = Backoff {
 
 type Connect = Box<dyn FnMut(&Settings) -> Result<Connection, SyncError> + Send>;
 
+/// How far a run that has an end has come.
+#[derive(PartialEq)]
+enum Stage {
+    Working,
+    /// Its changes are applied. What is left waits for nothing, so no rest comes before it.
+    Concluding,
+    Done,
+}
+
 /// Keeps one mirror or one stream of events. While it exists, it is its state's only writer.
 pub struct Worker {
     settings: Settings,
@@ -251,29 +260,34 @@ impl Worker {
             let pending = session.pending();
             let is_done =
                 has_read_all && pending.has_settled(began) && !pending.has(&Task::LateRenames);
-            Ok(is_done && session.consumer.conclude(began))
+            Ok(match is_done {
+                true if session.consumer.conclude(began) => Stage::Done,
+                true => Stage::Concluding,
+                false => Stage::Working,
+            })
         })
     }
 
     /// Does what has been requested, and leaves the logs alone.
     pub(super) fn serve_requests(&mut self) -> Result<(), SyncError> {
-        self.run_until(false, |_, has_requests| Ok(!has_requests)).map(drop)
+        let stage = |has_requests| if has_requests { Stage::Working } else { Stage::Done };
+        self.run_until(false, |_, has_requests| Ok(stage(has_requests))).map(drop)
     }
 
     fn run_until(
         &mut self,
         reads_logs: bool,
-        mut is_done: impl FnMut(&mut Session, bool) -> Result<bool, Halt>,
+        mut stage_of: impl FnMut(&mut Session, bool) -> Result<Stage, Halt>,
     ) -> Result<Outcome, SyncError> {
         loop {
             let (is_busy, has_requests) = (self.advance(reads_logs)?, !self.requests.is_empty());
-            let (is_done, stall) = self.with_session(|session| {
+            let (stage, stall) = self.with_session(|session| {
                 Ok((
-                    is_done(session, has_requests)?,
+                    stage_of(session, has_requests)?,
                     session.consumer.report().stall.map(String::from),
                 ))
             })?;
-            if is_done {
+            if stage == Stage::Done {
                 return self.finish();
             }
             // A full disk may yet be relieved by removals further on in the log.
@@ -282,7 +296,7 @@ impl Worker {
             if let Some(error) = stopped.or(stall.map(SyncError::Outage)) {
                 return self.finish().and(Err(error));
             }
-            self.rest_unless(is_busy);
+            self.rest_unless(is_busy || stage == Stage::Concluding);
         }
     }
 
