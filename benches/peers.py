@@ -29,7 +29,7 @@ SUITES = {"read": reading.run, "ask": questions.run, "sync": syncing.run,
           "gsyncd": replicating.gsyncd, "latency": replicating.latency, "s3": servers.s3, "nats": servers.nats,
           "cluster": clusters.directory, "secondary": clusters.secondary, "restart": large.first_sync_and_restart,
           "files": large.files, "links": large.hard_links, "scale": large.scale, "undo": undoing.run,
-          "verify": verifying.run, "release": regressions.run}
+          "expiry": undoing.expiry, "verify": verifying.run, "release": regressions.run}
 
 
 def passes_in_a_lab(name: str) -> bool:
