@@ -238,6 +238,32 @@ fn damage_stops_only_the_restores_that_need_it() {
     assert!(site.restore(&["--at", &second.0]).1 == second.1);
 }
 
+/// Takes two checkpoints within one second, with `change` between them, and returns that second.
+fn within_one_second(change: impl Fn(&mut Site)) -> (Site, i64, Picture, Picture) {
+    for _ in 0..100 {
+        let mut site = Site::new(DAY);
+        let second = jiff::Timestamp::now().as_second();
+        let before = site.checkpoint().1;
+        change(&mut site);
+        let after = site.checkpoint().1;
+        if jiff::Timestamp::now().as_second() == second {
+            return (site, second, before, after);
+        }
+    }
+    panic!("two runs never fit into one second");
+}
+
+#[test]
+fn a_whole_second_takes_what_was_added_within_it_but_no_loss() {
+    let (site, second, _, after) = within_one_second(|it| it.put("new", Data::File(vec![1])));
+    assert!(site.restore(&["--at", &second.to_string()]).1 == after);
+    let exact = jiff::Timestamp::new(second, 400_000).unwrap().to_string();
+    assert!(site.restore(&["--at", &exact]).1 != after);
+
+    let (site, second, before, after) = within_one_second(|it| it.remove("a"));
+    assert!(before != after && site.restore(&["--at", &second.to_string()]).1 == before);
+}
+
 #[test]
 fn keeping_begins_on_an_existing_mirror_lasts_unasked_and_ends_with_zero() {
     let mut site = Site::new(None);

@@ -18,8 +18,10 @@ use crate::backends::Target;
 use crate::mirror::Destination;
 use crate::mirror::undo::{Call, Item, Query};
 
+/// A time with a fraction keeps one, since whole seconds stand for any moment within the second.
 fn milliseconds(time: Timestamp) -> u64 {
-    time.as_millisecond().unsigned_abs()
+    let has_tiny_fraction = (1..1_000_000).contains(&time.subsec_nanosecond());
+    time.as_millisecond().unsigned_abs() + u64::from(has_tiny_fraction)
 }
 
 fn open(place: &Place) -> anyhow::Result<(Target, Arc<dyn Destination>)> {

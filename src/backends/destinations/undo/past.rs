@@ -10,7 +10,7 @@ use std::ops::Range;
 use hashbrown::{HashMap, HashSet};
 
 use super::format::{self, Checkpoint, Contents, Frames, Record};
-use crate::mirror::undo::{UtcMs, Vault, Version};
+use crate::mirror::undo::{Shape, UtcMs, Vault, Version};
 use crate::mirror::{Area, Kind, Route, Stamp};
 
 /// How far ahead of the asker's clock a time may be, and still count as now.
@@ -45,6 +45,17 @@ fn damaged(segment: u64, offset: u64) -> String {
     format!("{} is damaged or cut short at byte {offset}", format::shown(&format::journal(segment)))
 }
 
+/// Whether a record came before a change to something that was there. A directory's own record
+/// does not count, since a new name in it needs one too.
+fn tells_of_loss(record: &Record) -> bool {
+    match record {
+        Record::Checkpoint(_) | Record::Doubt { .. } => false,
+        Record::Name { held, .. } => held.is_some(),
+        Record::Inode(_, version) => !matches!(version.shape, Shape::Directory),
+        Record::Bytes(..) | Record::Emptied(_) | Record::Moved(..) => true,
+    }
+}
+
 /// The search for a checkpoint, from the newest back.
 #[derive(Default)]
 struct Search {
@@ -55,6 +66,9 @@ struct Search {
 
 impl Search {
     /// The last checkpoint with no change from after `time_ms`, and where its frame ends.
+    ///
+    /// A time in whole seconds, as `date +%s` gives it, may have been read at any moment of that
+    /// second. So a checkpoint from within it will do too, if all that it has changed is new.
     fn run(
         &mut self,
         vault: &dyn Vault,
@@ -66,6 +80,8 @@ impl Search {
             |number| known.iter().find(|it| it.number == number).map_or(0, |it| it.journal_bytes);
         let written = known.iter().filter(|it| it.journal_bytes > 0).map(|it| it.number);
         let newest = segments.iter().copied().chain(written).max().unwrap_or(0);
+        let whole_second = time_ms.filter(|it| it % 1000 == 0).map(|it| it / 1000);
+        let mut within_second = None;
         for number in (1..=newest).rev() {
             let Some(frames) = Frames::read(vault, &format::journal(number), 0, durable(number))?
             else {
@@ -82,22 +98,23 @@ impl Search {
             };
             let sound = frames.values.iter().filter(|(_, end)| Some(*end) > frames.damage);
             for (records, end) in sound.rev() {
-                let Some(&Record::Checkpoint(it)) = records.last() else { continue };
-                // A time in whole seconds, as `date +%s` gives it, may have been read just after this.
-                let is_within =
-                    |time_ms| time_ms % 1000 == 0 && it.recorded_ms / 1000 == time_ms / 1000;
-                if time_ms.is_some_and(|time_ms| it.from_ms <= time_ms || is_within(time_ms)) {
-                    return Ok(Some((it, number, *end)));
+                if let Some(&Record::Checkpoint(it)) = records.last() {
+                    if time_ms.is_some_and(|time_ms| it.from_ms <= time_ms) {
+                        return Ok(within_second.or(Some((it, number, *end))));
+                    } else if whole_second == Some(it.from_ms / 1000) {
+                        within_second.get_or_insert((it, number, *end));
+                    }
+                    let (first, last) = self.span.unwrap_or((u64::MAX, 0));
+                    self.span = Some((first.min(it.from_ms), last.max(it.recorded_ms)));
                 }
-                let (first, last) = self.span.unwrap_or((u64::MAX, 0));
-                self.span = Some((first.min(it.from_ms), last.max(it.recorded_ms)));
+                within_second.take_if(|_| records.iter().any(tells_of_loss));
             }
             if let Some(offset) = frames.damage {
                 self.damage = Some(damaged(number, offset));
                 break;
             }
         }
-        Ok(None)
+        Ok(within_second.filter(|_| self.damage.is_none()))
     }
 
     fn refusal(self, time_ms: u64) -> io::Error {
