@@ -35,6 +35,8 @@ pub(crate) struct Mirror {
     pub may_have_unindexed: bool,
     /// Whether a first sync had been completed when this was opened.
     pub has_been_synced: bool,
+    /// The oldest change that work which an earlier run left unfinished can stand for.
+    pub unfinished_since: u64,
     /// Every change before this time has been read from the logs.
     pub read_through: u64,
     /// Whether the logs have been read to their ends.
@@ -80,6 +82,7 @@ impl Mirror {
             is_rescanning: false,
             may_have_unindexed: true,
             has_been_synced: false,
+            unfinished_since: 0,
             read_through: 0,
             is_caught_up: false,
             takeover: None,

@@ -8,15 +8,21 @@ use uuid::Uuid;
 use super::context::Mirror;
 use super::ends::{Ends, Halt};
 use super::model::{Area, Dirent, HOLDING, Indexed, Kind, Route};
-use super::pending::{Demand, Needs, Task};
+use super::pending::{Demand, Group, Needs, Task};
 use super::round;
 use super::rules::Rules;
 use super::store::Store;
+use super::store::v1::UNLOGGED_WORK_AT;
 use crate::format::ROOT_GFID;
 
 /// Takes up a mirror where the last commit left it. Also returns whether it is another tree than
-/// the one that the index describes.
-pub(crate) fn open(ends: Ends, store: Store, rules: Rules) -> Result<(Mirror, bool), Halt> {
+/// the one that the index describes. It has every change from before `complete`.
+pub(crate) fn open(
+    ends: Ends,
+    store: Store,
+    rules: Rules,
+    complete: u64,
+) -> Result<(Mirror, bool), Halt> {
     let mut mirror = Mirror::new(ends, store, rules);
     mirror.begin_safeguards()?;
     mirror.store.finish_forgetting()?;
@@ -28,9 +34,29 @@ pub(crate) fn open(ends: Ends, store: Store, rules: Rules) -> Result<(Mirror, bo
         let record = Indexed { kind: Kind::Directory, stamp: top.stamp, version: None };
         mirror.store.set_record(ROOT_GFID, record)?;
         mirror.store.pending.add(Task::Listing(ROOT_GFID), Demand::since(Needs::ALL_NAMES, 0));
+    } else {
+        date_unfinished_work(&mut mirror, complete)?;
     }
     confirm_moves(&mut mirror)?;
     round::clear_leftovers(&mut mirror).map(|()| (mirror, is_other))
+}
+
+/// The age of a listing is not stored, and one of any age passes for part of a first sync, whose
+/// removals no changelog accounts for. If all work since `complete` came from the logs, none is older.
+fn date_unfinished_work(mirror: &mut Mirror, complete: u64) -> Result<(), Halt> {
+    let is_all_logged = mirror.store.note(&UNLOGGED_WORK_AT)?.is_some_and(|at| at < complete);
+    let pending = &mut mirror.store.pending;
+    let unlogged = [Task::Comparison, Task::Scan, Task::Survey, Task::LateRenames];
+    if !is_all_logged || unlogged.iter().any(|task| pending.has(task)) {
+        return Ok(());
+    }
+    mirror.unfinished_since = complete;
+    let listings = pending.of(Group::Walk).map(|(task, entry)| (task.clone(), entry.demand.needs));
+    for (task, needs) in Vec::from_iter(listings) {
+        pending.finish(&task);
+        pending.add(task, Demand::since(needs, complete));
+    }
+    Ok(())
 }
 
 /// Records those of the announced moves that were made.
@@ -56,7 +82,8 @@ fn confirm_moves(mirror: &mut Mirror) -> Result<(), Halt> {
             break;
         }
     }
-    moved.into_iter().try_for_each(|directory| mirror.note_new_path(directory, 0))?;
+    let since = mirror.unfinished_since;
+    moved.into_iter().try_for_each(|directory| mirror.note_new_path(directory, since))?;
     Ok(displaced.into_iter().try_for_each(|gfid| mirror.store.forget_if_nameless(gfid))?)
 }
 

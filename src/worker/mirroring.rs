@@ -67,7 +67,9 @@ pub(super) fn open(
     // The logs' positions are taken before the first look at the volume.
     let mut logs = Logs::open(ends.source.clone(), stored, Mode::EarlyAndAgain, false)
         .map_err(Halt::Source)?;
-    let (mut mirror, is_other_tree) = recovery::open(ends, store, rules)?;
+    let rewound = redo.iter().flat_map(|it| &it.older.progress);
+    let complete = logs.bricks.iter().chain(rewound).map(|it| it.marks.complete).min().flatten();
+    let (mut mirror, is_other_tree) = recovery::open(ends, store, rules, complete.unwrap_or(0))?;
     if is_other_tree {
         logs.bricks.iter_mut().for_each(|brick| brick.marks = Marks::default());
     }
@@ -130,16 +132,17 @@ fn stored_redo(store: &Store) -> Result<Option<Redo>, Halt> {
 
 /// Asks again for a task whose result the destination may have lost.
 fn do_again(mirror: &mut Mirror, task: Task) -> Result<(), Halt> {
+    let undated = Demand::since(Needs::Content, mirror.unfinished_since);
     match task {
         Task::Listing(top) => {
-            let since = mirror.store.pending.get(&task).map_or(0, Entry::since);
+            let since = mirror.store.pending.get(&task).map_or(undated.cause.since, Entry::since);
             return mirror.list_tree(top, since, |_| true);
         }
         Task::Comparison => compare(mirror, "the destination may have lost recent work"),
         _ => {
             // One that is still pending keeps its cause, which `bricklog failures` shows.
             let pending = &mut mirror.store.pending;
-            let cause = pending.get(&task).map(|it| it.demand.cause.clone()).unwrap_or_default();
+            let cause = pending.get(&task).map_or(undated.cause, |it| it.demand.cause.clone());
             pending.add(task, Demand { needs: Needs::Content, cause });
         }
     }

@@ -155,6 +155,9 @@ scenarios! {
     distributed_replicate_changes_shape: "reshape" "3";
     a_brick_that_left_is_drained: "drain" "";
     a_distribute_brick_that_is_down_deletes_nothing: "brick_down" "";
+    a_handle_on_one_stale_replica_holds_no_checkpoint: "stale_handle" "";
+    removals_after_a_crash_are_accounted_for: "accounted" "directory";
+    removals_after_a_crash_are_accounted_for_on_a_secondary: "accounted" "gluster";
     a_stale_replica_is_never_believed: "heal" "3 replica 3";
     a_stale_fragment_is_never_believed: "heal" "3 disperse 3 redundancy 1";
     a_secondary_keeps_gfids_through_kills_and_outages: "secondary" "";

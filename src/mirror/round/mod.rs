@@ -80,5 +80,6 @@ pub(crate) fn clear_leftovers(mirror: &mut Mirror) -> Result<(), Halt> {
     if !mirror.has_leftovers || !mirror.copies.is_empty() {
         return Ok(());
     }
-    apply::removals::clear_holding(&mut Round::new(mirror, Work::default()))
+    let work = Work::dating_from(mirror.unfinished_since);
+    apply::removals::clear_holding(&mut Round::new(mirror, work))
 }

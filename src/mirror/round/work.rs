@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashbrown::{DefaultHashBuilder, HashSet};
 use uuid::Uuid;
 
+use crate::format::ROOT_GFID;
 use crate::mirror::model::{Dirent, Kind};
 use crate::mirror::pending::{Cause, Demand, Needs, Task};
 use crate::mirror::source::Answer;
@@ -60,6 +61,11 @@ fn keep_older(slot: &mut Option<Arc<Cause>>, cause: &Arc<Cause>) {
 }
 
 impl Work {
+    /// No names or inodes, for work that stands for changes from `since` on.
+    pub(super) fn dating_from(since: u64) -> Self {
+        Work { oldest: Some(Arc::new(Cause { since, logged: None })), ..Work::default() }
+    }
+
     /// Adds the name or the inode of a task.
     pub fn touch(&mut self, task: Task, Demand { needs, cause }: &Demand) {
         keep_older(&mut self.oldest, cause);
@@ -102,6 +108,12 @@ impl Work {
     /// Whether the source has answered about every name that an inode may have.
     pub(super) fn is_answered(&self, inode: &AskedInode) -> bool {
         inode.candidates.iter().all(|&name| self.names[name].answer.is_some())
+    }
+
+    /// Whether an inode has a handle on the source, and is known to have none of the names it may have.
+    pub(super) fn is_nameless(&self, at: usize) -> bool {
+        let (gfid, inode) = (self.inodes.keys()[at], &self.inodes[at]);
+        inode.has_handle && inode.places.is_empty() && gfid != ROOT_GFID && self.is_answered(inode)
     }
 
     /// Whether the mirror must keep its copy of an inode. In doubt, it must. `None` if the source

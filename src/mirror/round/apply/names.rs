@@ -48,7 +48,9 @@ pub fn wanted_names(round: &mut Round<'_>) -> Result<Vec<WantedFile>, Halt> {
             }
         }
         round.work.inodes[at].is_unwanted = excluded > 0 && excluded == places.len();
-        files.extend((round.work.lives(gfid) == Some(true)).then_some((node, wanted)));
+        // One without a name stays pending. Its handle may be a stale replica's, which cannot be read.
+        let is_wanted = round.work.lives(gfid) == Some(true) && !round.work.is_nameless(at);
+        files.extend(is_wanted.then_some((node, wanted)));
     }
     Ok(files)
 }

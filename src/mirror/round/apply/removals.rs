@@ -9,7 +9,6 @@ use uuid::Uuid;
 
 use super::departures::{self, Departing, Why};
 use super::moves::{announce_emptying, move_directory};
-use crate::format::ROOT_GFID;
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Area, Dirent, HOLDING, Kind, Route, raced};
@@ -67,10 +66,9 @@ pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
 
 /// An inode that lives and has no name that can be found is in mid-move, so it is tried again.
 fn wait_if_nameless(round: &mut Round<'_>, at: usize) -> Result<(), Halt> {
-    let (gfid, inode) = (round.work.inodes.keys()[at], &round.work.inodes[at]);
-    let is_nameless = inode.has_handle && inode.places.is_empty() && gfid != ROOT_GFID;
+    let gfid = round.work.inodes.keys()[at];
     let (task, Mirror { store, rules, read_through, .. }) = (Task::Inode(gfid), &mut *round.mirror);
-    if !is_nameless || !round.work.is_answered(inode) {
+    if !round.work.is_nameless(at) {
         return Ok(());
     }
     // By now the log would have told of any name, so it is a handle that was left behind.
