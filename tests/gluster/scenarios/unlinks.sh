@@ -3,6 +3,8 @@
 volume v 3
 bricks=("$LAB"/bricks/v-{1..3})
 workload . fops 4
+# So that the brick that leaves is sure to have files that can be moved.
+workload plain create 60
 sleep 3
 since=$(date +%s)
 quietly gluster --mode=script volume remove-brick v "lab:${bricks[0]}" start
