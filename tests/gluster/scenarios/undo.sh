@@ -22,6 +22,7 @@ start_writer
 for round in 0 1 2 3; do
   says 0 'restored the checkpoint of' restore --at "${times[round]}" --into "$LAB/back-$round"
   tree-diff "$LAB/then-$round" "$LAB/back-$round"
+  quietly bricklog deleted "${TO:-$MIRROR}" "${REACH[@]}"
 done
 stop_writer
 rm -rf busy large

@@ -79,3 +79,17 @@ impl Out {
 pub(super) fn is_within(path: &[u8], top: &[u8]) -> bool {
     top.is_empty() || path.strip_prefix(top).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
 }
+
+/// Reads again, for up to about three seconds, while `read` meets a stale handle. On a volume, a
+/// client remembers a name for a second after another has replaced it, as a worker does the ledger.
+pub(super) fn outwaiting_stale<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for attempt in 1..=7 {
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => {
+                std::thread::sleep(std::time::Duration::from_millis(100) * attempt);
+            }
+            result => return result,
+        }
+    }
+    read()
+}

@@ -5,7 +5,7 @@ use std::io;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::answer::{Out, is_within};
+use super::answer::{Out, is_within, outwaiting_stale};
 use super::finder::Finder;
 use super::format::{self, Contents, Entry, Frames, Removed};
 use super::recorder::version_of;
@@ -32,7 +32,17 @@ fn path_of(route: &Route, held: &HashMap<Vec<u8>, Vec<u8>>) -> Vec<u8> {
 
 /// The removals that took place, oldest first.
 fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::Result<Vec<Gone>> {
-    let contents = Contents::of(vault)?;
+    let (gone, remarks) = outwaiting_stale(|| read_once(vault, since_ms, paths))?;
+    remarks.into_iter().try_for_each(|it| out.send(it)).map(|()| gone)
+}
+
+/// Also returns what there is to say about the journal itself.
+fn read_once(
+    vault: &dyn Vault,
+    since_ms: u64,
+    paths: &[Vec<u8>],
+) -> io::Result<(Vec<Gone>, Vec<Item>)> {
+    let (contents, mut remarks) = (Contents::of(vault)?, Vec::new());
     let (newest, durable) = contents.ledger.as_ref().map_or((0, 0), |it| it.removals);
     let (mut held, mut all) = (HashMap::new(), Vec::new());
     let lost = (durable > 0 && Some(&newest) > contents.removals.last()).then_some(newest);
@@ -45,7 +55,7 @@ fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::R
         if let Some(offset) = damage {
             let why =
                 format!("damaged or cut short at byte {offset}, so some removals are not known");
-            out.send(Item::Problem(format::shown(&route).into(), why))?;
+            remarks.push(Item::Problem(format::shown(&route).into(), why));
         }
         for entry in values.into_iter().flat_map(|(entries, _)| entries) {
             match entry {
@@ -61,9 +71,9 @@ fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::R
         }
     }
     if contents.removals.first().is_some_and(|&oldest| oldest > 0) {
-        out.send(Item::Note(
+        remarks.push(Item::Note(
             "the journal has been cut back, and lacks the oldest removals".into(),
-        ))?;
+        ));
     }
     // An entry is written before its removal, so one that failed is there once for each try.
     let (mut finder, mut seen, mut gone) = (Finder::new(vault), HashSet::new(), Vec::new());
@@ -75,7 +85,7 @@ fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::R
         }
     }
     gone.reverse();
-    find_kept(&mut finder, &contents.segments, &mut gone).map(|()| gone)
+    find_kept(&mut finder, &contents.segments, &mut gone).map(|()| (gone, remarks))
 }
 
 fn find_kept(finder: &mut Finder<'_>, segments: &[u64], gone: &mut [Gone]) -> io::Result<()> {

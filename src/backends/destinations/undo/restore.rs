@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::answer::{Out, is_within};
+use super::answer::{Out, is_within, outwaiting_stale};
 use super::finder::Finder;
 use super::format;
 use super::past::{Past, Saved};
@@ -51,7 +51,7 @@ pub(super) fn at(
     with_content: bool,
     out: &Out,
 ) -> io::Result<()> {
-    let past = Past::at(vault, time_ms, now_ms)?;
+    let past = outwaiting_stale(|| Past::at(vault, time_ms, now_ms))?;
     let format::Checkpoint { from_ms, complete_ms, top, .. } = past.checkpoint;
     let time_ms = from_ms.max(complete_ms.min(time_ms));
     let route = Some(Route::top(Area::Tree));
