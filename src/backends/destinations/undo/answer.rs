@@ -81,7 +81,7 @@ pub(super) fn is_within(path: &[u8], top: &[u8]) -> bool {
 }
 
 /// Reads again, for up to about three seconds, while `read` meets a stale handle. On a volume, a
-/// client remembers a name for a second after another has replaced it, as a worker does the ledger.
+/// worker's renames and removals reach the bricks one after another.
 pub(super) fn outwaiting_stale<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for attempt in 1..=7 {
         match read() {

@@ -34,8 +34,8 @@ struct Walk<'a> {
     vault: &'a dyn Vault,
     past: Past<'a>,
     finder: Finder<'a>,
-    /// The revision of `past` at the last search.
-    searched_at: Option<u64>,
+    /// The revisions at which the last two searches of the whole mirror began, the earlier first.
+    searched_at: [Option<u64>; 2],
     /// Ends in the inode that is being restored.
     way: Vec<Step>,
     /// The path under which an inode that may have more names has been sent.
@@ -57,7 +57,8 @@ pub(super) fn at(
     let route = Some(Route::top(Area::Tree));
     let way = vec![Step { name: Vec::new(), stamp: top, kind: Kind::Directory, route }];
     let (finder, sent) = (Finder::new(vault), HashMap::new());
-    let mut walk = Walk { vault, past, finder, searched_at: None, way, sent, with_content, out };
+    let mut walk =
+        Walk { vault, past, finder, searched_at: [None; 2], way, sent, with_content, out };
     for path in paths {
         if !walk.has(path)? {
             let (path, time) = (Escaped(path), UtcMs(time_ms));
@@ -195,11 +196,15 @@ impl Walk<'_> {
             }
             self.past.refresh()?;
             let Step { stamp, kind, .. } = self.way[last];
-            let is_searched = attempt > 0 && self.searched_at >= Some(self.past.settled_at(stamp));
+            // A file's move need not be in the journal yet. So it can escape one search, and can have
+            // left the place where the last one saw it.
+            let is_searched = attempt > 0
+                && self.searched_at[0] >= Some(self.past.settled_at(stamp))
+                && !self.finder.found.contains_key(&stamp);
             if is_searched || (kind == Kind::Directory && self.past.emptied.contains(&stamp)) {
                 return Ok(None);
             } else if attempt > 0 {
-                self.searched_at = Some(self.past.revision);
+                self.searched_at = [self.searched_at[1], Some(self.past.revision)];
                 self.finder.search(&self.past.displaced);
             }
             for at in 0..=last {
