@@ -101,8 +101,10 @@ pub fn check(open: impl Fn() -> Box<dyn Destination>) {
     if to.properties().copies_links {
         check_replacing(&*to)
     } else {
-        check_content(&*to)
+        check_content(&*to);
+        check_a_replaced_name_is_forgotten(&*to);
     }
+    let dated = date_directories_after_changes(&*to);
     if to.properties().keeps_gfids {
         check_no_gfid_is_made_twice(&*to);
     }
@@ -111,6 +113,51 @@ pub fn check(open: impl Fn() -> Box<dyn Destination>) {
     drop(to);
     let to = open();
     assert_eq!((names(&*to, b""), to.look(&at(b"d")).unwrap()), (listed, held));
+    for route in dated {
+        assert_eq!(to.attributes(&route).unwrap(), attributes(0o40755), "{route:?}");
+    }
+}
+
+/// There are several of each name, so that on a volume they come to lie on different bricks.
+fn check_a_replaced_name_is_forgotten(to: &dyn Destination) {
+    let body = Sparse::random(3, &[(0, 3)]).body();
+    for number in 0..8 {
+        let [name, other, new] =
+            ["name", "other", "new"].map(|it| at(format!("{it}{number}").as_bytes()));
+        let links = || to.look(&other).unwrap().unwrap().links;
+        let replace = || {
+            assert_eq!(links(), 2);
+            make(to, &new.path, 0o100644, &body).unwrap();
+            to.rename(&new, &name).unwrap();
+            assert_eq!(links(), 1);
+        };
+        let file = make(to, &name.path, 0o100644, &body).unwrap();
+        to.link(&name, &other).unwrap();
+        replace();
+        to.remove(&name, Kind::File).unwrap();
+        to.link(&other, &name).unwrap();
+        replace();
+        to.rename(&other, &name).unwrap();
+        assert!(to.holds(&name, file, &body).unwrap());
+        assert_eq!(to.look(&name).unwrap().unwrap().links, 1);
+    }
+    assert!(to.list(&Route::top(Area::Holding)).unwrap().is_empty());
+}
+
+/// Gives directories the mtime that they had before a link or a removal, and returns them.
+fn date_directories_after_changes(to: &dyn Destination) -> [Route; 2] {
+    [&b"linked in"[..], b"removed from"].map(|path| {
+        let (route, stamp) = (at(path), make(to, path, 0o40755, &Body::Directory).unwrap());
+        let (file, date) =
+            (route.join(b"file"), || to.set_attributes(&route, stamp, &attributes(0o40755)));
+        make(to, &file.path, 0o100644, &Sparse::random(0, &[]).body()).unwrap();
+        date().unwrap();
+        match path {
+            b"linked in" => to.link(&file, &route.join(b"link")).unwrap(),
+            _ => to.remove(&file, Kind::File).unwrap(),
+        }
+        date().map(|()| route.clone()).unwrap()
+    })
 }
 
 fn check_names(to: &dyn Destination) {

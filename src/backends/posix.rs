@@ -82,6 +82,9 @@ pub(super) fn close(file: impl IntoRawFd) -> io::Result<()> {
     Ok(nix::unistd::close(file)?)
 }
 
+/// No inode has this as its mtime, so [`Handle::change_attributes`] always replaces it.
+pub(super) const UNKNOWN_TIME: (i64, u32) = (0, u32::MAX);
+
 /// Whether an inode with the metadata `from` needs no change to have `to`.
 pub(super) fn has_attributes(from: &Attributes, to: &Attributes) -> bool {
     !is_owner_new(from, to)

@@ -55,7 +55,8 @@ const INTERNAL_CLIENT_PID: &str = "--client-pid=-4";
 
 /// Nobody else writes to a secondary, so names and metadata may be cached for a second. Content may
 /// not: a comparison must see what the bricks hold.
-const WRITER_OPTIONS: [&str; 5] = [
+const WRITER_OPTIONS: [&str; 6] = [
+    "--xlator-option=*-md-cache.md-cache-timeout=1",
     "--fopen-keep-cache=off",
     "--use-readdirp=no",
     "--xlator-option=*-quick-read.max-file-size=0",

@@ -35,6 +35,17 @@ fn replaced() -> io::Error {
     )
 }
 
+/// It unlocks first, since a process that another thread is just starting has the descriptor too.
+fn close(open: &mut Option<(File, u64)>) {
+    open.take().map(|(file, _)| file.unlock());
+}
+
+impl Drop for JsonlFile {
+    fn drop(&mut self) {
+        close(self.open.get_mut().unwrap_or_else(PoisonError::into_inner));
+    }
+}
+
 impl JsonlFile {
     /// The file at `path`, which is made when it is first resumed.
     pub fn new(path: impl Into<PathBuf>) -> Self {
@@ -91,7 +102,7 @@ impl Outlet for JsonlFile {
 
     fn resume(&self, last: Option<Receipt>) -> io::Result<Resumed> {
         self.with_file(|open| {
-            *open = None;
+            close(open);
             let (file, length) = open.insert(self.open_from(last)?);
             Ok(Resumed { receipt: receipt(file, *length)?, has_lost: false })
         })

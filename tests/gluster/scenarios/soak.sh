@@ -8,8 +8,10 @@ end=$((SECONDS + $1))
 "$BRICKLOG" sync "${SOURCE[@]}" --to "$LAB/steady" --state "$LAB/steady-state" 2>"$LAB/steady.log" &
 steady_worker=$!
 
-# Old folders go, so that the tree itself does not grow.
+# Old folders go, so that the tree hardly grows. One file of each round stays, to show a loss at any time.
+mkdir lasting
 for ((round = 1; SECONDS < end; round++)); do
+  echo $round | tee "$LAB/round" >"lasting/$round" || true
   workload "random$round" random 300 $round || true
   workload "fops$round" fops 10 $round || true
   rm -rf "random$((round - 3))" "fops$((round - 3))" || true
@@ -46,6 +48,17 @@ done
 wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
 heal
+# A removal that meets an outage can leave a directory on one replica set, where it is not listed, or on one brick,
+# where it can be listed but not opened. So each old name that a brick still has is now removed by a client.
+# What no client can then reach is taken off the bricks by hand, and no mirror may have it either.
+left_of() { find "$LAB"/bricks/v-*/"$1" -depth 2>/dev/null | sed "s|^$LAB/bricks/[^/]*/||" | sort -ru || true; }
+for round in $(seq $(($(<"$LAB/round") - 3))); do
+  for folder in {random,fops}"$round"; do
+    left_of "$folder" | xargs -r rm -rf 2>/dev/null || true
+    [ ! -e "$folder" ]
+    rm -rf "$LAB"/bricks/v-*/"$folder"
+  done
+done
 STALE_BRICK=$(<"$LAB/stale")
 WORKER=${workers[1 - it]} && kill_worker
 is_active() { [[ $(on_state status --json || true) == *'"paused": null'* ]]; }

@@ -28,6 +28,20 @@ pub(super) struct DirectoryClaim {
     pub unflushed: Unflushed,
 }
 
+impl DirectoryClaim {
+    fn unlock(&self) {
+        // If this fails, the file system has gone, and the lock with it.
+        fs::flock(&self.lock, fs::FlockOperation::Unlock).ok();
+    }
+}
+
+impl Drop for DirectoryClaim {
+    /// Closing is not enough: a process that another thread is just starting has the descriptor too.
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}
+
 /// ext4, XFS, Btrfs and tmpfs. ZFS can link an unnamed file too, but flushes its whole pool for each.
 const QUICK_TO_LINK: [u32; 4] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994];
 
@@ -71,8 +85,7 @@ impl Directory {
 
     /// Lets another claim it, though this is not yet dropped.
     pub(in crate::backends) fn unlock(&self) {
-        // If this fails, the file system has gone, and the lock with it.
-        self.claimed.get().map(|claim| fs::flock(&claim.lock, fs::FlockOperation::Unlock));
+        self.claimed.get().map(DirectoryClaim::unlock);
     }
 
     pub(super) fn try_claim(&self, owner: Owner) -> io::Result<()> {
@@ -127,5 +140,23 @@ impl Directory {
             links_unnamed_files,
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_dropped_claim_is_free_though_a_child_has_its_descriptor() {
+        let folder = tempfile::tempdir().unwrap();
+        let (first, second) = (Directory::new(folder.path()), Directory::new(folder.path()));
+        first.claim(Owner { volume: Uuid::new_v4(), state: Uuid::new_v4() }).unwrap();
+        let _inherited = first.claimed().unwrap().lock.fd.try_clone().unwrap();
+        assert_eq!(second.is_locked().unwrap(), Some(true));
+        drop(first);
+        assert_eq!(second.is_locked().unwrap(), Some(false));
     }
 }

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::claim::write_new;
 use super::{Directory, OWN_FOLDER, TRAVERSE_FLAGS};
 use crate::backends::destinations::custody::OwnFiles;
+use crate::backends::destinations::draft_of;
 use crate::backends::posix::kind_of;
 use crate::disk::{Handle, if_there};
 use crate::mirror::custody::{Call, MAX_FILE_BYTES, RECOVERY_FILE, Reply};
@@ -84,7 +85,7 @@ impl OwnFiles for Directory {
 
     fn write_own(&self, name: &str, text: &str) -> io::Result<()> {
         let folder = Handle::open(self.top()?, OWN_FOLDER, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        let temporary = format!("{name}.new");
+        let temporary = draft_of(name);
         let file = write_new(&folder, temporary.as_bytes(), text.as_bytes())?;
         file.sync_all()?;
         fs::renameat(&folder, temporary, &folder, name)?;

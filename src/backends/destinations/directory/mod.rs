@@ -24,9 +24,7 @@ use crate::backends::destinations::abilities;
 use crate::backends::destinations::content;
 use crate::backends::destinations::custody::Fence;
 use crate::backends::gluster::mount::gfid_of;
-use crate::backends::posix::{
-    at, has_attributes, kind_of, refusal, reopen_copy, with_write_permission,
-};
+use crate::backends::posix::{at, kind_of, refusal, reopen_copy, with_write_permission};
 use crate::disk::{Handle, Stat, if_there, plain, stat_at};
 use crate::format::Escaped;
 use crate::format::brick::{TRASH_GFID, VOLUME_ID_XATTR, is_heal_folder};
@@ -395,11 +393,7 @@ impl Destination for Directory {
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
-        let (handle, stat) = self.open(route, Some(stamp))?;
-        if has_attributes(&handle.attributes(&stat, &handle.xattr_names()?)?, to) {
-            return Ok(());
-        }
-        self.writing(|| handle.set_attributes(&stat, to))
+        self.change_attributes(route, stamp, to, false)
     }
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {

@@ -10,7 +10,9 @@ use rustix::io::Errno;
 use super::flush::uncached;
 use super::{Directory, stamp_of};
 use crate::backends::destinations::content;
-use crate::backends::posix::{close, kind_of, reopen_copy, with_write_permission};
+use crate::backends::posix::{
+    UNKNOWN_TIME, close, has_attributes, kind_of, reopen_copy, with_write_permission,
+};
 use crate::disk::{Handle, stat_at};
 use crate::mirror::undo::Keeper;
 use crate::mirror::{
@@ -65,6 +67,25 @@ impl Directory {
             }
             _ => to.map_or(Ok(()), |to| self.set_attributes(route, stamp, to)),
         }
+    }
+
+    /// Changes the metadata that differs. If the caller `doubts_mtime`, that is set in any case.
+    pub(in crate::backends) fn change_attributes(
+        &self,
+        route: &Route,
+        stamp: Stamp,
+        to: &Attributes,
+        doubts_mtime: bool,
+    ) -> io::Result<()> {
+        let (handle, stat) = self.open(route, Some(stamp))?;
+        let mut from = handle.attributes(&stat, &handle.xattr_names()?)?;
+        if doubts_mtime {
+            from.mtime = UNKNOWN_TIME;
+        }
+        if has_attributes(&from, to) {
+            return Ok(());
+        }
+        self.writing(|| handle.change_attributes(&from, to))
     }
 
     pub(super) fn update(

@@ -84,6 +84,10 @@ impl Graph {
             .collect()
     }
 
+    pub fn set_count(&self) -> usize {
+        self.sets.len()
+    }
+
     pub fn is_of(&self, shape: &Shape) -> bool {
         let mut listed = shape.bricks.iter().map(|it| format!("{}:{}", it.host, it.path.display()));
         listed.any(|listed| self.bricks.iter().any(|brick| brick.brick == listed))

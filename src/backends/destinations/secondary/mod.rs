@@ -6,6 +6,7 @@
 mod create;
 mod graph;
 mod guard;
+mod naming;
 mod vault;
 
 use std::fs::File;
@@ -28,7 +29,7 @@ use crate::backends::destinations::content;
 use crate::backends::destinations::directory::Directory;
 use crate::backends::gluster::glusterd::{self, Store};
 use crate::backends::gluster::mount::{Access, Mount};
-use crate::backends::posix::close;
+use crate::backends::posix::{UNKNOWN_TIME, close, kind_of};
 use crate::disk::Handle;
 use crate::mirror::custody::{Call, Reply, Standing};
 use crate::mirror::undo::{Keeper, Vault};
@@ -43,6 +44,9 @@ const PROBE_LIFE: Duration = Duration::from_secs(3);
 /// Each call mostly waits for a round trip through FUSE to the bricks, so each job keeps this many
 /// more in flight.
 const EXTRA_CALLS: usize = 3;
+/// After a link or a removal, the client can go on reporting the directory's old mtime. It caches that
+/// for a second, and the kernel for another.
+const OLD_MTIME_LIFE: Duration = Duration::from_secs(3);
 const SMALLEST_SHARD_BYTES: u64 = 4 << 20;
 
 /// A volume that is written through a private mount, which `features.read-only` does not stop.
@@ -59,6 +63,8 @@ pub struct GlusterDestination {
     is_claimed: AtomicBool,
     /// When the last probe succeeded, or `None` if a call has been made since.
     probed_at: Mutex<Option<Instant>>,
+    /// When a name was last made, moved or removed.
+    named_at: Mutex<Option<Instant>>,
     /// Whether the volume must be mounted again. If a directory needs healing, as after a brick's
     /// crash, and is first reached by its GFID, it is healed, but this mount can never list it.
     is_spoiled: AtomicBool,
@@ -103,6 +109,7 @@ impl GlusterDestination {
             guard,
             is_claimed: false.into(),
             probed_at: None.into(),
+            named_at: None.into(),
             is_spoiled: false.into(),
             mount,
         })
@@ -113,6 +120,13 @@ impl GlusterDestination {
     fn using<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
         let result = self.mount.call(|| call(&self.tree));
         *self.probed_at.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        result
+    }
+
+    /// Like [`using`](Self::using), for a call that changes a directory's names.
+    fn naming<T>(&self, call: impl FnOnce(&Directory) -> io::Result<T>) -> io::Result<T> {
+        let result = self.using(call);
+        *self.named_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         result
     }
 
@@ -157,7 +171,7 @@ fn fill(parent: &Handle, name: &[u8], new: &NewInode<'_>, fence: &dyn Keeper) ->
         if new.attributes.is_some_and(|it| it.xattrs.contains_key(CAPABILITY)) {
             file.sync_all()?;
         }
-        (handle, before.mtime) = (Handle::opened(file.into()), (0, u32::MAX));
+        (handle, before.mtime) = (Handle::opened(file.into()), UNKNOWN_TIME);
     }
     new.attributes.map_or(Ok(()), |attributes| handle.change_attributes(&before, attributes))?;
     if has_bytes {
@@ -255,7 +269,7 @@ impl Destination for GlusterDestination {
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {
         let stamp = new.gfid.into();
-        self.using(|tree| {
+        self.naming(|tree| {
             let (parent, name) = tree.parent_for_writing(route)?;
             // On a mount with `aux-gfid-mount`, `/.gfid` is virtual, and would hide a real one.
             if route.area == Area::Tree && route.path == b".gfid" {
@@ -288,19 +302,22 @@ impl Destination for GlusterDestination {
     }
 
     fn set_attributes(&self, route: &Route, stamp: Stamp, to: &Attributes) -> io::Result<()> {
-        self.using(|tree| tree.set_attributes(route, stamp, to))
+        let named_at = *self.named_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let doubts_mtime = kind_of(to.mode) == Kind::Directory
+            && named_at.is_some_and(|at| at.elapsed() < OLD_MTIME_LIFE);
+        self.using(|tree| tree.change_attributes(route, stamp, to, doubts_mtime))
     }
 
     fn rename(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.using(|tree| tree.rename(from, to))
+        self.naming(|tree| naming::rename(tree, from, to, self.graph.set_count()))
     }
 
     fn link(&self, from: &Route, to: &Route) -> io::Result<()> {
-        self.using(|tree| tree.link(from, to))
+        self.naming(|tree| naming::link(tree, from, to, self.graph.set_count()))
     }
 
     fn remove(&self, route: &Route, kind: Kind) -> io::Result<()> {
-        self.using(|tree| tree.remove(route, kind))
+        self.naming(|tree| tree.remove(route, kind))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -3,16 +3,22 @@
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::{deleted, restore};
 use crate::backends::destinations::content::{Extent, visit_extents};
-use crate::mirror::Content;
 use crate::mirror::undo::{Item, Query, Vault};
+use crate::mirror::{Content, is_raced};
 
 /// An item holds at most 256 KiB of content, so these bound the memory and a reply's size.
 const QUEUED_ITEMS: usize = 128;
+/// How often something is looked for, while a worker keeps moving it.
+pub(super) const TRIES: usize = 8;
+/// It grows with each try, to about three seconds in all.
+const STALE_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Answer(Receiver<io::Result<Option<Item>>>);
 
@@ -80,16 +86,42 @@ pub(super) fn is_within(path: &[u8], top: &[u8]) -> bool {
     top.is_empty() || path.strip_prefix(top).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
 }
 
-/// Reads again, for up to about three seconds, while `read` meets a stale handle. On a volume, a
-/// worker's renames and removals reach the bricks one after another.
-pub(super) fn outwaiting_stale<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    for attempt in 1..=7 {
-        match read() {
-            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => {
-                std::thread::sleep(std::time::Duration::from_millis(100) * attempt);
-            }
+/// Reads again if a worker has moved or replaced something from under `read`, which is told whether
+/// that has happened.
+pub(super) fn steadily<T>(mut read: impl FnMut(bool) -> io::Result<T>) -> io::Result<T> {
+    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+    for attempt in 1..TRIES as u32 {
+        match read(attempt > 1) {
+            // A volume's bricks rename or remove a directory one after another.
+            Err(error) if error.kind() == StaleNetworkFileHandle => sleep(STALE_PAUSE * attempt),
+            Err(error) if is_raced(&error) || matches!(error.kind(), NotFound | NotADirectory) => {}
             result => return result,
         }
     }
-    read()
+    read(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+    use crate::mirror::raced;
+
+    #[test]
+    fn only_what_a_workers_move_causes_is_read_again_and_not_for_ever() {
+        let run = |mut errors: Vec<io::Error>| {
+            let mut told = Vec::new();
+            let result = steadily(|is_again| {
+                told.push(is_again);
+                errors.pop().map_or(Ok(()), Err)
+            });
+            (result.is_ok(), told)
+        };
+        let passing = vec![Errno::STALE.into(), Errno::NOENT.into(), raced("it has moved")];
+        assert_eq!(run(passing), (true, vec![false, true, true, true]));
+        assert_eq!(run(vec![Errno::IO.into()]), (false, vec![false]));
+        let (is_ok, told) = run(Vec::from_iter((0..99).map(|_| Errno::NOENT.into())));
+        assert_eq!((is_ok, told.len()), (false, TRIES));
+    }
 }

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
 
 use super::format::{self, Contents, Entry, Frames, Ledger, Record, Segment};
+use crate::backends::destinations::draft_of;
 use crate::mirror::undo::{Clock, DEFAULT_KEEP_SECONDS, Summary, Vault};
 use crate::mirror::{Route, Stamp};
 
@@ -318,7 +319,7 @@ impl Archive {
             && new.steady_ms >= old.steady_ms.saturating_add(CLOCK_SAVED_EVERY_MS);
         let has_grown = (&new.segments, new.removals) != (&old.segments, old.removals);
         if outline(new) != outline(old) || has_aged || (is_needed && has_grown) {
-            let temporary = format::top().join(b"ledger.new");
+            let temporary = format::top().join(draft_of("ledger").as_bytes());
             self.vault.make_folder(&format::top())?;
             self.vault.write_durably(&temporary, 0, &format::frame(new)?)?;
             self.vault.rename(&temporary, &format::ledger())?;

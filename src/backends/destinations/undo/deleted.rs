@@ -5,7 +5,7 @@ use std::io;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::answer::{Out, is_within, outwaiting_stale};
+use super::answer::{Out, is_within, steadily};
 use super::finder::Finder;
 use super::format::{self, Contents, Entry, Frames, Removed};
 use super::recorder::version_of;
@@ -32,7 +32,7 @@ fn path_of(route: &Route, held: &HashMap<Vec<u8>, Vec<u8>>) -> Vec<u8> {
 
 /// The removals that took place, oldest first.
 fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::Result<Vec<Gone>> {
-    let (gone, remarks) = outwaiting_stale(|| read_once(vault, since_ms, paths))?;
+    let (gone, remarks) = steadily(|_| read_once(vault, since_ms, paths))?;
     remarks.into_iter().try_for_each(|it| out.send(it)).map(|()| gone)
 }
 

@@ -177,7 +177,7 @@ impl Contents {
             numbers
         };
         let has_ledger = names.iter().any(|name| name == b"ledger");
-        let bytes = if has_ledger { read_ledger(vault)? } else { None };
+        let bytes = if has_ledger { read_from(vault, &ledger(), 0)? } else { None };
         let ledger = bytes.and_then(|bytes| frame_at(&bytes)).map(|(ledger, _)| ledger);
         let is_ledger_damaged = has_ledger && ledger.is_none();
         Ok(Contents {
@@ -187,19 +187,6 @@ impl Contents {
             is_ledger_damaged,
         })
     }
-}
-
-/// A worker may replace it at any moment, and on a volume that ends a read of the old one too.
-fn read_ledger(vault: &dyn Vault) -> io::Result<Option<Vec<u8>>> {
-    let is_replaced = |error: &io::Error| {
-        use io::ErrorKind::{NotFound, ResourceBusy, StaleNetworkFileHandle};
-        matches!(error.kind(), NotFound | ResourceBusy | StaleNetworkFileHandle)
-    };
-    let read = || read_from(vault, &ledger(), 0);
-    let is_final = |it: &io::Result<Option<_>>| {
-        it.as_ref().map_or_else(|error| !is_replaced(error), Option::is_some)
-    };
-    std::iter::repeat_with(read).take(5).find(is_final).unwrap_or_else(read)
 }
 
 /// The rest of a file; `None` if it is not there.

@@ -147,7 +147,6 @@ impl Recorder {
             held = self.vault.look(route)?.ok_or(Errno::NOENT)?;
         }
         let kept_at = if held.links == 2 { self.kept_name(held)? } else { None };
-        // A volume takes a file's handle off its count of links, so one without a handle can show 0.
         let is_last = held.links <= 1 || kept_at.is_some();
         if !is_last || self.memory().unseen.remove(&held.stamp) {
             return free(None);

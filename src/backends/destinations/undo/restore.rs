@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::answer::{Out, is_within, outwaiting_stale};
+use super::answer::{Out, TRIES, is_within, steadily};
 use super::finder::Finder;
 use super::format;
 use super::past::{Past, Saved};
@@ -14,10 +14,8 @@ use super::recorder::version_of;
 use crate::format::Escaped;
 use crate::mirror::hash::read_fully;
 use crate::mirror::undo::{Item, Shape, UtcMs, Vault, Version};
-use crate::mirror::{Area, Body, Content, Held, Kind, Route, Stamp, is_raced, raced};
+use crate::mirror::{Area, Body, Content, Held, Kind, Route, Stamp, raced};
 
-/// How often an inode is looked for again, while a worker keeps moving it.
-const TRIES: usize = 8;
 /// No record is longer than a block of a copy, which is far less.
 const MAX_SAVED_BYTES: u64 = 16 << 20;
 
@@ -51,7 +49,7 @@ pub(super) fn at(
     with_content: bool,
     out: &Out,
 ) -> io::Result<()> {
-    let past = outwaiting_stale(|| Past::at(vault, time_ms, now_ms))?;
+    let past = steadily(|_| Past::at(vault, time_ms, now_ms))?;
     let format::Checkpoint { from_ms, complete_ms, top, .. } = past.checkpoint;
     let time_ms = from_ms.max(complete_ms.min(time_ms));
     let route = Some(Route::top(Area::Tree));
@@ -141,24 +139,12 @@ impl Walk<'_> {
 
     /// Reads again if the inode has been moved from under `read`.
     fn steadily<T>(&mut self, mut read: impl FnMut(&mut Self) -> io::Result<T>) -> io::Result<T> {
-        let has_moved = |error: &io::Error| {
-            use io::ErrorKind::*;
-            is_raced(error)
-                || matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
-        };
-        for attempt in 1..TRIES {
-            match read(self) {
-                Err(error) if has_moved(&error) => {
-                    // A volume's bricks rename or remove a directory one after another.
-                    if error.kind() == io::ErrorKind::StaleNetworkFileHandle {
-                        std::thread::sleep(std::time::Duration::from_millis(100) * attempt as u32);
-                    }
-                    self.past.refresh()?
-                }
-                result => return result,
+        steadily(|is_again| {
+            if is_again {
+                self.past.refresh()?;
             }
-        }
-        read(self)
+            read(self)
+        })
     }
 
     /// Looks for a step's inode in the likely places.
