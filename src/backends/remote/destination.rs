@@ -97,6 +97,11 @@ fn cut_into_chunks(
     content.confirm().and_then(|()| send(Chunk::End)).map(drop)
 }
 
+fn too_early() -> io::Error {
+    let why = "its host has an earlier bricklog, which cannot do that; upgrade it";
+    io::Error::new(io::ErrorKind::Unsupported, why)
+}
+
 impl RemoteDestination {
     /// The directory at `path` on that host.
     pub fn directory(ssh: &Ssh, login: &Login, path: &Path) -> io::Result<Self> {
@@ -112,8 +117,11 @@ impl RemoteDestination {
     #[cfg(feature = "cli")]
     pub(crate) fn volume_to_read(ssh: &Ssh, login: &Login, name: &VolumeName) -> io::Result<Self> {
         let link = Link::open(ssh, login, None)?;
-        let request = if link.version() < 2 { Request::OpenVolume } else { Request::ReadVolume };
-        RemoteDestination::over(link, &request(name.to_string()))
+        match link.call(&Request::ReadVolume(name.to_string())) {
+            // Version 1 closes the link on a request that it does not know.
+            Err(_) if link.version() == 1 => Err(too_early()),
+            far => far.map(|far| RemoteDestination::opened(link, far)),
+        }
     }
 
     fn open(ssh: &Ssh, login: &Login, place: Place) -> io::Result<Self> {
@@ -127,9 +135,12 @@ impl RemoteDestination {
     }
 
     pub(super) fn over(link: Link, request: &Request) -> io::Result<Self> {
-        let far = link.call::<v1::Properties>(request)?.unpack();
-        let properties = Properties { extra_calls: EXTRA_CALLS, ..far };
-        Ok(RemoteDestination { address: None, link, properties, streams: bounded(MAX_STREAMS) })
+        link.call(request).map(|far| RemoteDestination::opened(link, far))
+    }
+
+    fn opened(link: Link, far: v1::Properties) -> Self {
+        let properties = Properties { extra_calls: EXTRA_CALLS, ..far.unpack() };
+        RemoteDestination { address: None, link, properties, streams: bounded(MAX_STREAMS) }
     }
 
     fn call<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
@@ -138,12 +149,7 @@ impl RemoteDestination {
 
     /// For a call that version 1 lacks.
     fn call_if_known<T: Payload>(&self, call: TreeCall) -> io::Result<T> {
-        let why = "its host has an earlier bricklog, which cannot do that; upgrade it";
-        if self.link.version() < 2 {
-            Err(io::Error::new(io::ErrorKind::Unsupported, why))
-        } else {
-            self.call(call)
-        }
+        if self.link.version() < 2 { Err(too_early()) } else { self.call(call) }
     }
 
     /// A small file goes with its call. A larger one follows it, less the blocks that `copy` has.

@@ -211,7 +211,7 @@ impl Link {
             host,
             calls,
             ssh: child.into(),
-            version: 1.into(),
+            version: 0.into(),
             writes: 0.into(),
             quickest_micros: u64::MAX.into(),
             bytes_per_second: bytes_per_second.map_or(0, NonZeroU64::get).into(),
@@ -245,7 +245,7 @@ impl Link {
         self
     }
 
-    /// The protocol version that both ends speak. It is known once a call has been answered.
+    /// The protocol version that both ends speak. It is 0 until the far end has been heard from.
     pub(super) fn version(&self) -> u32 {
         self.shared.version.load(Ordering::SeqCst)
     }

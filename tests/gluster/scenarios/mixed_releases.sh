@@ -23,6 +23,7 @@ stage "$RELEASED" "$RELEASED"
 stage "$RELEASED" "$current"
 stage "$current" "$RELEASED"
 says 0 'peer2:.*earlier bricklog' cat "$LAB/worker.log"
+says 2 'earlier bricklog' bricklog deleted gluster+ssh://peer2/v --remote-command "$RELEASED"
 stage "$current" "$current"
 [ "$(getcap "$MIRROR"/program* | wc -l)" = 8 ]
 stage "$RELEASED" "$current"

@@ -7,7 +7,7 @@ OPTIONS=(--keep 1d) REACH=()
 [ "$1" != gluster+ssh ] || secondary gluster+ssh 2
 restore() { bricklog restore "${TO:-$MIRROR}" "${REACH[@]}" "$@"; }
 head -c 20000000 /dev/urandom >large && truncate -s 30000000 large
-started
+started && checkpoint
 times=()
 for round in 0 1 2 3; do
   workload busy random 150 "$round"
@@ -25,9 +25,13 @@ for round in 0 1 2 3; do
   quietly bricklog deleted "${TO:-$MIRROR}" "${REACH[@]}"
 done
 stop_writer
+# The worker's kind of mount has caches, which would hide its latest records from those readers.
+[ "$1" != gluster+ssh ] || grep -q pass-through "$LAB/log/bricklog-copy.log"
 rm -rf busy large
 in_sync
 restore --at "${times[3]}" --into "$LAB/back" && tree-diff "$LAB/then-3" "$LAB/back"
+bricklog deleted "${TO:-$MIRROR}" --json "${REACH[@]}" >"$LAB/deleted"
+says 0 '^"restorable": ?true$' sort -u <(grep -oE '"restorable": ?[a-z]+' "$LAB/deleted")
 says 0 'kept CHANGELOG.* large' bricklog deleted "${TO:-$MIRROR}" large "${REACH[@]}"
 restore large --deleted --into "$LAB/large" && cmp "$LAB/then-3/large" "$LAB/large/large"
 says 0 '^0$' logged 'no changelog accounts'

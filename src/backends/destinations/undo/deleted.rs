@@ -79,8 +79,9 @@ fn read_once(
     let (mut finder, mut seen, mut gone) = (Finder::new(vault), HashSet::new(), Vec::new());
     for it in all.into_iter().rev() {
         let Removed { ref route, stamp, .. } = it.removed;
-        if seen.insert((it.path.clone(), stamp)) && finder.at(Some(route.clone()), stamp)?.is_none()
-        {
+        // Among so many looks, some meet a busy worker's move. So each is tried again by itself.
+        let look = |_| finder.at(Some(route.clone()), stamp);
+        if seen.insert((it.path.clone(), stamp)) && steadily(look)?.is_none() {
             gone.push(it);
         }
     }
