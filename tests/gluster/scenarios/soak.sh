@@ -33,6 +33,8 @@ disturber=$!
 
 kills=0 workers=()
 launch() { STATE=$LAB/state-$1 && mkdir -p "$STATE" && start_worker && workers[$1]=$WORKER; }
+# Less the journal of removals, which is meant to grow until it has 64 MiB. Files expire while they are counted.
+kept_kib() { { du -sk --exclude 'removals-*' "$MIRROR/.bricklog/undo" 2>/dev/null || true; } | cut -f1; }
 launch 0 && launch 1
 while ((SECONDS < end)); do
   sleep $((RANDOM % 6 + 2))
@@ -43,7 +45,7 @@ while ((SECONDS < end)); do
   launch $it
   kills=$((kills + 1))
   echo "$(sed -n 's/^RssAnon:\s*\([0-9]*\).*/\1/p' /proc/$steady_worker/status) $(find /proc/$steady_worker/fd -type l 2>/dev/null | wc -l)" \
-    "$(du -sk "$LAB/steady-state" | cut -f1) $(du -sk "$MIRROR/.bricklog/undo" 2>/dev/null | cut -f1)" >>"$LAB/samples"
+    "$(du -sk "$LAB/steady-state" | cut -f1) $(kept_kib)" >>"$LAB/samples"
 done
 wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
