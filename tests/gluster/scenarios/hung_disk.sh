@@ -14,7 +14,10 @@ eventually says 1 'paused: the destination has not answered .probe. for [0-9]+ s
 kill -CONT "$disk"
 eventually says 0 healthy on_state status
 
-kill -STOP "$disk"
+# The disk stops between two calls. Nothing, not even SIGKILL, ends a thread whose call FUSE has begun on.
+is_stopped() { [ -z "$(grep -L '^State:.T' "/proc/$1"/task/*/status || true)" ]; }
+for process in "$WORKER" "$disk"; do kill -STOP "$process" && eventually is_stopped "$process"; done
+kill -CONT "$WORKER"
 eventually says 1 'has not answered' on_state status
 kill -TERM "$WORKER"
 asked=$SECONDS code=0
