@@ -33,8 +33,8 @@ disturber=$!
 
 kills=0 workers=()
 launch() { STATE=$LAB/state-$1 && mkdir -p "$STATE" && start_worker && workers[$1]=$WORKER; }
-# Less the journal of removals, which is meant to grow until it has 64 MiB. Files expire while they are counted.
-kept_kib() { { du -sk --exclude 'removals-*' "$MIRROR/.bricklog/undo" 2>/dev/null || true; } | cut -f1; }
+# Files go while they are counted. The journal of removals is left out, since it is meant to grow until it has 64 MiB.
+kib() { { du -skc --exclude 'removals-*' "$1" 2>/dev/null || true; } | tail -n 1 | cut -f1; }
 launch 0 && launch 1
 while ((SECONDS < end)); do
   sleep $((RANDOM % 6 + 2))
@@ -45,19 +45,20 @@ while ((SECONDS < end)); do
   launch $it
   kills=$((kills + 1))
   echo "$(sed -n 's/^RssAnon:\s*\([0-9]*\).*/\1/p' /proc/$steady_worker/status) $(find /proc/$steady_worker/fd -type l 2>/dev/null | wc -l)" \
-    "$(du -sk "$LAB/steady-state" | cut -f1) $(kept_kib)" >>"$LAB/samples"
+    "$(kib "$LAB/steady-state") $(kib "$MIRROR/.bricklog/undo")" >>"$LAB/samples"
 done
 wait $writer $disturber
 eventually sh -c '! gluster volume status v tasks | grep "in progress"'
 heal
-# A removal that meets an outage can leave a directory on one replica set, where it is not listed, or on one brick,
-# where it can be listed but not opened. So each old name that a brick still has is now removed by a client.
-# What no client can then reach is taken off the bricks by hand, and no mirror may have it either.
-left_of() { find "$LAB"/bricks/v-*/"$1" -depth 2>/dev/null | sed "s|^$LAB/bricks/[^/]*/||" | sort -ru || true; }
+# A removal that meets an outage can leave names on some bricks only, which a client cannot list, or cannot open, or cannot
+# remove. An old folder that is left in that way is emptied, by a client as far as it can and then by hand. A client then
+# removes the folder itself, so no mirror may have it.
+left_of() { find "$LAB"/bricks/v-*/"$1" -mindepth 1 2>/dev/null | sed "s|^$LAB/bricks/[^/]*/||" | sort -ru || true; }
 for round in $(seq $(($(<"$LAB/round") - 3))); do
   for folder in {random,fops}"$round"; do
     left_of "$folder" | xargs -r rm -rf 2>/dev/null || true
-    [ ! -e "$folder" ]
+    rm -rf "$LAB"/bricks/v-*/"$folder"/*
+    [ ! -e "$folder" ] || rmdir "$folder"
     rm -rf "$LAB"/bricks/v-*/"$folder"
   done
 done
@@ -73,10 +74,10 @@ bricklog restore "$MIRROR" --at '2m ago' --into "$LAB/restored"
 echo "$kills kills, $(sed -n 's/^epoch //p' "$MIRROR/.bricklog/owner") epochs. Medians of the second quarter and of the last:"
 python3 - "$LAB/samples" <<'PY'
 import statistics, sys
-columns = zip(*(map(int, line.split()) for line in open(sys.argv[1])))
+columns = zip(*(map(int, line.split()) for line in open(sys.argv[1])), strict=True)
 names = ["memory, KiB", "descriptors", "state, KiB", "kept, KiB"]
 is_flat = True
-for name, column in zip(names, columns):
+for name, column in zip(names, columns, strict=True):
     quarter = len(column) // 4
     early, late = statistics.median(column[quarter:2 * quarter]), statistics.median(column[-quarter:])
     print(f"  {name}: {early:.0f}, {late:.0f}")
