@@ -47,7 +47,11 @@ impl World {
 impl State {
     /// The files of the volume that have a copy, other than one that may be half made.
     fn living_files(&self) -> BTreeSet<u128> {
-        let named = self.mirror.names.iter().filter(|(name, _)| !name.1.starts_with(b"partial-"));
+        let is_whole = |name: &Name, id: u128| {
+            !name.1.starts_with(b"partial-")
+                || self.scheduler.reported.contains(&self.stamp_of(id).0)
+        };
+        let named = self.mirror.names.iter().filter(|(name, id)| is_whole(name, **id));
         let copies = named.map(|(_, id)| &self.mirror.files[id]);
         let copies = copies.filter(|it| it.kind != Kind::Directory);
         copies.map(|it| it.gfid).filter(|gfid| self.volume.tree.files.contains_key(gfid)).collect()

@@ -1,6 +1,7 @@
 //! The worker's clock and threads. Everything runs on the test's one thread, in an order that the
 //! seed decides, so a seed always tells the same story.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub struct Scheduler {
     waiting: Vec<CopyJob>,
     /// Copies that have been made, and that the worker has not yet heard of.
     made: Vec<CopyResult>,
+    /// The stamps of those that it has heard of. They are whole, whatever their names say.
+    pub reported: BTreeSet<u128>,
 }
 
 impl Scheduler {
@@ -88,7 +91,11 @@ impl Background for Copier {
         self.0.run_copies(2);
         let state = &mut *self.0.state();
         let is_held = state.scheduler.holds_copies;
-        state.scheduler.made.extract_if(.., |_| !is_held && state.rng.u8(..3) > 0).collect()
+        let ended = state.scheduler.made.extract_if(.., |_| !is_held && state.rng.u8(..3) > 0);
+        let ended = Vec::from_iter(ended);
+        let copies = ended.iter().filter_map(|(_, result)| result.as_ref().ok());
+        state.scheduler.reported.extend(copies.map(|it| it.record.stamp.0));
+        ended
     }
 }
 
