@@ -51,6 +51,12 @@ fn is_worth_replacing(error: &io::Error) -> bool {
         || matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::TXTBSY))
 }
 
+/// For a copy whose content cannot be compared.
+fn may_be_right(to: &dyn Destination, route: &Route, Inode { attributes, .. }: &Inode) -> bool {
+    let copied = to.attributes(route).ok();
+    copied.is_none_or(|it| it.mtime == attributes.mtime && it.xattrs == attributes.xattrs)
+}
+
 /// Like [`Destination::rewrite`], but an error that has kept only the metadata from following is
 /// returned apart. The retry then need not read the content again.
 fn rewrite_content_first(
@@ -120,7 +126,7 @@ impl Transfer {
                     // A clone has the copy's damage too.
                     Some(Err(error)) if is_worth_replacing(&error) => {
                         Partial::of(to, self.node.gfid).discard()?;
-                        Ok(None)
+                        Err(error)
                     }
                     Some(cloned) => cloned,
                 }
@@ -130,6 +136,8 @@ impl Transfer {
         match updated {
             Ok(Some(done)) => Ok(done),
             Err(error) if !is_worth_replacing(&error) => Err(error),
+            // A checkpoint may rest on the copy, so one that lacks metadata must not replace it.
+            Err(_) if may_be_right(to, route, inode) => self.make_whole(to, inode),
             Ok(None) | Err(_) => self.make(to, inode, rules),
         }
     }
@@ -236,7 +244,23 @@ impl Transfer {
         Ok(Some(Transferred { attributes_error, ..self.done(body, *stamp, None) }))
     }
 
-    /// Makes a new copy in one call.
+    fn bare<'a>(&'a self, mode: u32, body: &'a Body) -> NewInode<'a> {
+        let (basis, is_unheld) = (self.copy.as_ref(), self.is_unheld);
+        NewInode { basis, is_unheld, ..NewInode::bare(self.node.gfid, mode, body) }
+    }
+
+    /// Makes a new copy with all of its metadata, or none.
+    fn make_whole(
+        &self,
+        to: &dyn Destination,
+        Inode { attributes, body }: &Inode,
+    ) -> io::Result<Transferred> {
+        let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
+        let new = NewInode { attributes: Some(attributes), ..self.bare(attributes.mode, body) };
+        Ok(self.done(body, to.make(&route, new)?, Some(name)))
+    }
+
+    /// Makes a new copy, even if its metadata is refused.
     fn make(
         &self,
         to: &dyn Destination,
@@ -244,11 +268,7 @@ impl Transfer {
         rules: &Rules,
     ) -> io::Result<Transferred> {
         let (name, route) = self.free.clone().unwrap_or_else(fresh_holding_name);
-        let new = NewInode {
-            basis: self.copy.as_ref(),
-            is_unheld: self.is_unheld,
-            ..NewInode::bare(self.node.gfid, attributes.mode, body)
-        };
+        let new = self.bare(attributes.mode, body);
         // A copy that lacks some metadata is worth more than none.
         let content_first = |new| {
             let stamp = to.make(&route, new)?;

@@ -186,7 +186,10 @@ impl Destination for World {
     fn holds(&self, route: &Route, stamp: Stamp, body: &Body) -> io::Result<bool> {
         // Before the state is locked, since the read needs it too.
         let data = data_of(body)?;
-        Ok(self.enter()?.file_at(route, stamp)?.data == data)
+        let mut state = self.enter()?;
+        let unreadable = state.unreadable;
+        let copy = state.file_at(route, stamp)?;
+        if unreadable == Some(copy.gfid) { Err(Errno::IO.into()) } else { Ok(copy.data == data) }
     }
 
     fn make(&self, route: &Route, new: NewInode<'_>) -> io::Result<Stamp> {

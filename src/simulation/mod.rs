@@ -15,6 +15,7 @@ mod cluster;
 #[allow(dead_code, reason = "the offline tests use the rest")]
 mod common;
 mod copies;
+mod copy_cases;
 mod destination;
 mod disk;
 mod events;

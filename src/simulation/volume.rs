@@ -251,7 +251,7 @@ impl Volume {
         }
     }
 
-    fn remove(&mut self, name: &Name, is_recursive: bool) {
+    pub fn remove(&mut self, name: &Name, is_recursive: bool) {
         let id = self.tree.names[name];
         let children = self.tree.children(id).map(|(child, _)| child.clone());
         for child in children.filter(|_| is_recursive).collect::<Vec<_>>() {

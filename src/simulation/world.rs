@@ -80,6 +80,8 @@ pub struct State {
     pub unanswered: Option<Name>,
     /// An inode whose copy the mirror fails to look at.
     pub unseen: Option<u128>,
+    /// An inode whose copy the mirror fails to read.
+    pub unreadable: Option<u128>,
     /// A directory whose copy the mirror fails to list, and that the bricks fail to scan.
     pub unlistable: Option<u128>,
     /// Whether an object's next rename fails after its copy.
@@ -144,6 +146,7 @@ impl World {
             cursed: None,
             unanswered: None,
             unseen: None,
+            unreadable: None,
             unlistable: None,
             fails_next_delete: false,
             scheduler: Scheduler::default(),

@@ -4,5 +4,6 @@ pub(super) mod copies;
 pub(super) mod departures;
 pub(super) mod directories;
 mod moves;
+mod nameless;
 pub(super) mod names;
 pub(super) mod removals;

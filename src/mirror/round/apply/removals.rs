@@ -9,11 +9,12 @@ use uuid::Uuid;
 
 use super::departures::{self, Departing, Why};
 use super::moves::{announce_emptying, move_directory};
+use super::nameless::wait_for_nameless;
 use crate::mirror::context::Mirror;
 use crate::mirror::ends::Halt;
 use crate::mirror::model::{Area, Dirent, HOLDING, Kind, Route, raced};
 use crate::mirror::partial;
-use crate::mirror::pending::{Demand, Group, Needs, Task};
+use crate::mirror::pending::{Demand, Needs, Task};
 use crate::mirror::round::observe::destination::{self, Routes};
 use crate::mirror::round::plan::Occupant;
 use crate::mirror::round::plan::directories::Standing;
@@ -43,7 +44,7 @@ pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
     for (spot, error) in free(round, spots, Reason::Absent)? {
         spot.name.map_or(Ok(()), |name| round.fail(Task::Name(name), &error))?;
     }
-    (0..round.work.inodes.len()).try_for_each(|at| wait_if_nameless(round, at))?;
+    wait_for_nameless(round)?;
     for (name, gfid) in round.mirror.store.children(HOLDING)? {
         let result = match round.work.lives(gfid) {
             None => {
@@ -62,26 +63,6 @@ pub fn remove_absent(round: &mut Round<'_>) -> Result<(), Halt> {
         round.or_fail(Task::Inode(gfid), result)?;
     }
     Ok(())
-}
-
-/// An inode that lives and has no name that can be found is in mid-move, so it is tried again.
-fn wait_if_nameless(round: &mut Round<'_>, at: usize) -> Result<(), Halt> {
-    let gfid = round.work.inodes.keys()[at];
-    let (task, Mirror { store, rules, read_through, .. }) = (Task::Inode(gfid), &mut *round.mirror);
-    if !round.work.is_nameless(at) {
-        return Ok(());
-    }
-    // By now the log would have told of any name, so it is a handle that was left behind.
-    let is_orphan = store.pending.get(&task).is_some_and(|entry| {
-        let is_read_past = entry.trouble.as_ref().is_some_and(|it| it.began_at + 1 < *read_through);
-        is_read_past && entry.attempts > 2 && store.pending.count(Group::Walk) == 0
-    });
-    let ignores_deletes = rules.ignores_deletes;
-    if !is_orphan || round.is_unfinished(&task) {
-        return round.fail(task, &raced("it exists, but under no name that can be found"));
-    }
-    round.work.inodes[at].is_unwanted = true;
-    if ignores_deletes { Ok(round.mirror.store.forget(gfid)?) } else { Ok(()) }
 }
 
 /// Whatever is in holding must be pending, for no record need mention it again.
