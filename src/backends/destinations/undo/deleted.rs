@@ -32,12 +32,24 @@ fn path_of(route: &Route, held: &HashMap<Vec<u8>, Vec<u8>>) -> Vec<u8> {
 
 /// The removals that took place, oldest first.
 fn read(vault: &dyn Vault, since_ms: u64, paths: &[Vec<u8>], out: &Out) -> io::Result<Vec<Gone>> {
-    let (gone, remarks) = steadily(|_| read_once(vault, since_ms, paths))?;
+    let (announced, remarks) = steadily(|_| read_journal(vault, since_ms, paths))?;
+    // An entry is written before its removal, so one that failed is there once for each try.
+    let (finder, mut seen, mut gone) = (Finder::new(vault), HashSet::new(), Vec::new());
+    for it in announced.into_iter().rev() {
+        let Removed { ref route, stamp, .. } = it.removed;
+        // Among so many looks, some meet a busy worker's move. So each is tried again by itself.
+        let look = |_| finder.at(Some(route.clone()), stamp);
+        if seen.insert((it.path.clone(), stamp)) && steadily(look)?.is_none() {
+            gone.push(it);
+        }
+    }
+    gone.reverse();
+    steadily(|_| find_kept(vault, &mut gone))?;
     remarks.into_iter().try_for_each(|it| out.send(it)).map(|()| gone)
 }
 
 /// Also returns what there is to say about the journal itself.
-fn read_once(
+fn read_journal(
     vault: &dyn Vault,
     since_ms: u64,
     paths: &[Vec<u8>],
@@ -75,23 +87,15 @@ fn read_once(
             "the journal has been cut back, and lacks the oldest removals".into(),
         ));
     }
-    // An entry is written before its removal, so one that failed is there once for each try.
-    let (mut finder, mut seen, mut gone) = (Finder::new(vault), HashSet::new(), Vec::new());
-    for it in all.into_iter().rev() {
-        let Removed { ref route, stamp, .. } = it.removed;
-        // Among so many looks, some meet a busy worker's move. So each is tried again by itself.
-        let look = |_| finder.at(Some(route.clone()), stamp);
-        if seen.insert((it.path.clone(), stamp)) && steadily(look)?.is_none() {
-            gone.push(it);
-        }
-    }
-    gone.reverse();
-    find_kept(&mut finder, &contents.segments, &mut gone).map(|()| (gone, remarks))
+    Ok((all, remarks))
 }
 
-fn find_kept(finder: &mut Finder<'_>, segments: &[u64], gone: &mut [Gone]) -> io::Result<()> {
+fn find_kept(vault: &dyn Vault, gone: &mut [Gone]) -> io::Result<()> {
+    let (mut finder, segments) = (Finder::new(vault), Contents::of(vault)?.segments);
     let mut linked = Vec::new();
     for it in gone {
+        // An earlier try may have found it in a segment that has expired since.
+        (it.route, it.is_restorable) = (None, false);
         let Removed { stamp, kind, segment, has_other_names, .. } = it.removed;
         let Some(first) = segment.filter(|it| segments.contains(it)) else { continue };
         if kind != Kind::Directory {
