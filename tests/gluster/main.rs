@@ -160,7 +160,8 @@ scenarios! {
     removals_after_a_crash_are_accounted_for_on_a_secondary: "accounted" "gluster";
     a_stale_replica_is_never_believed: "heal" "3 replica 3";
     a_stale_fragment_is_never_believed: "heal" "3 disperse 3 redundancy 1";
-    a_secondary_keeps_gfids_through_kills_and_outages: "secondary" "";
+    a_secondary_keeps_gfids_through_kills_and_outages: "secondary" "off";
+    a_sharded_secondary_keeps_gfids_through_kills_and_outages: "secondary" "on";
     a_file_gets_a_former_name_back_on_a_secondary: "returning_names" "3";
     a_file_gets_a_former_name_back_on_a_replicated_secondary: "returning_names" "3 replica 3";
     a_half_made_directory_on_a_secondary_is_mended: "half_made" "";

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
+# $1 is the secondary's features.shard.
 whole_volume v 2
 secondary gluster 2
-quietly gluster volume set copy features.shard on features.shard-block-size 4MB
+quietly gluster volume set copy features.shard "$1" features.shard-block-size 4MB
 workload old fops 5
 head -c 9000001 /dev/urandom >large
 mkdir folder && mkfifo folder/fifo && mknod folder/device c 1 3 && touch empty $'a\xf2b' .bricklog folder/plain
@@ -31,6 +32,13 @@ find "$LAB/bricks/copy-1/lost" -type f -exec sh -c 'find "$0" -samefile "$1" -de
 quietly gluster volume start copy force
 checkpoint
 
+# On a sharded volume, any client's rename over a file can deadlock with that file's migration.
+if [ "$1" = on ]; then
+  stop_writer
+  checkpoint
+  FRESH_NAMES=true
+  start_writer
+fi
 quietly gluster volume add-brick copy "lab:$LAB/bricks/copy-3" force
 quietly gluster volume rebalance copy start force
 migrated copy
